@@ -1,0 +1,85 @@
+//! The configuration: the built-in profiles, with the user's file merged over them.
+
+mod limits;
+mod load;
+mod profile;
+mod quirks;
+mod tools;
+
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
+
+pub use limits::{Limits, Retention};
+pub use load::{ConfigError, default_home, default_path, expand_home};
+pub use profile::{Capabilities, Profile};
+pub use quirks::*;
+use serde::{Deserialize, Serialize};
+pub use tools::*;
+
+use crate::task::Span;
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub max_running: NonZeroUsize,
+    pub default_agent: Option<String>,
+    pub cors_origins: Vec<String>,
+    /// How long processes get between SIGTERM and SIGKILL.
+    pub grace: Span,
+    pub agents: BTreeMap<String, Profile>,
+    pub policy: Lists,
+    pub limits: Limits,
+    pub retention: Retention,
+    pub mcp: McpRights,
+    pub tools: BTreeMap<String, ToolSpec>,
+    pub capabilities: BTreeMap<String, CapabilitySpec>,
+
+    /// The file that was read, or would have been.
+    #[serde(skip)]
+    pub path: PathBuf,
+    /// The agents' names as declared, built-in ones first: the order in which a default is sought.
+    #[serde(skip)]
+    pub order: Vec<String>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            max_running: const { NonZeroUsize::new(8).unwrap() },
+            default_agent: None,
+            cors_origins: Vec::new(),
+            grace: Span::secs(5),
+            agents: BTreeMap::new(),
+            policy: Lists::default(),
+            limits: Limits::default(),
+            retention: Retention::default(),
+            mcp: McpRights::default(),
+            tools: BTreeMap::new(),
+            capabilities: BTreeMap::new(),
+            path: PathBuf::new(),
+            order: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Every agent, in the order of declaration.
+    pub fn profiles(&self) -> impl Iterator<Item = (&str, &Profile)> {
+        self.order.iter().filter_map(|name| Some((name.as_str(), self.agents.get(name)?)))
+    }
+}
+
+/// The user's own additions to the policy: whole words, from the start of a command.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Lists {
+    pub allow: Vec<String>,
+    pub deny: Vec<String>,
+}
+
+/// What an orchestrating agent may do through MCP, beyond the default.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpRights {
+    pub allow_answers: bool,
+    pub allow_full: bool,
+}

@@ -1,0 +1,147 @@
+//! Profiles: all that differs from one CLI to the next.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{AcpQuirks, PtySettings};
+use crate::task::{Mode, Protocol, Span, Timeouts};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Profile {
+    /// False removes a built-in profile.
+    pub enabled: bool,
+    pub protocol: Protocol,
+    pub command: Vec<String>,
+    /// `{random}` in a value stands for a new secret on each run.
+    pub env: BTreeMap<String, String>,
+    pub max_running: Option<std::num::NonZeroUsize>,
+    /// The modes that the CLI can be held to, and the flags for each. With none, `full` alone.
+    pub modes: BTreeMap<Mode, Vec<String>>,
+    pub default_mode: Option<Mode>,
+    /// Flags that choose a model, with `{model}` for its name.
+    pub model_args: Vec<String>,
+    /// The prompt is a bash script: the policy judges it, and it gets no history.
+    pub script: bool,
+    /// Whether the CLI reports what a turn cost.
+    pub reports_cost: bool,
+    /// The CLI's own configuration within a project. Editing it is never an ordinary edit.
+    pub config_paths: Vec<String>,
+
+    /// Directories to look in when the program is not on PATH: globs, `~` and `$VARIABLE`.
+    pub search_paths: Vec<String>,
+    /// The command that installs it.
+    pub install: Option<String>,
+    /// The command that logs it in.
+    pub login: Option<String>,
+    pub version_args: Vec<String>,
+    /// The version that the conformance suite runs against.
+    pub tested_version: Option<String>,
+    pub probe_timeout: Span,
+    pub probe_retries: u32,
+    /// Names under `[capabilities]` that must be ready for this agent to be.
+    pub require: Vec<String>,
+
+    pub acp: AcpQuirks,
+    pub pty: PtySettings,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            protocol: Protocol::default(),
+            command: Vec::new(),
+            env: BTreeMap::new(),
+            max_running: None,
+            modes: BTreeMap::new(),
+            default_mode: None,
+            model_args: Vec::new(),
+            script: false,
+            reports_cost: false,
+            config_paths: Vec::new(),
+            search_paths: Vec::new(),
+            install: None,
+            login: None,
+            version_args: vec!["--version".to_owned()],
+            tested_version: None,
+            probe_timeout: Span::secs(10),
+            probe_retries: 0,
+            require: Vec::new(),
+            acp: AcpQuirks::default(),
+            pty: PtySettings::default(),
+        }
+    }
+}
+
+/// What an agent can do. Asking for more is refused, never faked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Capabilities {
+    /// A message can join a running turn.
+    pub steer: bool,
+    /// The CLI itself remembers the conversation after its process has ended.
+    pub resume: bool,
+    /// It asks before it acts, so the policy and the caller can answer.
+    pub approvals: bool,
+    /// It can put a question to the caller.
+    pub questions: bool,
+    pub keep_alive: bool,
+    /// A task can choose the model.
+    pub model: bool,
+    /// Attached images reach the model as images.
+    pub images: bool,
+    pub usage: bool,
+    pub cost: bool,
+    pub modes: Vec<Mode>,
+    pub default_mode: Mode,
+}
+
+impl Profile {
+    pub const PROMPT: &str = "{prompt}";
+    pub const PROMPT_FILE: &str = "{prompt_file}";
+
+    pub fn program(&self) -> &str {
+        self.command.first().map_or("", String::as_str)
+    }
+
+    /// Whether `command` has this placeholder.
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.command.iter().any(|word| word.contains(placeholder))
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        let structured = self.protocol.is_structured();
+        let approvals = structured || self.script;
+        let modes = match (self.modes.is_empty(), approvals) {
+            (false, _) => self.modes.keys().copied().collect(),
+            (true, true) => vec![Mode::ReadOnly, Mode::Ask, Mode::Edit, Mode::Full],
+            (true, false) => vec![Mode::Full],
+        };
+        let widest_up_to_edit = modes.iter().rfind(|mode| **mode <= Mode::Edit);
+        Capabilities {
+            steer: self.protocol.steers(),
+            resume: structured,
+            approvals,
+            questions: matches!(self.protocol, Protocol::Claude),
+            keep_alive: self.protocol != Protocol::Text,
+            model: structured || !self.model_args.is_empty(),
+            images: structured,
+            usage: structured,
+            cost: self.reports_cost,
+            default_mode: self.default_mode.or(widest_up_to_edit.copied()).unwrap_or(Mode::Full),
+            modes,
+        }
+    }
+
+    pub fn default_timeouts(&self) -> Timeouts {
+        Timeouts {
+            turn: Span::secs(2 * 3600),
+            // Only a protocol tells a quiet tool call from a hang.
+            stall: if self.protocol.is_structured() { Span::secs(600) } else { Span::NEVER },
+            request: Span::secs(1800),
+            keep_alive: Span::secs(if self.protocol == Protocol::Pty { 1800 } else { 0 }),
+        }
+    }
+}

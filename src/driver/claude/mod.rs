@@ -1,0 +1,1 @@
+pub use super::text::Text as Claude;

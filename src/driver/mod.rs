@@ -1,0 +1,224 @@
+//! Drivers turn one wire protocol into our vocabulary, and back.
+//!
+//! A driver does no I/O and reads no clock. The keeper calls it with what happened and carries
+//! out the [`Action`]s that it pushes. One driver serves one process of the CLI; a task that is
+//! resumed gets a new one.
+//!
+//! The keeper keeps what is the same for all CLIs: the order of messages, turn numbers, the
+//! policy, deadlines, history, cutting and cleaning text, and ending processes.
+
+mod acp;
+mod claude;
+mod codex;
+mod pty;
+mod text;
+
+use std::{path::PathBuf, time::Duration};
+
+use serde_json::Value;
+
+use crate::{
+    config::Profile,
+    task::{Failure, MessageId, Mode, Operation, Protocol, Tool, ToolOutcome, Usage},
+};
+
+/// What a driver is told about its run.
+#[derive(Debug, Clone)]
+pub struct Setup {
+    pub profile: Profile,
+    pub mode: Mode,
+    pub model: Option<String>,
+    /// The process starts here.
+    pub cwd: PathBuf,
+    /// The CLI's name for the conversation to resume, from an earlier [`Action::Session`].
+    pub session: Option<String>,
+    /// Where [`Invocation::prompt_file`] is written.
+    pub prompt_path: PathBuf,
+    /// Where the task's attachments are, or will be.
+    pub attachments: PathBuf,
+}
+
+pub fn new(setup: Setup) -> Box<dyn Driver> {
+    match setup.profile.protocol {
+        Protocol::Claude => Box::new(claude::Claude::new(setup)),
+        Protocol::Codex => Box::new(codex::Codex::new(setup)),
+        Protocol::Acp => Box::new(acp::Acp::new(setup)),
+        Protocol::Text => Box::new(text::Text::new(setup)),
+        Protocol::Pty => Box::new(pty::Pty::new(setup)),
+    }
+}
+
+pub trait Driver {
+    /// Hands over a message. The first call starts the run and must lead to [`Action::Spawn`].
+    ///
+    /// It comes during a turn only if the protocol [steers](Protocol::steers), and then perhaps
+    /// before the handshake is over. Each prompt is owed one [`Action::Delivered`] or
+    /// [`Action::Returned`]; if the run ends first, it is reported as dropped.
+    fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>);
+
+    /// Ends the turn and its running command. It is owed an [`Action::TurnEnded`]; if none comes
+    /// within the grace period, the keeper ends the run. Open asks are already forgotten.
+    fn interrupt(&mut self, out: &mut Vec<Action>);
+
+    /// Answers an [`Action::Ask`], at most once.
+    fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>);
+
+    /// Asks the CLI to leave, in or out of a turn. The keeper then closes stdin, and signals.
+    fn close(&mut self, _out: &mut Vec<Action>) {}
+
+    /// A line of JSON, if the protocol is [structured](Protocol::is_structured).
+    fn line(&mut self, _line: Value, _out: &mut Vec<Action>) {}
+
+    /// Raw output of a terminal. The keeper itself makes `text` events of it.
+    fn terminal_output(&mut self, _bytes: &[u8], _out: &mut Vec<Action>) {}
+
+    /// The time of the last [`Action::WakeAfter`] has passed.
+    fn wake(&mut self, _out: &mut Vec<Action>) {}
+
+    /// The CLI left by itself and its output has been read; `code` is `None` after a signal.
+    /// A turn that is still open after this call fails as `exit` or `crashed`.
+    fn exited(&mut self, _code: Option<i32>, _stderr_tail: &str, _out: &mut Vec<Action>) {}
+
+    /// The terminal's screen as plain text, if there is a terminal.
+    fn screen(&self) -> Option<String> {
+        None
+    }
+}
+
+/// One message, or several that an interrupt has joined.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Prompt {
+    pub id: MessageId,
+    /// With any history before it, and the paths of its attachments after it.
+    pub text: String,
+    pub images: Vec<Image>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Image {
+    pub path: PathBuf,
+    pub media_type: String,
+    pub base64: String,
+}
+
+/// A driver's own number for something that it asked.
+pub type AskId = u64;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Action {
+    Spawn(Invocation),
+    /// Bytes for the CLI's stdin or terminal.
+    Write(Vec<u8>),
+    CloseStdin,
+    /// Calls [`Driver::wake`] after this long, replacing any earlier request.
+    WakeAfter(Duration),
+    /// Kills the CLI's shell commands that began in this turn, for a CLI that will not.
+    KillCommands,
+
+    /// The CLI's name for this conversation, once it can be resumed by that name.
+    Session(String),
+    /// The CLI does not know [`Setup::session`]. The keeper starts again, with the history.
+    SessionForgotten,
+    /// The agent has the prompt. This begins a turn if none is open.
+    Delivered(MessageId),
+    /// The agent certainly did not get the prompt, so it may be handed over again.
+    Returned(MessageId),
+
+    Text(String),
+    Thinking(String),
+    ToolCall {
+        call_id: String,
+        tool: Tool,
+        name: String,
+        summary: String,
+    },
+    ToolResult {
+        call_id: String,
+        outcome: ToolOutcome,
+        output: String,
+    },
+    Notice(String),
+    /// The CLI is retrying the model's service. Shown as activity; not counted as progress.
+    Retrying(String),
+    /// What was spent since the last report.
+    Spent(Usage),
+    /// The session's running total, also across resumes. Use one way or the other per figure.
+    SpentInSession(Usage),
+
+    Ask(AskId, Ask),
+    /// The CLI no longer waits for this answer.
+    Withdraw(AskId),
+
+    /// The CLI began a turn by itself. Ignored if one is open.
+    TurnBegan,
+    /// `answer` is the text after the last tool call; with `None`, the keeper takes just that
+    /// from the turn's text. A prompt that is still owed its receipt becomes the next turn.
+    TurnEnded {
+        ending: Ending,
+        answer: Option<String>,
+    },
+    /// Whether the CLI has work of its own that keeps the task running between turns. Say it
+    /// before the turn ends, and keep it true until any turn that the work leads to has begun.
+    Background(bool),
+    /// This process is of no more use: the turn fails and the run ends.
+    Fatal(Failure),
+}
+
+impl Action {
+    /// Writes `message` as one line of JSON.
+    fn json(message: &Value) -> Self {
+        Self::Write(format!("{message}\n").into_bytes())
+    }
+}
+
+/// How to start the CLI.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Invocation {
+    /// Follow the profile's `command`, its flags for the mode, and its `model_args`.
+    pub args: Vec<String>,
+    /// Set over the profile's `env`.
+    pub env: Vec<(String, String)>,
+    /// Stands for `{prompt}` in the profile's `command`.
+    pub prompt: Option<String>,
+    /// Written to [`Setup::prompt_path`], which stands for `{prompt_file}`.
+    pub prompt_file: Option<String>,
+    /// Rows and columns of a terminal to run on, instead of pipes.
+    pub terminal: Option<(u16, u16)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ask {
+    Approval {
+        /// The tool call that waits for it. Once denied, its result is reported as `denied`.
+        call_id: Option<String>,
+        tool: Tool,
+        summary: String,
+        /// The whole command or patch.
+        detail: String,
+        operation: Operation,
+    },
+    Question {
+        text: String,
+        options: Vec<String>,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Reply {
+    Allow,
+    /// Also for a question that nobody answered. The agent should be told the note, if any.
+    Deny {
+        note: Option<String>,
+        /// The policy or a timeout said it, not the caller.
+        automatic: bool,
+    },
+    Answer(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ending {
+    /// With no answer and a denial in the turn, the keeper reports this as `denied`.
+    Success,
+    Interrupted,
+    Failed(Failure),
+}

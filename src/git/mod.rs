@@ -1,0 +1,1 @@
+//! Worktrees and diffs, through the user's own `git`.

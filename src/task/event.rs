@@ -1,0 +1,123 @@
+//! The events that every CLI's output is turned into.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Answer, MessageId, Problem, Reason, Request, Status, Time, Usage};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// 1, 2, 3… without gaps, across turns and restarts.
+    // First, so that a reader can find it without parsing the line.
+    pub seq: u64,
+    pub time: Time,
+    pub turn: u32,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum EventKind {
+    Status {
+        status: Status,
+        reason: Option<Reason>,
+        error: Option<Problem>,
+    },
+    Message {
+        #[schema(value_type = u64)]
+        message_id: MessageId,
+        state: MessageState,
+        /// Its first 64 KiB.
+        text: String,
+        truncated: bool,
+    },
+    /// A piece of the agent's text. Pieces concatenate.
+    Text {
+        text: String,
+    },
+    Thinking {
+        text: String,
+    },
+    ToolCall {
+        call_id: String,
+        tool: Tool,
+        name: String,
+        summary: String,
+    },
+    ToolResult {
+        call_id: String,
+        outcome: ToolOutcome,
+        /// Its last 16 KiB.
+        output: String,
+        truncated: bool,
+    },
+    Request(Request),
+    Answer(Answer),
+    TurnEnd {
+        outcome: TurnOutcome,
+        /// The first 64 KiB of the answer; for a `text` agent, the last.
+        #[serde(rename = "final")]
+        answer: String,
+        truncated: bool,
+        #[schema(value_type = Vec<u64>)]
+        message_ids: Vec<MessageId>,
+        /// What this turn spent.
+        usage: Usage,
+        /// Why the turn failed.
+        error: Option<Problem>,
+    },
+    Notice {
+        text: String,
+    },
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl EventKind {
+    /// The most text that one event carries, which bounds what a reader must parse for a tail.
+    pub const TEXT_BYTES: usize = 64 * 1024;
+    pub const TOOL_OUTPUT_BYTES: usize = 16 * 1024;
+
+    /// Whether events of this `type` change the task's record, and so are followed by a new one.
+    pub fn changes_record(name: &str) -> bool {
+        matches!(name, "status" | "message" | "request" | "answer" | "turn_end")
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageState {
+    Accepted,
+    Delivered,
+    Dropped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    Shell,
+    Read,
+    Edit,
+    Search,
+    Fetch,
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolOutcome {
+    Ok,
+    Failed,
+    Denied,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TurnOutcome {
+    Success,
+    Error,
+    Interrupted,
+    Stopped,
+}

@@ -1,0 +1,54 @@
+//! How much an agent may do unasked, and how it is spoken to.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// How much an agent may do without asking. Ordered from least to most.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    /// Reads under the working directory run; everything else is denied.
+    ReadOnly,
+    /// Reads and allow-listed commands run; everything else is asked.
+    Ask,
+    /// Edits under the working directory run as well.
+    Edit,
+    /// Everything runs, but for the deny list.
+    Full,
+}
+
+/// The wire protocol of a CLI, which selects its driver.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Claude,
+    Codex,
+    Acp,
+    #[default]
+    Text,
+    Pty,
+}
+
+impl Protocol {
+    /// Whether the CLI prints JSON lines, rather than whatever it likes.
+    pub fn is_structured(self) -> bool {
+        matches!(self, Self::Claude | Self::Codex | Self::Acp)
+    }
+
+    /// Whether a message can join a running turn.
+    pub fn steers(self) -> bool {
+        matches!(self, Self::Claude | Self::Codex | Self::Pty)
+    }
+}

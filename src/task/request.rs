@@ -1,0 +1,104 @@
+//! What an agent asks, and what it is told.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Time, Tool};
+
+/// Counts up within a task and is never reused.
+pub type RequestId = u64;
+
+/// What an agent wants permission for, in the terms that the policy judges.
+///
+/// Relative paths start at the task's working directory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Operation {
+    /// A bash script, and the directory that it runs in if the CLI names one.
+    Command { script: String, dir: Option<PathBuf> },
+    /// The same, but to be run outside the CLI's own sandbox, or with more rights inside it.
+    Unsandboxed { script: String, dir: Option<PathBuf> },
+    /// Reading or searching these paths. With none, the target is unknown.
+    Read(Vec<PathBuf>),
+    /// Writing, moving or deleting these paths. With none, the target is unknown.
+    Edit(Vec<PathBuf>),
+    /// A fetch, an MCP tool, or anything that the driver does not recognise.
+    Other,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestKind {
+    Approval,
+    Question,
+}
+
+/// Something that the agent is waiting for the caller to answer.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Request {
+    #[schema(value_type = u64)]
+    pub request_id: RequestId,
+    pub kind: RequestKind,
+    pub tool: Tool,
+    /// One line.
+    pub summary: String,
+    /// The whole command, patch or question.
+    pub detail: String,
+    /// Suggested answers to a question.
+    pub options: Vec<String>,
+    /// Why the policy did not allow it by itself.
+    pub why: Option<String>,
+    /// When it will be denied if nobody answers.
+    pub expires_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allow,
+    Deny,
+}
+
+/// How a request was settled: by a `decision`, or for a question by an `answer`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Answer {
+    #[schema(value_type = u64)]
+    pub request_id: RequestId,
+    pub decision: Option<Decision>,
+    pub answer: Option<String>,
+    pub note: Option<String>,
+    pub remember: bool,
+    /// The person behind the caller.
+    pub actor: Option<String>,
+    /// A token's name, `policy`, `timeout`, or `agent` if the request was withdrawn.
+    pub by: String,
+}
+
+impl Answer {
+    pub const BY_POLICY: &str = "policy";
+    pub const BY_TIMEOUT: &str = "timeout";
+    pub const BY_AGENT: &str = "agent";
+
+    /// An answer that says nothing: by itself, a withdrawal.
+    pub fn blank(request_id: RequestId, by: &str) -> Self {
+        Self {
+            request_id,
+            decision: None,
+            answer: None,
+            note: None,
+            remember: false,
+            actor: None,
+            by: by.to_owned(),
+        }
+    }
+
+    pub fn denial(request_id: RequestId, by: &str, note: String) -> Self {
+        Self { decision: Some(Decision::Deny), note: Some(note), ..Self::blank(request_id, by) }
+    }
+
+    /// Whether both tell the agent to do the same thing.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        (self.decision, &self.answer) == (other.decision, &other.answer)
+    }
+}

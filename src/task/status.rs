@@ -1,0 +1,119 @@
+//! Where a task stands, and how it ended.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Waiting,
+    Idle,
+    Success,
+    Error,
+    Stopped,
+}
+
+impl Status {
+    /// No process is left, and none will start unless the caller sends a message.
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Success | Self::Error | Self::Stopped)
+    }
+
+    /// The work that was asked for is over, though the CLI may be kept warm.
+    pub fn is_done(self) -> bool {
+        self.is_finished() || self == Self::Idle
+    }
+
+    pub fn needs_caller(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+/// Why a task is `stopped` (`requested`, `shutdown`) or in `error` (the rest).
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reason {
+    Requested,
+    Shutdown,
+    Spawn,
+    Auth,
+    RateLimit,
+    Provider,
+    Exit,
+    Crashed,
+    Protocol,
+    Denied,
+    Timeout,
+    Stalled,
+    OutputOverflow,
+    Storage,
+    Lost,
+}
+
+impl Reason {
+    /// The reason for an HTTP status from the model's service.
+    pub fn from_http(status: u64) -> Self {
+        match status {
+            401 | 403 => Self::Auth,
+            429 => Self::RateLimit,
+            _ => Self::Provider,
+        }
+    }
+
+    fn hint(self) -> &'static str {
+        match self {
+            Self::Requested | Self::Shutdown => "send a message to resume the task",
+            Self::Spawn => "run `subagentd doctor` to see whether the CLI can run",
+            Self::Auth => "log the CLI in as the daemon's user, or correct its API key",
+            Self::RateLimit => "wait for the limit to reset, then send a message to resume",
+            Self::Provider => "check the model's service, then send a message to resume",
+            Self::Exit => "`stderr_tail` and stderr.log hold what the program said",
+            Self::Crashed => "check for an out-of-memory kill; send a message to resume",
+            Self::Protocol => "run `subagentd doctor` to compare the CLI's version with ours",
+            Self::Denied => "use a wider `mode`, add the command to `allow`, or approve it",
+            Self::Timeout => "send a message to resume, or start with a longer `timeout`",
+            Self::Stalled => "send a message to resume, or start with a longer `stall_timeout`",
+            Self::OutputOverflow => "have the agent print less, or raise `limits.output_bytes`",
+            Self::Storage => "free space in the daemon's home, then send a message to resume",
+            Self::Lost => "send a message to resume the conversation",
+        }
+    }
+}
+
+/// What went wrong, and what to do about it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(as = TaskError)]
+pub struct Problem {
+    pub message: String,
+    pub hint: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure {
+    pub reason: Reason,
+    pub problem: Problem,
+}
+
+impl Failure {
+    /// A failure with the usual hint for its reason. The message may come from a CLI.
+    pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
+        let message = super::text::plain(super::text::head(message.as_ref().trim(), 2000));
+        let hint = reason.hint().to_owned();
+        Self { reason, problem: Problem { message, hint } }
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.problem.hint = hint.into();
+        self
+    }
+}
+
+/// How a task finished.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Success,
+    Failed(Failure),
+    Stopped(Reason),
+}

@@ -1,0 +1,196 @@
+//! Making any bytes safe to show: cuts between characters, and no control codes.
+
+use std::borrow::Cow;
+
+/// The longest start of `text` that fits in `max` bytes.
+pub fn head(text: &str, max: usize) -> &str {
+    &text[..text.floor_char_boundary(max)]
+}
+
+/// The longest end of `text` that fits in `max` bytes.
+pub fn tail(text: &str, max: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(max))..]
+}
+
+/// `text` without escape sequences and control characters, but for newline and tab.
+pub fn plain(text: &str) -> String {
+    Stripper::default().strip(text).into_owned()
+}
+
+/// The first line of `text` that is not blank, plain and cut to about `max` bytes.
+pub fn one_line(text: &str, max: usize) -> String {
+    let text = plain(head(text.trim(), max.saturating_mul(4)));
+    let line = head(text.lines().next().unwrap_or_default(), max).trim_end();
+    let more = if line.len() < text.len() { "…" } else { "" };
+    format!("{line}{more}")
+}
+
+/// Adds the nearest known name to serde's complaint about an unknown field or variant.
+pub fn suggest_field(complaint: &str) -> String {
+    let mut quoted = complaint.split('`').skip(1).step_by(2);
+    let Some(unknown) = quoted.next().filter(|_| complaint.starts_with("unknown ")) else {
+        return complaint.to_owned();
+    };
+    let likeness = |known: &str| strsim::jaro_winkler(head(unknown, 64), known);
+    match quoted.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(nearest) => format!("{complaint}; did you mean `{nearest}`?"),
+        None => complaint.to_owned(),
+    }
+}
+
+/// Rejoins characters that a read has split.
+#[derive(Debug, Default)]
+pub struct Joiner {
+    held: Vec<u8>,
+}
+
+impl Joiner {
+    /// Returns what was held back and `bytes`, less a last character that is not whole yet.
+    pub fn join<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.held.is_empty() {
+            let (whole, rest) = bytes.split_at(whole_characters(bytes));
+            self.held.extend_from_slice(rest);
+            return Cow::Borrowed(whole);
+        }
+        let mut joined = std::mem::take(&mut self.held);
+        joined.extend_from_slice(bytes);
+        self.held = joined.split_off(whole_characters(&joined));
+        Cow::Owned(joined)
+    }
+
+    /// What is left when the stream ends.
+    pub fn finish(&mut self) -> Vec<u8> {
+        std::mem::take(&mut self.held)
+    }
+}
+
+/// The length of `bytes` without a character that more bytes could complete.
+fn whole_characters(bytes: &[u8]) -> usize {
+    let unfinished = |start: &usize| {
+        str::from_utf8(&bytes[*start..])
+            .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())
+    };
+    (bytes.len().saturating_sub(3)..bytes.len()).find(unfinished).unwrap_or(bytes.len())
+}
+
+/// Removes escape sequences and control characters from a stream.
+///
+/// A terminal's parser would not do: it lets an unfinished sequence swallow all later output.
+/// Here a newline ends any sequence.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Stripper {
+    #[default]
+    Text,
+    AfterReturn,
+    Escape,
+    Parameters,
+    /// In a title, a link or the like, which runs to a terminator.
+    Payload,
+}
+
+impl Stripper {
+    /// Borrows exactly when nothing had to change.
+    pub fn strip<'a>(&mut self, text: &'a str) -> Cow<'a, str> {
+        if *self == Self::Text && is_plain(text) {
+            return Cow::Borrowed(text);
+        }
+        let mut out = String::with_capacity(text.len());
+        for c in text.chars() {
+            *self = self.step(c, &mut out);
+        }
+        Cow::Owned(out)
+    }
+
+    fn step(self, c: char, out: &mut String) -> Self {
+        match (self, c) {
+            (_, '\x1b') => Self::Escape,
+            (_, '\r') => Self::AfterReturn,
+            (_, '\n') => {
+                out.push(c);
+                Self::Text
+            }
+            (Self::Escape, '[') | (Self::Parameters, ' '..='?') => Self::Parameters,
+            (Self::Escape, ']' | 'P' | 'X' | '^' | '_') => Self::Payload,
+            (Self::Escape, ' '..='/') => Self::Escape,
+            (Self::Escape | Self::Parameters, _) | (Self::Payload, '\x07') => Self::Text,
+            (Self::Payload, _) => Self::Payload,
+            (_, c) if c.is_control() && c != '\t' => self,
+            (Self::Text, c) => {
+                out.push(c);
+                Self::Text
+            }
+            // A progress bar redraws its line; show each drawing on a line of its own.
+            (Self::AfterReturn, c) => {
+                out.extend(['\n', c]);
+                Self::Text
+            }
+        }
+    }
+}
+
+/// May say no to plain text. Has no early exit, so that it compiles to vector instructions.
+fn is_plain(text: &str) -> bool {
+    // 0xc2 starts the control characters U+0080 to U+009F, among others.
+    let suspect = |b: u8| ((b < b' ') & (b != b'\n') & (b != b'\t')) | (b == 0x7f) | (b == 0xc2);
+    !text.bytes().fold(false, |found, byte| found | suspect(byte))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn escape_sequences_go_and_text_stays() {
+        let cases = [
+            ("\x1b[1;31mred\x1b[0m\ttab £5", "red\ttab £5"),
+            ("\x1b]0;title\x07a\x1b]8;;url\x1b\\b", "ab"),
+            ("\x1b]never ended\nnext", "\nnext"),
+            ("a\r\nb\r\r\n10%\r20%", "a\nb\n10%\n20%"),
+            ("\x1b(Bx\0\x08\u{9b}y", "xy"),
+        ];
+        for (input, expected) in cases {
+            assert_eq!(plain(input), expected);
+        }
+    }
+
+    #[test]
+    fn one_line_marks_what_it_leaves_out() {
+        assert_eq!(one_line("\n fix it \n", 20), "fix it");
+        assert_eq!(one_line("fix it\nplease", 20), "fix it…");
+        assert_eq!(one_line("ééé", 5), "éé…");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(512))]
+
+        #[test]
+        fn cuts_keep_as_many_whole_characters_as_fit(text: String, max in 0..64usize) {
+            let (start, end) = (head(&text, max), tail(&text, max));
+            prop_assert!(text.starts_with(start) && text.ends_with(end));
+            for part in [start, end] {
+                prop_assert!(part.len() <= max && (part == text || part.len() + 4 > max));
+            }
+        }
+
+        #[test]
+        fn how_reads_split_a_stream_makes_no_difference(
+            parts in prop::collection::vec(prop_oneof![
+                any::<Vec<u8>>(),
+                "(\x1b\\[3|m|\x1b\\]|\x07|\r|\n|é|語|🦀){0,8}".prop_map(String::into_bytes),
+            ], 0..8),
+            size in 1..9usize,
+        ) {
+            let bytes = parts.concat();
+            let (mut joiner, mut stripper) = (Joiner::default(), Stripper::default());
+            let mut pieces: Vec<_> = bytes.chunks(size).map(|b| joiner.join(b).into_owned()).collect();
+            pieces.push(joiner.finish());
+            prop_assert_eq!(&pieces.concat(), &bytes);
+            let text: String =
+                pieces.iter().map(|b| stripper.strip(&String::from_utf8_lossy(b)).into_owned()).collect();
+            prop_assert!(text.chars().all(|c| !c.is_control() || c == '\n' || c == '\t'));
+            prop_assert_eq!(text, plain(&String::from_utf8_lossy(&bytes)));
+        }
+    }
+}

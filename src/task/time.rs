@@ -1,0 +1,175 @@
+//! Instants and durations, as callers write them.
+
+use std::{fmt, str::FromStr, time::Duration};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use utoipa::openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
+
+/// Longer durations are refused, so that adding one to a clock cannot overflow.
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// RFC 3339 in UTC. Always six decimals, so that the text sorts as the time does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, utoipa::ToSchema)]
+#[schema(value_type = String, format = DateTime, example = "2026-12-25T10:00:00.000000Z")]
+pub struct Time(Timestamp);
+
+impl Time {
+    pub fn now() -> Self {
+        let now = Timestamp::now();
+        Self::from_micros(now.as_microsecond()).unwrap_or(Self(now))
+    }
+
+    pub fn from_micros(micros: i64) -> Option<Self> {
+        Timestamp::from_microsecond(micros).ok().map(Self)
+    }
+
+    pub fn micros(self) -> i64 {
+        self.0.as_microsecond()
+    }
+
+    pub fn plus(self, duration: Duration) -> Self {
+        Self(self.0.checked_add(duration).unwrap_or(Timestamp::MAX))
+    }
+
+    /// Zero for a time in the future.
+    pub fn age(self) -> Duration {
+        Timestamp::now().duration_since(self.0).try_into().unwrap_or_default()
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:.6}", self.0)
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// A duration, or "never".
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Span(Option<Duration>);
+
+impl Span {
+    pub const NEVER: Self = Self(None);
+    pub const ZERO: Self = Self::secs(0);
+
+    pub const fn secs(seconds: u64) -> Self {
+        Self(Some(Duration::from_secs(seconds)))
+    }
+
+    /// `None` for "never".
+    pub fn duration(self) -> Option<Duration> {
+        self.0
+    }
+}
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.eq_ignore_ascii_case("never") {
+            return Ok(Self::NEVER);
+        }
+        let duration = match text.parse::<f64>() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            // The parser reads a capital M as months, which nobody who types "10M" means.
+            Err(_) => humantime::parse_duration(&text.to_ascii_lowercase()).ok(),
+        };
+        match duration {
+            Some(duration) if duration <= LONGEST => Ok(Self(Some(duration))),
+            _ => Err(format!(
+                "{:?} is not a duration; write seconds, or text such as \"90s\", \"10m\", \"2h\" \
+                 or \"never\"",
+                super::text::head(text, 40)
+            )),
+        }
+    }
+}
+
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(duration) => humantime::format_duration(duration).fmt(f),
+            None => f.write_str("never"),
+        }
+    }
+}
+
+impl Serialize for Span {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Span {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl de::Visitor<'_> for Visitor {
+            type Value = Span;
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("seconds, or text such as \"90s\", \"10m\", \"2h\" or \"never\"")
+            }
+            fn visit_str<E: de::Error>(self, text: &str) -> Result<Span, E> {
+                text.parse().map_err(E::custom)
+            }
+            fn visit_u64<E: de::Error>(self, seconds: u64) -> Result<Span, E> {
+                self.visit_str(&seconds.to_string())
+            }
+            fn visit_i64<E: de::Error>(self, seconds: i64) -> Result<Span, E> {
+                self.visit_str(&seconds.to_string())
+            }
+            fn visit_f64<E: de::Error>(self, seconds: f64) -> Result<Span, E> {
+                self.visit_str(&seconds.to_string())
+            }
+        }
+        deserializer.deserialize_any(Visitor)
+    }
+}
+
+impl utoipa::ToSchema for Span {}
+
+impl utoipa::PartialSchema for Span {
+    fn schema() -> RefOr<Schema> {
+        OneOfBuilder::new()
+            .item(ObjectBuilder::new().schema_type(Type::Number).minimum(Some(0)))
+            .item(ObjectBuilder::new().schema_type(Type::String))
+            .description(Some(r#"Seconds, or text such as "90s", "10m", "2h" or "never"."#))
+            .examples(["10m"])
+            .into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_seconds_or_text_and_survive_a_round_trip() {
+        let cases = [
+            ("90", Span::secs(90)),
+            (r#""90""#, Span::secs(90)),
+            (r#""1h30m""#, Span::secs(5400)),
+            (r#""10M""#, Span::secs(600)),
+            (r#""45d""#, Span::secs(45 * 86400)),
+            ("0.25", Span(Some(Duration::from_millis(250)))),
+            (r#""never""#, Span::NEVER),
+        ];
+        for (json, expected) in cases {
+            assert_eq!(serde_json::from_str::<Span>(json).unwrap(), expected, "{json}");
+            assert_eq!(expected.to_string().parse(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn negative_endless_and_misspelt_durations_are_refused() {
+        for text in ["-1", "NaN", "inf", "1e300", "soon", "", "9999y"] {
+            assert!(text.parse::<Span>().unwrap_err().contains("not a duration"), "{text}");
+        }
+    }
+}
