@@ -1,0 +1,132 @@
+"""A model server that does what its prompts say, so that real CLIs can be tested offline.
+
+    python3 tests/conformance/model [--log FILE]
+
+It listens on loopback, prints its port, and leaves when its stdin closes. The language is
+described in script.py.
+"""
+
+import argparse
+import contextlib
+import json
+import sys
+import threading
+from collections.abc import Iterator
+from dataclasses import asdict
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import chat_api
+import gemini_api
+import messages_api
+import responses_api
+from conversation import INPUT_TOKENS, Api, Json
+from script import Reply
+
+# By the end of the path.
+APIS: dict[str, Api] = {
+    "/messages": messages_api,
+    "/responses": responses_api,
+    "/chat/completions": chat_api,
+    ":generateContent": gemini_api,
+    ":streamGenerateContent": gemini_api,
+}
+
+# What Anthropic, OpenAI and Google call each error, and its message.
+ERRORS = {
+    400: ("invalid_request_error", "invalid_request", "INVALID_ARGUMENT", "Bad request"),
+    401: ("authentication_error", "invalid_api_key", "UNAUTHENTICATED", "Invalid API key"),
+    404: ("not_found_error", "not_found", "NOT_FOUND", "Not found"),
+    429: ("rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED", "Rate limit reached"),
+    500: ("api_error", "server_error", "INTERNAL", "Scripted failure"),
+}
+
+
+class Server(ThreadingHTTPServer):
+    def __init__(self, log: Path | None) -> None:
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.log = log
+        self.log_lock = threading.Lock()
+
+    def record(self, entry: Json) -> None:
+        if self.log:
+            with self.log_lock, self.log.open("a") as log:
+                log.write(json.dumps(entry) + "\n")
+
+
+class Handler(BaseHTTPRequestHandler):
+    server: Server
+
+    def log_message(self, format: str, *args: object) -> None:
+        """The request log says more."""
+
+    def do_GET(self) -> None:
+        if self.path.endswith("/models"):
+            self.send_json(200, {"object": "list", "data": [{"id": "mock", "object": "model"}]})
+        else:
+            self.fail(404)
+
+    def do_POST(self) -> None:
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
+        path = urlsplit(self.path).path
+        api = next((api for end, api in APIS.items() if path.endswith(end)), None)
+        # An interrupted CLI hangs up.
+        with contextlib.suppress(ConnectionError):
+            if api:
+                self.converse(api, path, body)
+            elif path.endswith(("/count_tokens", ":countTokens")):
+                self.send_json(200, {"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
+            else:
+                self.fail(404)
+
+    def converse(self, api: Api, path: str, body: Json) -> None:
+        request = api.read(path, body)
+        reply = Reply(request)
+        steps = [f"{step.verb}: {step.argument}" for step in reply.steps]
+        self.server.record({**asdict(request), "tools": sorted(request.tools), "reply": steps})
+        if status := reply.failure():
+            self.fail(status)
+        elif body.get("stream") or ":stream" in path:
+            self.send_events(api.stream(request.model, reply.parts()))
+        else:
+            self.send_json(200, api.whole(request.model, reply.parts()))
+
+    def fail(self, status: int) -> None:
+        kind, code, name, message = ERRORS.get(status, ERRORS[500])
+        google = "generatecontent" in self.path.lower()
+        error = {"code": status, "status": name} if google else {"type": kind, "code": code}
+        self.send_json(status, {"type": "error", "error": {**error, "message": message}})
+
+    def send_json(self, status: int, value: Json) -> None:
+        data = json.dumps(value).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def send_events(self, events: Iterator[Json | str]) -> None:
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            if isinstance(event, str):
+                self.wfile.write(f"data: {event}\n\n".encode())
+            else:
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="A model that does what its prompts say.")
+    parser.add_argument("--log", type=Path, help="append each request and reply, as a JSON line")
+    server = Server(parser.parse_args().log)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    print(server.server_port, flush=True)
+    # Whoever started the server holds its stdin, so it cannot outlive a test that is killed.
+    sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main()
