@@ -8,8 +8,11 @@
 //! policy, deadlines, history, cutting and cleaning text, and ending processes.
 
 mod acp;
+mod asks;
 mod claude;
 mod codex;
+mod json;
+mod prose;
 mod pty;
 mod text;
 

@@ -1,1 +1,313 @@
-pub use super::text::Text as Claude;
+//! Claude Code, over `stream-json` in both directions.
+//!
+//! Results do not map to messages: a message may join the running turn or wait for the next, and
+//! finished background work starts a turn with no message at all. So a receipt comes from a
+//! message's own `command_lifecycle`, and a turn runs from that, or from `init`, to its `result`.
+
+mod outcome;
+mod permissions;
+mod tools;
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use self::{permissions::Permissions, tools::Call};
+use super::{
+    Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
+    prose::Paragraphs,
+};
+use crate::task::{Failure, MessageId, Reason, ToolOutcome};
+
+/// The permission mode is the same for all of ours, as the keeper decides. Naming it overrides
+/// the user's default.
+const ARGS: &[&str] = &[
+    "--print",
+    "--verbose",
+    "--input-format=stream-json",
+    "--output-format=stream-json",
+    "--include-partial-messages",
+    "--permission-prompt-tool=stdio",
+    "--permission-mode=default",
+];
+
+/// How long the end of background work may take to start a turn, if it is going to.
+const FOLLOW_UP: Duration = Duration::from_secs(3);
+
+pub struct Claude {
+    setup: Setup,
+    spawned: bool,
+    session: Option<String>,
+    /// Prompts that are owed a receipt, by the UUID that they were sent under.
+    owed: Vec<(String, MessageId)>,
+    turn: Option<Turn>,
+    interrupt: Option<Interrupt>,
+    background: Background,
+    /// Whether Claude last called itself anything but idle.
+    busy: bool,
+    permissions: Permissions,
+}
+
+#[derive(Default)]
+struct Turn {
+    paragraphs: Paragraphs,
+    /// The message that is coming in pieces. It comes whole as well.
+    streaming: Option<String>,
+    model_error: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Interrupt {
+    Sent,
+    Acknowledged,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Background {
+    None,
+    Working,
+    /// The work is over, but the turn that reports on it may be yet to come.
+    Reporting,
+}
+
+impl Claude {
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            spawned: false,
+            session: None,
+            owed: Vec::new(),
+            turn: None,
+            interrupt: None,
+            background: Background::None,
+            busy: false,
+            permissions: Permissions::default(),
+        }
+    }
+
+    fn spawn(&mut self, out: &mut Vec<Action>) {
+        let Setup { profile, model, session, .. } = &self.setup;
+        let mut args: Vec<_> = ARGS.iter().map(|&arg| arg.to_owned()).collect();
+        args.extend(session.iter().map(|session| format!("--resume={session}")));
+        if profile.model_args.is_empty() {
+            args.extend(model.iter().map(|model| format!("--model={model}")));
+        }
+        let env = vec![("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".to_owned(), "1".to_owned())];
+        out.push(Action::Spawn(Invocation { args, env, ..Invocation::default() }));
+        out.push(control(&json!({"subtype": "initialize", "hooks": permissions::hooks()})));
+        self.spawned = true;
+    }
+
+    fn lifecycle(&mut self, line: &Value, out: &mut Vec<Action>) {
+        let Some(index) = self.owed.iter().position(|(uuid, _)| line["command_uuid"] == **uuid)
+        else {
+            return;
+        };
+        match line["state"].text() {
+            "started" => {
+                self.turn.get_or_insert_default();
+                out.push(Action::Delivered(self.owed.remove(index).1));
+            }
+            "cancelled" => out.push(Action::Returned(self.owed.remove(index).1)),
+            _ => {}
+        }
+    }
+
+    fn system(&mut self, line: &Value, out: &mut Vec<Action>) {
+        match line["subtype"].text() {
+            "init" => self.turn_began(line["session_id"].filled(), out),
+            "api_retry" => out.push(outcome::retry(line)),
+            "model_fallback" => out.push(Action::Notice(line["content"].text().to_owned())),
+            "compact_boundary" => out.push(Action::Notice("the context was compacted".to_owned())),
+            "session_state_changed" => {
+                self.busy = line["state"] != "idle";
+                self.settle_background(out);
+            }
+            "background_tasks_changed" if !line["tasks"].items().is_empty() => {
+                self.background = Background::Working;
+                out.push(Action::Background(true));
+            }
+            "background_tasks_changed" if self.background == Background::Working => {
+                self.background = Background::Reporting;
+                out.push(Action::WakeAfter(FOLLOW_UP));
+            }
+            _ => {}
+        }
+    }
+
+    fn turn_began(&mut self, session: Option<&str>, out: &mut Vec<Action>) {
+        if self.turn.is_none() {
+            self.turn = Some(Turn::default());
+            out.push(Action::TurnBegan);
+        }
+        if let Some(session) = session.filter(|&new| self.session.as_deref() != Some(new)) {
+            self.session = Some(session.to_owned());
+            out.push(Action::Session(session.to_owned()));
+        }
+    }
+
+    fn settle_background(&mut self, out: &mut Vec<Action>) {
+        if self.background == Background::Reporting && !self.busy {
+            self.background = Background::None;
+            out.push(Action::Background(false));
+        }
+    }
+
+    /// The open turn, if `line` is the main agent's: what a sub-agent says is not the answer.
+    fn speaker(&mut self, line: &Value) -> Option<&mut Turn> {
+        self.turn.as_mut().filter(|_| line["parent_tool_use_id"].is_null())
+    }
+
+    fn piece(&mut self, line: &Value, out: &mut Vec<Action>) {
+        let Some(turn) = self.speaker(line) else { return };
+        let (event, delta) = (&line["event"], &line["event"]["delta"]);
+        if event["type"] == "message_start" {
+            turn.streaming = event["message"]["id"].filled().map(str::to_owned);
+            turn.paragraphs.end_message();
+        }
+        turn.paragraphs.say(delta["text"].text(), out);
+        out.extend(thinking(delta));
+    }
+
+    fn assistant(&mut self, line: &Value, out: &mut Vec<Action>) {
+        let message = &line["message"];
+        for block in message["content"].items() {
+            if block["type"] == "tool_use" {
+                let (id, name) = (block["id"].text(), block["name"].text());
+                out.push(Call { id, name, input: &block["input"] }.event());
+            }
+            let Some(turn) = self.speaker(line) else { continue };
+            // An API error is dressed as something that the model said.
+            line["error"].text().clone_into(&mut turn.model_error);
+            let streamed = turn.streaming.as_deref() == Some(message["id"].text());
+            if block["type"] == "tool_use" {
+                turn.paragraphs.reset();
+            } else if !streamed && turn.model_error.is_empty() {
+                turn.paragraphs.end_message();
+                turn.paragraphs.say(block["text"].text(), out);
+                out.extend(thinking(block));
+            }
+        }
+    }
+
+    fn tool_results(&mut self, line: &Value, out: &mut Vec<Action>) {
+        for block in line["message"]["content"].items() {
+            let Some(call_id) = block["tool_use_id"].filled() else { continue };
+            self.permissions.call_ended(call_id, &line["tool_use_result"]);
+            let content = &block["content"];
+            let output = content.as_str().map_or_else(|| content.joined(), str::to_owned);
+            let outcome = match block["is_error"].as_bool() {
+                Some(true) => ToolOutcome::Failed,
+                _ => ToolOutcome::Ok,
+            };
+            out.push(Action::ToolResult { call_id: call_id.to_owned(), outcome, output });
+        }
+    }
+
+    fn result(&mut self, line: &Value, out: &mut Vec<Action>) {
+        match line["startup_failure_reason"].filled() {
+            Some("resume_target_not_found") if self.setup.session.is_some() => {
+                return out.push(Action::SessionForgotten);
+            }
+            Some(_) => {
+                let failure = Failure::new(Reason::Spawn, outcome::complaint(line));
+                return out.push(Action::Fatal(failure));
+            }
+            None => out.push(Action::Spent(outcome::spent(line))),
+        }
+        let Some(turn) = self.turn.take() else { return };
+        self.interrupt = None;
+        let ending = outcome::ending(line, &turn.model_error);
+        let answer = line["result"].filled().filter(|_| ending == Ending::Success);
+        out.push(Action::TurnEnded { ending, answer: answer.map(str::to_owned) });
+    }
+
+    fn response(&mut self, response: &Value, out: &mut Vec<Action>) {
+        match response["request_id"].text() {
+            // Without the hook, the user's settings would decide what runs.
+            "initialize" if response["subtype"] == "error" => {
+                let message = format!("Claude Code refused the handshake: {}", response["error"]);
+                out.push(Action::Fatal(Failure::new(Reason::Protocol, message)));
+            }
+            "interrupt" => self.interrupt = self.interrupt.and(Some(Interrupt::Acknowledged)),
+            _ => {}
+        }
+    }
+}
+
+impl Driver for Claude {
+    fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>) {
+        if !self.spawned {
+            self.spawn(out);
+        }
+        let images = prompt.images.iter().map(|image| {
+            let source =
+                json!({"type": "base64", "media_type": image.media_type, "data": image.base64});
+            json!({"type": "image", "source": source})
+        });
+        let content: Vec<_> =
+            images.chain([json!({"type": "text", "text": prompt.text})]).collect();
+        // New each time: Claude ignores a UUID that it has seen, also that of a returned prompt.
+        let uuid = Uuid::new_v4().to_string();
+        out.push(Action::json(&json!({
+            "type": "user",
+            "uuid": uuid,
+            // The text is data: no slash commands, and no files read in for an `@path`.
+            "client_composed": true,
+            "message": {"role": "user", "content": content},
+        })));
+        self.owed.push((uuid, prompt.id));
+    }
+
+    fn interrupt(&mut self, out: &mut Vec<Action>) {
+        self.interrupt = Some(Interrupt::Sent);
+        out.push(control(&json!({"subtype": "interrupt", "cancel_queued": true})));
+        self.permissions.deny_all(out);
+    }
+
+    fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        self.permissions.reply(ask, reply, out);
+    }
+
+    /// On a mere EOF, Claude would finish its turn and wait for its background work.
+    fn close(&mut self, out: &mut Vec<Action>) {
+        out.push(control(&json!({"subtype": "end_session"})));
+    }
+
+    fn line(&mut self, line: Value, out: &mut Vec<Action>) {
+        let id = &line["request_id"];
+        match line["type"].text() {
+            "command_lifecycle" => self.lifecycle(&line, out),
+            "system" => self.system(&line, out),
+            "stream_event" => self.piece(&line, out),
+            "assistant" => self.assistant(&line, out),
+            "user" => self.tool_results(&line, out),
+            "result" => self.result(&line, out),
+            "control_request" => self.permissions.request(id.clone(), &line["request"], out),
+            "control_cancel_request" => self.permissions.withdraw(id, out),
+            "control_response" => self.response(&line["response"], out),
+            _ => {}
+        }
+        // An interrupt that overtakes its turn cancels the prompt, and no result follows.
+        let nothing_runs = self.turn.is_none() && self.owed.is_empty();
+        if self.interrupt == Some(Interrupt::Acknowledged) && nothing_runs {
+            self.interrupt = None;
+            out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
+        }
+    }
+
+    fn wake(&mut self, out: &mut Vec<Action>) {
+        self.settle_background(out);
+    }
+}
+
+/// A control request. Its subtype serves as its id, as nothing more is needed of the response.
+fn control(request: &Value) -> Action {
+    let id = &request["subtype"];
+    Action::json(&json!({"type": "control_request", "request_id": id, "request": request}))
+}
+
+fn thinking(block: &Value) -> Option<Action> {
+    block["thinking"].filled().map(|text| Action::Thinking(text.to_owned()))
+}

@@ -1,1 +1,376 @@
-pub use super::text::Text as Codex;
+//! Codex, over the JSON-RPC of `codex app-server`.
+//!
+//! Every prompt goes out as `turn/start`, which joins the running turn if there is one. That it
+//! was accepted proves nothing: only its `userMessage` item shows that the agent has it.
+
+mod items;
+mod outcome;
+mod permissions;
+mod threads;
+
+use std::{collections::HashMap, time::Duration};
+
+use serde_json::{Value, json};
+
+use self::{permissions::Waiting, threads::Threads};
+use super::{
+    Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
+    asks::{Asks, Interview, refusal},
+    json::Lenient,
+};
+use crate::task::{Failure, MessageId, Reason};
+
+/// How long Codex may retry a rejected key. With its default settings it gives up sooner.
+const AUTH_PATIENCE: Duration = Duration::from_secs(14);
+
+pub struct Codex {
+    setup: Setup,
+    phase: Phase,
+    /// Our requests that await a response. Codex numbers its own requests separately.
+    sent: HashMap<u64, Sent>,
+    last_id: u64,
+    owed: Vec<Owed>,
+    threads: Threads,
+    /// The main thread's last turn to have ended.
+    ended_turn: Option<String>,
+    asks: Asks<(Waiting, Asker)>,
+    interrupting: bool,
+    background: bool,
+    /// Whether the keeper knows the thread's id.
+    resumable: bool,
+    /// Why the model's service is being retried, while that is a rejected key.
+    rejected: Option<Failure>,
+}
+
+enum Phase {
+    New,
+    /// The handshake is under way, and these wait for its end.
+    Opening(Vec<Prompt>),
+    Open {
+        thread: String,
+    },
+}
+
+enum Sent {
+    Initialize,
+    OpenThread,
+    Prompt(MessageId),
+    /// A denial's note. The denial itself follows it.
+    Note(Action),
+    Other,
+}
+
+/// A prompt that is owed its receipt.
+struct Owed {
+    id: MessageId,
+    /// It was sent to begin a turn, not to join one.
+    leads: bool,
+    /// The turn by whose end it will have been read or lost, once Codex has named it.
+    turn: Option<String>,
+}
+
+/// The thread and turn that an ask came from.
+struct Asker {
+    thread: Value,
+    turn: Value,
+}
+
+impl Codex {
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            phase: Phase::New,
+            sent: HashMap::new(),
+            last_id: 0,
+            owed: Vec::new(),
+            threads: Threads::default(),
+            ended_turn: None,
+            asks: Asks::default(),
+            interrupting: false,
+            background: false,
+            resumable: false,
+            rejected: None,
+        }
+    }
+
+    fn thread(&self) -> Option<&str> {
+        match &self.phase {
+            Phase::Open { thread } => Some(thread),
+            Phase::New | Phase::Opening(_) => None,
+        }
+    }
+
+    fn turn(&self) -> Option<&String> {
+        self.threads.turns.get(self.thread()?)
+    }
+
+    fn send(&mut self, sent: Sent, method: &str, params: &Value, out: &mut Vec<Action>) {
+        self.last_id += 1;
+        self.sent.insert(self.last_id, sent);
+        out.push(Action::json(&json!({"id": self.last_id, "method": method, "params": params})));
+    }
+
+    fn spawn(&mut self, out: &mut Vec<Action>) {
+        let args = vec!["app-server".to_owned()];
+        out.push(Action::Spawn(Invocation { args, ..Invocation::default() }));
+        let params = json!({
+            "clientInfo": {"name": "subagentd", "version": env!("CARGO_PKG_VERSION")},
+            "capabilities": {
+                // For `thread/backgroundTerminals/clean`.
+                "experimentalApi": true,
+                // They repeat what the items say, and would count towards the output limit.
+                "optOutNotificationMethods": ["item/commandExecution/outputDelta", "turn/diff/updated"],
+            },
+        });
+        self.send(Sent::Initialize, "initialize", &params, out);
+    }
+
+    fn open_thread(&mut self, out: &mut Vec<Action>) {
+        out.push(Action::json(&json!({"method": "initialized"})));
+        let mut params = permissions::thread_settings(self.setup.mode);
+        params["model"] = json!(self.setup.model);
+        let mut method = "thread/start";
+        if let Some(session) = &self.setup.session {
+            (params["threadId"], params["excludeTurns"]) = (json!(session), json!(true));
+            method = "thread/resume";
+        }
+        self.send(Sent::OpenThread, method, &params, out);
+    }
+
+    fn response(&mut self, line: &Value, out: &mut Vec<Action>) {
+        let Some(sent) = line["id"].as_u64().and_then(|id| self.sent.remove(&id)) else { return };
+        let result = &line["result"];
+        let error = line.get("error").map(|error| error["message"].text());
+        let fatal = |reason, error| Action::Fatal(Failure::new(reason, format!("Codex: {error}")));
+        match (sent, error) {
+            (Sent::Initialize, None) => self.open_thread(out),
+            (Sent::Initialize, Some(error)) => out.push(fatal(Reason::Protocol, error)),
+            (Sent::OpenThread, None) => match result["thread"]["id"].filled() {
+                Some(thread) => self.opened(thread.to_owned(), out),
+                None => out.push(fatal(Reason::Protocol, "its new thread has no id")),
+            },
+            (Sent::OpenThread, Some(error))
+                if self.setup.session.is_some() && error.contains("no rollout found") =>
+            {
+                out.push(Action::SessionForgotten);
+            }
+            (Sent::OpenThread, Some(error)) => out.push(fatal(Reason::Spawn, error)),
+            (Sent::Prompt(id), None) => self.placed(id, result["turn"]["id"].text(), out),
+            (Sent::Prompt(id), Some(error)) => {
+                if self.owed.iter().any(|owed| owed.id == id && owed.leads) {
+                    return out.push(fatal(Reason::Provider, error));
+                }
+                // Some turns cannot be joined. Returned at once, it would come straight back.
+                let turn = self.turn().or(self.ended_turn.as_ref()).cloned();
+                self.placed(id, &turn.unwrap_or_default(), out);
+            }
+            (Sent::Note(denial), _) => out.push(denial),
+            (Sent::Other, _) => {}
+        }
+    }
+
+    fn opened(&mut self, thread: String, out: &mut Vec<Action>) {
+        if let Phase::Opening(held) = std::mem::replace(&mut self.phase, Phase::Open { thread }) {
+            held.into_iter().for_each(|prompt| self.deliver(prompt, out));
+        }
+    }
+
+    fn placed(&mut self, id: MessageId, turn: &str, out: &mut Vec<Action>) {
+        let Some(index) = self.owed.iter().position(|owed| owed.id == id) else { return };
+        if self.ended_turn.as_deref().unwrap_or_default() == turn {
+            out.push(Action::Returned(self.owed.remove(index).id));
+        } else {
+            self.owed[index].turn = Some(turn.to_owned());
+        }
+    }
+
+    fn notification(&mut self, method: &str, params: &Value, out: &mut Vec<Action>) {
+        let (thread, turn) = (params["threadId"].text(), &params["turn"]);
+        let main = self.thread() == Some(thread);
+        if method.starts_with("item/") || method == "turn/completed" {
+            self.rejected = None;
+        }
+        match method {
+            "turn/started" => self.turn_began(thread, turn["id"].text(), main, out),
+            "turn/completed" if self.threads.turns.remove(thread).is_some() && main => {
+                self.turn_ended(thread, turn, out);
+            }
+            "item/started" if main && params["item"]["type"] == "userMessage" => {
+                self.receipt(params["item"]["clientId"].text(), thread, out);
+            }
+            "serverRequest/resolved" => self.asks.withdraw(&params["requestId"], out),
+            "error" if params["willRetry"] == true => self.retrying(&params["error"], out),
+            "warning" => out.push(Action::Notice(params["message"].text().to_owned())),
+            _ => self.threads.notify(method, params, main, out),
+        }
+        let background = self.threads.turns.keys().any(|it| Some(&**it) != self.thread());
+        if std::mem::replace(&mut self.background, background) != background {
+            out.push(Action::Background(background));
+        }
+    }
+
+    fn turn_began(&mut self, thread: &str, turn: &str, main: bool, out: &mut Vec<Action>) {
+        self.threads.turns.insert(thread.to_owned(), turn.to_owned());
+        if main && self.owed.is_empty() {
+            out.push(Action::TurnBegan);
+        }
+        if self.interrupting {
+            self.interrupt_turn(thread, turn, out);
+        }
+    }
+
+    fn receipt(&mut self, client_id: &str, thread: &str, out: &mut Vec<Action>) {
+        let index = self.owed.iter().position(|owed| owed.id.to_string() == client_id);
+        out.extend(index.map(|index| Action::Delivered(self.owed.remove(index).id)));
+        // A thread is stored with its first message.
+        if !std::mem::replace(&mut self.resumable, true) {
+            out.push(Action::Session(thread.to_owned()));
+        }
+    }
+
+    fn turn_ended(&mut self, thread: &str, turn: &Value, out: &mut Vec<Action>) {
+        let (id, ending) = (Some(turn["id"].text().to_owned()), outcome::ending(turn));
+        for owed in self.owed.extract_if(.., |owed| owed.turn == id) {
+            // A prompt whose own turn failed before reading it would fail the next one too.
+            let spent = owed.leads && ending != Ending::Interrupted;
+            out.push(if spent { Action::Delivered(owed.id) } else { Action::Returned(owed.id) });
+        }
+        if std::mem::take(&mut self.interrupting) {
+            self.end_commands(thread, out);
+        }
+        self.ended_turn = id;
+        out.push(Action::TurnEnded { ending, answer: self.threads.take_answer() });
+    }
+
+    fn interrupt_turn(&mut self, thread: &str, turn: &str, out: &mut Vec<Action>) {
+        self.send(Sent::Other, "turn/interrupt", &json!({"threadId": thread, "turnId": turn}), out);
+        if self.thread() != Some(thread) {
+            self.end_commands(thread, out);
+        }
+    }
+
+    /// Ends an interrupt that has no turn to wait for. One that is on its way is cut as it starts.
+    fn settle_interrupt(&mut self, out: &mut Vec<Action>) {
+        if self.interrupting && self.turn().is_none() && self.owed.is_empty() {
+            self.interrupting = false;
+            out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
+        }
+    }
+
+    /// An interrupt leaves the turn's command running.
+    fn end_commands(&mut self, thread: &str, out: &mut Vec<Action>) {
+        self.send(
+            Sent::Other,
+            "thread/backgroundTerminals/clean",
+            &json!({"threadId": thread}),
+            out,
+        );
+    }
+
+    fn retrying(&mut self, error: &Value, out: &mut Vec<Action>) {
+        let failure = outcome::failure(error);
+        out.push(Action::Retrying(failure.problem.message.clone()));
+        if failure.reason != Reason::Auth {
+            self.rejected = None;
+        } else if self.rejected.replace(failure).is_none() {
+            out.push(Action::WakeAfter(AUTH_PATIENCE));
+        }
+    }
+
+    fn request(&mut self, id: Value, method: &str, params: &Value, out: &mut Vec<Action>) {
+        let asker = Asker { thread: params["threadId"].clone(), turn: params["turnId"].clone() };
+        let approval = permissions::approval(method, params, self.setup.mode, &self.threads.calls);
+        if let Some((ask, waiting)) = approval {
+            self.asks.open(id, ask, (waiting, asker), out);
+        } else if method == "item/tool/requestUserInput" {
+            self.interview(id, Interview::new(&params["questions"]), asker, out);
+        } else if method == "mcpServer/elicitation/request" {
+            let (server, message) = (params["serverName"].text(), params["message"].text());
+            out.push(Action::Notice(format!(
+                "declined a form from MCP server {server}: {message}"
+            )));
+            out.push(respond(&id, Waiting::McpCall, false));
+        } else {
+            let error = json!({"code": -32601, "message": format!("{method} is not supported")});
+            out.push(Action::json(&json!({"id": id, "error": error})));
+        }
+    }
+
+    fn interview(&mut self, id: Value, interview: Interview, asker: Asker, out: &mut Vec<Action>) {
+        match interview.next_question() {
+            Some(ask) => self.asks.open(id, ask, (Waiting::Answers(interview), asker), out),
+            None => out.push(respond(&id, Waiting::Answers(interview), true)),
+        }
+    }
+}
+
+impl Driver for Codex {
+    fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>) {
+        let thread = match &mut self.phase {
+            Phase::New => {
+                self.phase = Phase::Opening(vec![prompt]);
+                return self.spawn(out);
+            }
+            Phase::Opening(held) => return held.push(prompt),
+            Phase::Open { thread } => thread.clone(),
+        };
+        let Prompt { id, text, images } = prompt;
+        let images =
+            images.iter().map(|it| json!({"type": "localImage", "path": it.path.to_str()}));
+        let input: Vec<_> = images.chain([json!({"type": "text", "text": text})]).collect();
+        let leads = self.turn().is_none() && self.owed.is_empty();
+        self.owed.push(Owed { id, leads, turn: None });
+        let params =
+            json!({"threadId": thread, "input": input, "clientUserMessageId": id.to_string()});
+        self.send(Sent::Prompt(id), "turn/start", &params, out);
+    }
+
+    fn interrupt(&mut self, out: &mut Vec<Action>) {
+        if let Phase::Opening(held) = &mut self.phase {
+            out.extend(held.drain(..).map(|prompt| Action::Returned(prompt.id)));
+        }
+        // Codex withdraws these itself, with the turns that wait for them.
+        self.asks.take_all();
+        for (thread, turn) in self.threads.turns.clone() {
+            self.interrupt_turn(&thread, &turn, out);
+        }
+        self.interrupting = true;
+        self.settle_interrupt(out);
+    }
+
+    fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        let Some((id, (waiting, asker))) = self.asks.take(ask) else { return };
+        match (waiting, reply) {
+            (Waiting::Answers(mut interview), Reply::Answer(answer)) => {
+                interview.answer(answer);
+                self.interview(id, interview, asker, out);
+            }
+            (waiting, Reply::Allow) => out.push(respond(&id, waiting, true)),
+            (waiting, Reply::Deny { note: None, .. }) => out.push(respond(&id, waiting, false)),
+            // A denial carries no text. Steered in first, the note reaches the model along with it.
+            (waiting, reply) => {
+                let input = json!([{"type": "text", "text": refusal(&reply)}]);
+                let params =
+                    json!({"threadId": asker.thread, "expectedTurnId": asker.turn, "input": input});
+                self.send(Sent::Note(respond(&id, waiting, false)), "turn/steer", &params, out);
+            }
+        }
+    }
+
+    fn line(&mut self, line: Value, out: &mut Vec<Action>) {
+        match (line["method"].as_str(), line.get("id")) {
+            (Some(method), Some(id)) => self.request(id.clone(), method, &line["params"], out),
+            (Some(method), None) => self.notification(method, &line["params"], out),
+            (None, _) => self.response(&line, out),
+        }
+        self.settle_interrupt(out);
+    }
+
+    fn wake(&mut self, out: &mut Vec<Action>) {
+        out.extend(self.rejected.take().map(Action::Fatal));
+    }
+}
+
+fn respond(id: &Value, waiting: Waiting, allowed: bool) -> Action {
+    Action::json(&json!({"id": id, "result": waiting.result(allowed)}))
+}

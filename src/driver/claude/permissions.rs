@@ -1,0 +1,151 @@
+//! Puts every tool call of Claude Code's before the keeper.
+//!
+//! Claude's own prompt (`can_use_tool`) is not enough: it skips whatever the user's settings
+//! allow, and what Claude deems safe. A `PreToolUse` hook runs before all of that, for sub-agents
+//! too, and its denial is final. If stdin closes while the hook waits, the tool does not run.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::Path,
+};
+
+use serde_json::{Map, Value, json};
+
+use super::tools::{self, Call};
+use crate::{
+    driver::{
+        Action, AskId, Reply,
+        asks::{Asks, Interview, refusal},
+        json::Lenient,
+    },
+    task::Tool,
+};
+
+/// The `hooks` of the `initialize` request.
+pub fn hooks() -> Value {
+    // The keeper times requests out. This is about the most that a JavaScript timer can hold.
+    const TIMEOUT_SECS: u32 = 24 * 24 * 3600;
+    json!({"PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": TIMEOUT_SECS}]})
+}
+
+#[derive(Debug)]
+enum Waiting {
+    Hook { call_id: String, input: Value },
+    Prompt,
+    Questions { input: Value, interview: Interview },
+}
+
+#[derive(Debug, Default)]
+pub struct Permissions {
+    asks: Asks<Waiting>,
+    /// The input of calls that passed the hook. Claude may still prompt for them.
+    allowed: HashMap<String, Value>,
+    /// Where Claude has put a command's output, and tells the model to read it.
+    output_files: HashSet<String>,
+}
+
+impl Permissions {
+    /// Takes up a `control_request`.
+    pub fn request(&mut self, id: Value, request: &Value, out: &mut Vec<Action>) {
+        match request["subtype"].text() {
+            "hook_callback" => self.hook(id, &request["input"], out),
+            "can_use_tool" => self.prompt(id, request, out),
+            other => {
+                let error = format!("{other} is not supported");
+                let response = json!({"subtype": "error", "request_id": id, "error": error});
+                out.push(Action::json(&json!({"type": "control_response", "response": response})));
+            }
+        }
+    }
+
+    pub fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        if let Some((id, waiting)) = self.asks.take(ask) {
+            self.settle(id, waiting, reply, out);
+        }
+    }
+
+    pub fn withdraw(&mut self, id: &Value, out: &mut Vec<Action>) {
+        self.asks.withdraw(id, out);
+    }
+
+    /// An interrupt spares background sub-agents, which would wait for ever.
+    pub fn deny_all(&mut self, out: &mut Vec<Action>) {
+        for (id, waiting) in self.asks.take_all() {
+            self.settle(id, waiting, Reply::Deny { note: None, automatic: false }, out);
+        }
+    }
+
+    /// `result` is Claude's own account of the call, which no command's output can forge.
+    pub fn call_ended(&mut self, call_id: &str, result: &Value) {
+        self.allowed.remove(call_id);
+        let files = ["backgroundOutputPath", "persistedOutputPath"].map(|key| result[key].filled());
+        self.output_files.extend(files.into_iter().flatten().map(str::to_owned));
+    }
+
+    fn hook(&mut self, id: Value, hook: &Value, out: &mut Vec<Action>) {
+        let (call_id, input) = (hook["tool_use_id"].text(), &hook["tool_input"]);
+        let call = Call { id: call_id, name: hook["tool_name"].text(), input };
+        let reads_output = call.tool() == Tool::Read
+            && call.file().is_some_and(|file| self.output_files.contains(file));
+        if call.is_inward() || reads_output {
+            return out.push(respond(&id, &json!({})));
+        }
+        let approval = call.approval(hook["cwd"].filled().map(Path::new));
+        let waiting = Waiting::Hook { call_id: call_id.to_owned(), input: input.clone() };
+        self.asks.open(id, approval, waiting, out);
+    }
+
+    fn prompt(&mut self, id: Value, request: &Value, out: &mut Vec<Action>) {
+        let (call_id, input) = (request["tool_use_id"].text(), &request["input"]);
+        let call = Call { id: call_id, name: request["tool_name"].text(), input };
+        if call.name == tools::QUESTION {
+            self.interview(id, input.clone(), Interview::new(&input["questions"]), out);
+        } else if self.allowed.get(call_id) == Some(input) {
+            self.settle(id, Waiting::Prompt, Reply::Allow, out);
+        } else {
+            self.asks.open(id, call.approval(None), Waiting::Prompt, out);
+        }
+    }
+
+    fn interview(&mut self, id: Value, input: Value, interview: Interview, out: &mut Vec<Action>) {
+        if let Some(question) = interview.next_question() {
+            return self.asks.open(id, question, Waiting::Questions { input, interview }, out);
+        }
+        let answers = interview.answers("question").map(|(key, answer)| (key, json!(answer)));
+        let mut input = input.as_object().cloned().unwrap_or_default();
+        input.insert("answers".to_owned(), answers.collect::<Map<_, _>>().into());
+        out.push(respond(&id, &json!({"behavior": "allow", "updatedInput": input})));
+    }
+
+    fn settle(&mut self, id: Value, waiting: Waiting, reply: Reply, out: &mut Vec<Action>) {
+        let response = match (waiting, reply) {
+            (Waiting::Hook { call_id, input }, Reply::Allow) => {
+                self.allowed.insert(call_id, input);
+                verdict("allow", "allowed by subagentd")
+            }
+            (Waiting::Hook { .. }, reply) => verdict("deny", &refusal(&reply)),
+            (Waiting::Prompt, Reply::Allow) => json!({"behavior": "allow"}),
+            (Waiting::Questions { input, mut interview }, Reply::Answer(answer)) => {
+                interview.answer(answer);
+                return self.interview(id, input, interview, out);
+            }
+            (Waiting::Prompt | Waiting::Questions { .. }, reply) => {
+                json!({"behavior": "deny", "message": refusal(&reply)})
+            }
+        };
+        out.push(respond(&id, &response));
+    }
+}
+
+fn verdict(decision: &str, reason: &str) -> Value {
+    json!({"hookSpecificOutput": {
+        "hookEventName": "PreToolUse",
+        "permissionDecision": decision,
+        "permissionDecisionReason": reason,
+    }})
+}
+
+fn respond(id: &Value, response: &Value) -> Action {
+    let response = json!({"subtype": "success", "request_id": id, "response": response});
+    Action::json(&json!({"type": "control_response", "response": response}))
+}
