@@ -1,8 +1,24 @@
 //! One policy for every CLI: what runs, what is asked and what is denied.
+//!
+//! An operation is first given a [`Class`], which does not depend on the mode; a script gets the
+//! worst class of its parts. One table then turns mode and class into a verdict. Whatever is not
+//! understood is [`Class::Other`], so a gap in our knowledge costs a question, never a write.
+//! Nothing here runs a program or reads a clock, and the work on any input is bounded.
+
+mod denied;
+mod paths;
+mod readers;
+mod script;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod word;
+mod wrappers;
 
 use std::path::{Path, PathBuf};
 
-use crate::task::{Mode, Operation};
+use self::paths::{Access, Places};
+use crate::task::{Mode, Operation, text};
 
 /// Everything that a verdict depends on, but for the file system.
 #[derive(Debug, Clone)]
@@ -13,7 +29,7 @@ pub struct Policy {
     pub user_home: Option<PathBuf>,
     pub allow: Vec<String>,
     pub deny: Vec<String>,
-    /// The daemon's home and config: denied in every mode.
+    /// The daemon's home, then its config: denied in every mode.
     pub protected: Vec<PathBuf>,
     /// The task's own workspace, which is exempt from `protected`.
     pub workspace: PathBuf,
@@ -40,11 +56,75 @@ pub enum Verdict {
 }
 
 impl Policy {
-    pub fn judge(&self, _operation: &Operation, _files: &dyn Files) -> Verdict {
-        match self.mode {
-            Mode::Full => Verdict::Allow("mode full runs everything".to_owned()),
-            Mode::ReadOnly => Verdict::Deny("mode read-only".to_owned()),
-            Mode::Ask | Mode::Edit => Verdict::Ask("it is not known to be safe".to_owned()),
+    pub fn judge(&self, operation: &Operation, files: &dyn Files) -> Verdict {
+        let places = Places::new(self, files);
+        let Finding { class, reason } = match operation {
+            Operation::Command { script, dir } => {
+                script::judge(&places, script, dir.as_deref(), false)
+            }
+            Operation::Unsandboxed { script, dir } => {
+                script::judge(&places, script, dir.as_deref(), true)
+            }
+            Operation::Read(paths) => places.judge_all(paths, Access::Search),
+            Operation::Edit(paths) => places.judge_all(paths, Access::Edit),
+            Operation::Other => Finding::other("it is not a read, an edit or a command"),
+        };
+        match (self.mode, class) {
+            (_, Class::Forbidden) => Verdict::Deny(reason),
+            (Mode::Full, _) => Verdict::Allow("mode full runs all that is not denied".to_owned()),
+            (_, Class::Read)
+            | (Mode::Ask | Mode::Edit, Class::Listed)
+            | (Mode::Edit, Class::Edit) => Verdict::Allow(reason),
+            (Mode::ReadOnly, _) => Verdict::Deny(format!("the task is read-only, and {reason}")),
+            (Mode::Ask, Class::Edit) | (Mode::Ask | Mode::Edit, Class::Other) => {
+                Verdict::Ask(reason)
+            }
         }
     }
+}
+
+/// What an operation amounts to, from the most harmless to the least.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Class {
+    Read,
+    /// On the user's allow list.
+    Listed,
+    Edit,
+    Other,
+    Forbidden,
+}
+
+#[derive(Debug, Clone)]
+struct Finding {
+    class: Class,
+    reason: String,
+}
+
+impl Finding {
+    fn new(class: Class, reason: impl Into<String>) -> Self {
+        Self { class, reason: reason.into() }
+    }
+
+    fn read() -> Self {
+        Self::new(Class::Read, "it only reads, within the working directory")
+    }
+
+    fn other(reason: impl Into<String>) -> Self {
+        Self::new(Class::Other, reason)
+    }
+
+    /// Of two that are as bad, the first is the one to tell.
+    fn worse(self, other: Self) -> Self {
+        if other.class > self.class { other } else { self }
+    }
+}
+
+/// An agent's text, fit to be part of a reason.
+fn quote(words: &str) -> String {
+    format!("`{}`", text::one_line(words, 80))
+}
+
+/// Whether `word` is in a list that is written with spaces between its entries.
+fn among(list: &str, word: &str) -> bool {
+    list.split_ascii_whitespace().any(|entry| entry == word)
 }

@@ -1,0 +1,338 @@
+//! The built-in list of commands that only read, and which of their arguments keep them so.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+use super::{
+    Finding, among,
+    paths::Access,
+    quote,
+    word::{Arg, Certainty},
+    wrappers::is_system_program,
+};
+
+/// What a command that only reads would look at.
+#[derive(Debug)]
+pub struct Reading<'a> {
+    pub paths: Vec<&'a str>,
+    pub access: Access,
+    /// For git: the directory that it starts in.
+    pub repository: Option<&'a str>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Operands {
+    /// None of them is a file.
+    Text,
+    Paths,
+    /// A pattern or a program comes first, unless an option has supplied it.
+    PatternThenPaths,
+}
+
+/// Options are written with spaces between them. Any word that is not known to be text is taken
+/// for a path, so an option that is missing from `text` can only cost a question.
+struct Reader {
+    names: &'static str,
+    operands: Operands,
+    /// Options that write, run something, follow links, or take the names of files from a file.
+    refused: &'static str,
+    /// Options whose value is not a file.
+    text: &'static str,
+    /// Options after which the first operand is no longer the pattern.
+    no_pattern: &'static str,
+    access: Access,
+}
+
+const FILES: Reader = Reader {
+    names: "",
+    operands: Operands::Paths,
+    refused: "",
+    text: "",
+    no_pattern: "",
+    access: Access::Read,
+};
+const TEXT: Reader = Reader { operands: Operands::Text, ..FILES };
+const SEARCH: Reader = Reader {
+    operands: Operands::PatternThenPaths,
+    no_pattern: "-e -f --regexp --file --files --exclude-from --ignore-file",
+    access: Access::Search,
+    ..FILES
+};
+
+const READERS: &[Reader] = &[
+    Reader { names: "echo true false : exit pwd sleep seq tr basename dirname", ..TEXT },
+    Reader { names: "whoami id uname nproc which type command set", ..TEXT },
+    Reader { names: "printf", refused: "-v", ..TEXT },
+    Reader { names: "date", refused: "-s --set -f --file", text: "-d --date", ..FILES },
+    Reader { names: "cat tac nl rev head tail od strings cmp comm fold expand", ..FILES },
+    Reader { names: "stat readlink realpath uniq", ..FILES },
+    Reader { names: "test", refused: "-v -R", ..FILES },
+    Reader { names: "cut paste", text: "-d --delimiter", ..FILES },
+    Reader { names: "column", text: "-s", ..FILES },
+    Reader { names: "wc", refused: "--files0-from", ..FILES },
+    Reader { names: "ls du", refused: "-L --dereference --files0-from", ..FILES },
+    Reader { names: "tree", refused: "-o -l -R", ..FILES },
+    Reader {
+        names: "file",
+        refused: "-C -f -m -z -Z --compile --files-from --magic-file --uncompress",
+        ..FILES
+    },
+    Reader { names: "md5sum sha1sum sha256sum sha512sum cksum", refused: "-c --check", ..FILES },
+    Reader {
+        names: "diff",
+        refused: "-r -l --recursive --paginate",
+        access: Access::Search,
+        ..FILES
+    },
+    Reader {
+        names: "sort",
+        refused: "-o -T --output --temporary-directory --compress-program --files0-from",
+        text: "-t -k -S",
+        ..FILES
+    },
+    Reader {
+        names: "grep egrep fgrep",
+        refused: "-R --dereference-recursive",
+        text: "-e -A -B -C -m -d -D --regexp --include --exclude --exclude-dir",
+        ..SEARCH
+    },
+    Reader {
+        names: "rg",
+        refused: "-L -z --follow --search-zip --pre --hostname-bin",
+        text: "-e -A -B -C -m -M -g -t -T -r -d -j -E --regexp --glob --iglob --type --replace",
+        ..SEARCH
+    },
+    Reader {
+        names: "sed",
+        operands: Operands::PatternThenPaths,
+        refused: "-i -e -f -l --in-place --expression --file --line-length",
+        ..FILES
+    },
+    Reader {
+        names: "jq",
+        operands: Operands::PatternThenPaths,
+        refused: "-f -L --from-file --library-path --run-tests --rawfile --slurpfile",
+        ..FILES
+    },
+];
+
+const GIT: Reader = Reader {
+    refused: "--output --ext-diff --open-files-in-pager --show-signature --help --filters",
+    text: "--grep --author --format --pretty",
+    ..FILES
+};
+const GIT_HISTORY: Reader = Reader { text: "-S -G --grep --author --format --pretty", ..GIT };
+const GIT_DIFF: Reader = Reader { refused: "--output --ext-diff --no-index --help", ..GIT_HISTORY };
+const GIT_GREP: Reader = Reader {
+    refused: "-O --open-files-in-pager --no-index --untracked --help",
+    text: "-e -A -B -C -m",
+    access: Access::Read,
+    ..SEARCH
+};
+const GIT_READS: &str = "status blame shortlog describe rev-parse rev-list ls-files ls-tree \
+                         cat-file merge-base show-ref for-each-ref check-ignore diff-tree version";
+const GIT_LISTS: &str = "-a -r -v -vv -l -n --all --remotes --verbose --list --show-current \
+                         --no-color --merged --no-merged --contains";
+
+const FIND_REFUSED: &str = "-delete -fls -fprint -fprint0 -fprintf -files0-from -L -follow";
+const FIND_TEXT: &str = "-name -iname -path -ipath -wholename -regex -iregex -printf -perm";
+
+/// What `args`, which is not empty, reads; or why it may do more than read.
+pub fn reading(args: &[Arg]) -> Result<Reading<'_>, Finding> {
+    let (name, rest) = (args[0].program(), &args[1..]);
+    let reader = READERS.iter().find(|reader| among(reader.names, name));
+    if !is_system_program(&args[0]) || reader.is_none() && !among("git find", name) {
+        return Err(unlisted(&args[0].text));
+    }
+    let is_text = reader.is_some_and(|reader| reader.operands == Operands::Text);
+    let tolerated = if is_text { Certainty::Status } else { Certainty::Glob };
+    if rest.iter().any(|arg| arg.certainty > tolerated) {
+        return Err(unknown_arguments(name));
+    }
+    let Some(reader) = reader else { return if name == "git" { git(rest) } else { find(rest) } };
+    let (reading, operands) = reader.read(name, rest)?;
+    let first = operands.first().map_or("", |arg| arg.text.as_str());
+    let is_settled = operands.first().is_none_or(|arg| arg.is_exact());
+    let only_reads = match name {
+        // A second operand is its output.
+        "uniq" => operands.len() < 2,
+        "date" => operands.iter().all(|arg| arg.text.starts_with('+')),
+        "sed" => is_settled && SED_FILTER.is_match(first),
+        "jq" => !operands.iter().any(|arg| JQ_REACHES_OUT.is_match(&arg.text)),
+        "printf" => !rest.iter().any(|arg| PRINTF_ASSIGNS.is_match(&arg.text)),
+        "set" => !rest.is_empty() && rest.iter().all(|arg| is_strictness(&arg.text)),
+        _ => true,
+    };
+    only_reads.then_some(reading).ok_or_else(|| may_write(name))
+}
+
+pub fn unknown_arguments(name: &str) -> Finding {
+    let name = quote(name);
+    Finding::other(format!("the arguments of {name} are not known before it runs; write them out"))
+}
+
+fn unlisted(name: &str) -> Finding {
+    Finding::other(format!("{} is not a command that is known only to read", quote(name)))
+}
+
+fn may_write(words: &str) -> Finding {
+    Finding::other(format!("{} can do more than read here", quote(words)))
+}
+
+fn pattern(source: &str) -> Regex {
+    Regex::new(source).expect("the pattern is fixed and tested")
+}
+
+/// Scripts that print, delete and substitute, and so have no `w`, `r` or `e`.
+static SED_FILTER: LazyLock<Regex> = LazyLock::new(|| {
+    let text = r"(?:[^/\\\[\n]|\\.|\[[^/\\\[\]\n]+\])*";
+    let address = format!(r"(?:\+?\d+|\$|/{text}/)");
+    let command = format!(r"(?:{address}(?:,{address})?!?)? *(?:[pdq=]|s/{text}/{text}/[gpiI\d]*)");
+    pattern(&format!(r"^{command}(?:; *{command})*;?$"))
+});
+static JQ_REACHES_OUT: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?:^|[^.\w])(?:env|ENV|import|include|modulemeta)\b"));
+/// `%n` stores a count in a variable.
+static PRINTF_ASSIGNS: LazyLock<Regex> = LazyLock::new(|| pattern(r"%[^a-zA-Z%]*[hjlLtz]*n"));
+
+/// `set -euo pipefail`, and no option that changes how words are read.
+fn is_strictness(word: &str) -> bool {
+    word == "pipefail"
+        || word.strip_prefix(['-', '+']).is_some_and(|l| l.chars().all(|c| "euxo".contains(c)))
+}
+
+/// Whether `word` is or holds one of `options`, in a cluster or abbreviated as GNU allows.
+fn uses(options: &str, word: &str) -> bool {
+    let name = word.split('=').next().unwrap_or(word);
+    options.split_ascii_whitespace().any(|option| match option.strip_prefix("--") {
+        Some(_) => name.len() > 2 && option.starts_with(name),
+        None => word.starts_with('-') && !word.starts_with("--") && word.contains(&option[1..]),
+    })
+}
+
+impl Reader {
+    /// What it reads, and its operands.
+    fn read<'a>(
+        &self,
+        name: &str,
+        args: &'a [Arg],
+    ) -> Result<(Reading<'a>, Vec<&'a Arg>), Finding> {
+        if let Some(arg) = args.iter().find(|arg| uses(self.refused, &arg.text)) {
+            return Err(may_write(&format!("{name} {}", arg.text)));
+        }
+        let (mut paths, mut operands) = (Vec::new(), Vec::new());
+        // An unknown long option may take the next word for its value, whatever that looks like.
+        let (mut after_unknown, mut in_doubt) = (false, false);
+        let mut rest = args.iter();
+        while let Some(arg) = rest.next() {
+            let word = arg.text.as_str();
+            let (takes_next, named) = self.option(word);
+            in_doubt |= after_unknown && (takes_next || word == "--");
+            after_unknown = word.starts_with("--") && !takes_next && !word.contains('=');
+            if word == "--" {
+                operands.extend(rest.by_ref());
+            } else if word == "-" || !word.starts_with('-') {
+                operands.push(arg);
+            } else if takes_next {
+                rest.next();
+            }
+            paths.extend(named);
+        }
+        let has_pattern = self.operands == Operands::PatternThenPaths
+            && !args.iter().any(|arg| uses(self.no_pattern, &arg.text));
+        let files = operands.iter().skip(has_pattern.into()).map(|arg| arg.text.as_str());
+        if self.access == Access::Search && (files.len() == 0 || in_doubt) && is_deep(name, args) {
+            paths.push(".");
+        }
+        paths.extend(files);
+        if self.operands == Operands::Text {
+            paths.clear();
+        }
+        // A glob reads directories even for `echo`.
+        let unsure = args.iter().filter(|arg| in_doubt || arg.certainty == Certainty::Glob);
+        paths.extend(unsure.map(|arg| arg.text.as_str()));
+        Ok((Reading { paths, access: self.access, repository: None }, operands))
+    }
+
+    /// Whether the next word is this option's text, and the paths that may be attached to it.
+    fn option<'a>(&self, word: &'a str) -> (bool, Vec<&'a str>) {
+        if word.starts_with("--") {
+            return match word.split_once('=') {
+                Some((name, value)) if !among(self.text, name) => (false, vec![value]),
+                Some(_) => (false, Vec::new()),
+                None => (among(self.text, word), Vec::new()),
+            };
+        }
+        let mut attached = Vec::new();
+        let letters = word.strip_prefix('-').unwrap_or_default();
+        for (at, letter) in letters.char_indices().take_while(|(_, c)| c.is_ascii_alphanumeric()) {
+            let (option, rest) = (format!("-{letter}"), &letters[at + 1..]);
+            if among(self.text, &option) {
+                return (rest.is_empty(), attached);
+            }
+            attached.extend(Some(rest).filter(|rest| !rest.is_empty()));
+            if among(self.no_pattern, &option) || attached.len() > 32 {
+                break;
+            }
+        }
+        (false, attached)
+    }
+}
+
+/// Whether a search that names no file takes the current directory rather than stdin.
+fn is_deep(name: &str, args: &[Arg]) -> bool {
+    name == "rg" || args.iter().any(|arg| uses("-r -d --recursive --directories", &arg.text))
+}
+
+fn find(args: &[Arg]) -> Result<Reading<'_>, Finding> {
+    if let Some(arg) = args.iter().find(|arg| among(FIND_REFUSED, &arg.text)) {
+        return Err(may_write(&format!("find {}", arg.text)));
+    }
+    let is_text = |at: usize| at > 0 && among(FIND_TEXT, &args[at - 1].text);
+    let paths = (0..args.len()).filter(|at| !is_text(*at)).map(|at| args[at].text.as_str());
+    Ok(Reading { paths: paths.collect(), access: Access::Read, repository: None })
+}
+
+/// Splits git's own options from its command.
+pub fn split_git(args: &[Arg]) -> (&[Arg], &[Arg]) {
+    let mut at = 0;
+    while let Some(option) = args.get(at).filter(|arg| arg.text.starts_with('-')) {
+        at += 1 + usize::from(among("-C -c --git-dir --work-tree --namespace", &option.text));
+    }
+    args.split_at(at.min(args.len()))
+}
+
+fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
+    let (options, command) = split_git(args);
+    let options = options.iter().map(|arg| if arg.is_exact() { arg.text.as_str() } else { "*" });
+    let harmless = "-P --no-pager --no-optional-locks --version";
+    let dir = match options.filter(|option| !among(harmless, option)).collect::<Vec<_>>()[..] {
+        [] => ".",
+        ["-C", dir] => dir,
+        [option, ..] => return Err(may_write(&format!("git {option}"))),
+    };
+    let (verb, rest) = command.split_first().map_or(("version", command), |(v, r)| (&v.text, r));
+    let name = format!("git {verb}");
+    let first = rest.first().map_or("", |arg| arg.text.as_str());
+    // With a name and without one of these options, they create.
+    let filters = rest.iter().any(|arg| among("-l --list --contains --merged", &arg.text));
+    let lists = |Arg { text, .. }: &Arg| {
+        among(GIT_LISTS, text) || text.starts_with("--sort=") || filters && !text.starts_with('-')
+    };
+    let reader = match verb {
+        "log" | "show" => &GIT_HISTORY,
+        "diff" => &GIT_DIFF,
+        "grep" => &GIT_GREP,
+        "branch" | "tag" if rest.iter().all(lists) => &GIT,
+        "remote" if rest.len() < 2 && (first.is_empty() || first == "-v") || first == "get-url" => {
+            &GIT
+        }
+        "stash" | "reflog" if among("list show", first) => &GIT,
+        "reflog" if rest.is_empty() => &GIT,
+        "worktree" if first == "list" => &GIT,
+        _ if among(GIT_READS, verb) => &GIT,
+        _ => return Err(unlisted(&name)),
+    };
+    Ok(Reading { repository: Some(dir), ..reader.read(&name, rest)?.0 })
+}
