@@ -1,1 +1,184 @@
-//! Worktrees and diffs, through the user's own `git`.
+//! A task's own git worktree and branch: making it, showing its changes, and putting it away.
+//!
+//! Every function blocks on the user's own `git`. None runs a program that a repository names,
+//! and none writes to an index that the user or the agent has.
+
+mod checkout;
+mod command;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use self::{checkout::Checkout, command::Git};
+use crate::task::{Changes, Worktree};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot run `git`: {0}; install it, or start the task without `worktree`")]
+    NoGit(io::Error),
+    #[error(
+        "{} is not in a git repository; set `cwd` to one, or start the task without `worktree`",
+        .0.display()
+    )]
+    NoRepository(PathBuf),
+    #[error("the repository at {} has no commit yet; commit something first", .0.display())]
+    NoCommit(PathBuf),
+    #[error(
+        "the repository at {} no longer knows the worktree {}; if it has moved, run \
+         `git worktree repair` in it",
+        repository.display(), path.display()
+    )]
+    Orphaned { repository: PathBuf, path: PathBuf },
+    #[error("`git {command}` failed: {message}")]
+    Failed { command: String, message: String },
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.to_owned(), cause }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Plan {
+    pub worktree: Worktree,
+    /// Where the task runs: the directory in the worktree that answers to the one asked for.
+    pub cwd: PathBuf,
+}
+
+/// Decides on a worktree at `path` from the `HEAD` of `cwd`'s repository. Writes nothing.
+pub fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
+    let git = Git::within(cwd);
+    let repository = git.path(&["rev-parse", "--show-toplevel"]).map_err(|error| match error {
+        Error::Failed { message, .. }
+            if message.contains("not a git repository") || message.contains("a work tree") =>
+        {
+            Error::NoRepository(cwd.to_owned())
+        }
+        error => error,
+    })?;
+    let base = git.commit("HEAD")?.ok_or_else(|| Error::NoCommit(repository.clone()))?;
+    let real = fs::canonicalize(cwd).map_err(Error::io("resolve", cwd))?;
+    let below = real.strip_prefix(&repository).map_err(|_| Error::NoRepository(cwd.to_owned()))?;
+    let (path, branch) = (path.to_owned(), branch.to_owned());
+    Ok(Plan {
+        cwd: path.iter().chain(below).collect(),
+        worktree: Worktree { path, branch, base, repository, changes: None },
+    })
+}
+
+/// Makes the worktree and `cwd` unless they are there. Returns warnings for the task.
+pub fn create(worktree: &Worktree, cwd: &Path) -> Result<Vec<String>, Error> {
+    let mut warnings = Vec::new();
+    let found = Checkout::find(worktree)?;
+    if !found.as_ref().is_some_and(Checkout::is_whole) {
+        if let Some(remains) = found {
+            remove_tree(&worktree.path)?;
+            remains.unregister()?;
+        }
+        Checkout::add(worktree)?;
+        warnings = left_behind(worktree)?;
+    }
+    fs::create_dir_all(cwd).map_err(Error::io("create", cwd))?;
+    Ok(warnings)
+}
+
+/// What the user's checkout has and a new worktree lacks.
+fn left_behind(worktree: &Worktree) -> Result<Vec<String>, Error> {
+    let git = Git::within(&worktree.repository).without_filters()?;
+    let status = git.run(&["status", "--porcelain", "-unormal", "--ignore-submodules=dirty"])?;
+    let uncommitted = format!(
+        "{} has uncommitted changes, which the worktree does not have",
+        worktree.repository.display()
+    );
+    let attributes = fs::read_to_string(worktree.path.join(".gitattributes")).unwrap_or_default();
+    let warnings = [
+        (!status.is_empty(), uncommitted.as_str()),
+        (
+            worktree.path.join(".gitmodules").exists(),
+            "the worktree's submodules are empty until `git submodule update --init` is run in it",
+        ),
+        (
+            attributes.contains("filter="),
+            "the worktree was checked out without git's filters, so Git LFS files are pointers",
+        ),
+    ];
+    Ok(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect())
+}
+
+/// Writes all changes since `base`, committed or not, as a patch that `git apply` takes.
+pub fn diff(worktree: &Worktree, out: &File) -> Result<(), Error> {
+    let Some(checkout) = made(worktree)? else { return Ok(()) };
+    checkout.preview()?.git.run_into(&comparison(worktree, "--binary"), out)
+}
+
+pub fn changes(worktree: &Worktree) -> Result<Changes, Error> {
+    let Some(checkout) = made(worktree)? else { return Ok(Changes::default()) };
+    let counts = checkout.preview()?.git.text(&comparison(worktree, "--numstat"))?;
+    Ok(counts.lines().fold(Changes::default(), |sum, line| {
+        // A binary file has `-` for both.
+        let count = |column| line.split('\t').nth(column).and_then(|n| n.parse().ok()).unwrap_or(0);
+        Changes {
+            files_changed: sum.files_changed + 1,
+            insertions: sum.insertions + count(0),
+            deletions: sum.deletions + count(1),
+        }
+    }))
+}
+
+/// Plumbing, so that the user's taste in diffs (prefixes, colour, context) does not apply.
+fn comparison<'a>(worktree: &'a Worktree, format: &'a str) -> [&'a str; 8] {
+    let base = &worktree.base;
+    ["diff-index", "--cached", "--no-ext-diff", "--no-textconv", "-M", format, base, "--"]
+}
+
+/// `None` until the worktree is whole.
+fn made(worktree: &Worktree) -> Result<Option<Checkout<'_>>, Error> {
+    match Checkout::find(worktree)? {
+        Some(checkout) => Ok(Some(checkout).filter(Checkout::is_whole)),
+        None => checkout::ensure_vacant(worktree).map(|()| None),
+    }
+}
+
+/// Puts all the work on the branch, then removes the worktree. The branch goes too if it holds
+/// nothing new. After an error, no work has been lost and the call can be repeated.
+pub fn remove(worktree: &Worktree) -> Result<(), Error> {
+    if let Some(checkout) = Checkout::find(worktree)? {
+        checkout.save()?;
+        // First, so that a half-removed directory is never taken for the agent's deletions.
+        checkout.unregister()?;
+    }
+    remove_tree(&worktree.path)
+}
+
+/// Also removes what some build tools leave: directories that may not be written to.
+fn remove_tree(path: &Path) -> Result<(), Error> {
+    let remove = || match fs::remove_dir_all(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    };
+    let open_up = || {
+        let mut dirs = vec![path.to_owned()];
+        while let Some(dir) = dirs.pop() {
+            fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
+            let entries = fs::read_dir(dir)?.flatten();
+            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            dirs.extend(below.map(|entry| entry.path()));
+        }
+        Ok(())
+    };
+    let removed = remove().or_else(|error| match error.kind() {
+        io::ErrorKind::PermissionDenied => open_up().and_then(|()| remove()),
+        io::ErrorKind::NotADirectory => fs::remove_file(path),
+        _ => Err(error),
+    });
+    removed.map_err(Error::io("remove", path))
+}

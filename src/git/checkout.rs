@@ -1,0 +1,266 @@
+//! One worktree as its repository knows it, and snapshots of its files.
+//!
+//! The agent may have deleted or replaced the `.git` file, so git is always told which
+//! repository and which files are meant.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+use super::{
+    Error,
+    command::{Git, records},
+    remove_tree,
+};
+use crate::task::Worktree;
+
+/// The reason on git's own lock, from the first moment of a worktree until its files are there.
+const BEING_MADE: &str = "subagentd is making it";
+const MESSAGE: &str = "Keep the uncommitted work of a deleted task";
+
+pub struct Checkout<'a> {
+    worktree: &'a Worktree,
+    /// The repository's `.git`, and this worktree's directory under `worktrees/` in it.
+    common: PathBuf,
+    admin: PathBuf,
+}
+
+impl<'a> Checkout<'a> {
+    /// `None` if it has not been made, or its repository is gone.
+    pub fn find(worktree: &'a Worktree) -> Result<Option<Self>, Error> {
+        let claim = |admin: PathBuf| {
+            let admin = fs::canonicalize(admin).ok()?;
+            let dot_git = admin.join(read_path(&admin.join("gitdir"), "")?);
+            let common = admin.parent()?.parent()?.to_owned();
+            is_same(dot_git.parent()?, &worktree.path).then_some(Self { worktree, common, admin })
+        };
+        // This works also when the checkout that it was made from has been removed since.
+        let named = read_path(&worktree.path.join(".git"), "gitdir: ");
+        if let Some(found) = named.and_then(|admin| claim(worktree.path.join(admin))) {
+            return Ok(Some(found));
+        }
+        if !worktree.repository.join(".git").exists() {
+            return Ok(None);
+        }
+        Ok(registered(&common_dir(worktree)?).find_map(claim))
+    }
+
+    pub fn add(worktree: &'a Worktree) -> Result<(), Error> {
+        ensure_vacant(worktree)?;
+        let Worktree { path, branch, base, repository, .. } = worktree;
+        let git = Git::within(repository);
+        let lock = lock(&common_dir(worktree)?)?;
+        // An earlier attempt may have made the branch, or an earlier worktree have left work on it.
+        let reference = format!("refs/heads/{branch}");
+        if git.commit(&reference)?.is_none() {
+            git.run(&["update-ref", "--no-deref", &reference, base, ""])?;
+        }
+        let add = ["worktree", "add", "--no-checkout", "--lock", "--reason", BEING_MADE, "--"];
+        git.run(&[&add.map(OsStr::new)[..], &[path.as_os_str(), branch.as_ref()]].concat())?;
+        drop(lock);
+
+        let checkout = Self::find(worktree)?.ok_or_else(|| orphaned(worktree))?;
+        checkout.on_files()?.run(&["read-tree", "--reset", "-u", "HEAD"])?;
+        let locked = checkout.admin.join("locked");
+        fs::remove_file(&locked).map_err(Error::io("remove", &locked))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        let reason = fs::read_to_string(self.admin.join("locked")).unwrap_or_default();
+        reason.trim() != BEING_MADE
+            && self.worktree.path.symlink_metadata().is_ok_and(|m| m.is_dir())
+    }
+
+    /// Makes the repository forget it. Unlike `git worktree prune`, it leaves the others alone.
+    pub fn unregister(self) -> Result<(), Error> {
+        let _lock = lock(&self.common)?;
+        let link = self.admin.join("gitdir");
+        fs::remove_file(&link).map_err(Error::io("remove", &link))?;
+        remove_tree(&self.admin)
+    }
+
+    fn git(&self) -> Git {
+        Git::within(&self.admin).with("GIT_DIR", &self.admin)
+    }
+
+    fn on_files(&self) -> Result<Git, Error> {
+        self.git().on_files(&self.worktree.path).without_filters()
+    }
+
+    /// A snapshot to look at, which adds nothing to the repository.
+    pub fn preview(&self) -> Result<Snapshot, Error> {
+        let mut snapshot = self.blank_snapshot()?;
+        let objects = snapshot.scratch.join("objects");
+        let borrowed = self.common.join("objects");
+        fs::create_dir_all(objects.join("info"))
+            .and_then(|()| {
+                fs::write(objects.join("info/alternates"), borrowed.as_os_str().as_bytes())
+            })
+            .map_err(Error::io("create", &objects))?;
+        snapshot.git = snapshot.git.clone().with("GIT_OBJECT_DIRECTORY", objects);
+        // A running agent can take a file away while git reads it.
+        self.fill(&snapshot).or_else(|_| self.fill(&snapshot))?;
+        Ok(snapshot)
+    }
+
+    fn blank_snapshot(&self) -> Result<Snapshot, Error> {
+        let scratch = self.worktree.path.with_file_name(format!(".git-{}", uuid::Uuid::new_v4()));
+        let git = self.on_files()?.with("GIT_INDEX_FILE", scratch.join("index"));
+        fs::create_dir(&scratch).map_err(Error::io("create", &scratch))?;
+        Ok(Snapshot { git, scratch })
+    }
+
+    /// Like `git add --all`, which would run `git status` in submodules, under their settings.
+    fn fill(&self, Snapshot { git, scratch }: &Snapshot) -> Result<(), Error> {
+        // The agent's index spares us reading the files that have not changed.
+        if copy_with_time(&self.admin.join("index"), &scratch.join("index")).is_err() {
+            git.run(&["read-tree", &self.worktree.base])?;
+        }
+        let changed =
+            git.run(&["diff-files", "--name-status", "-z", "--ignore-submodules=dirty"])?;
+        let (mut deleted, mut present) = (Vec::new(), Vec::new());
+        for [status, path] in records(&changed).collect::<Vec<_>>().as_chunks().0 {
+            if *status == b"D" { &mut deleted } else { &mut present }.push(path.to_vec());
+        }
+        git.run_on(&["update-index", "--force-remove"], &deleted)?;
+
+        // Git lists a repository within the worktree as `name/`. Its files are work like any other.
+        let mut repositories = vec![Vec::new()];
+        while let Some(prefix) = repositories.pop() {
+            let mut git = git.clone();
+            if !prefix.is_empty() {
+                let dir = self.worktree.path.join(OsStr::from_bytes(&prefix));
+                git = git.on_files(&dir).with("GIT_INDEX_FILE", scratch.join("none"));
+            }
+            for name in records(&git.run(&["ls-files", "--others", "--exclude-standard", "-z"])?) {
+                let list = if name.ends_with(b"/") { &mut repositories } else { &mut present };
+                list.push([&prefix, name].concat());
+            }
+        }
+        git.run_on(&["update-index", "--add", "--remove", "--replace"], &present)
+    }
+
+    /// Leaves the branch holding its own commits, those of `HEAD`, and the uncommitted work; or
+    /// deletes it if none of that is new.
+    pub fn save(&self) -> Result<(), Error> {
+        let (git, base) = (self.git(), &self.worktree.base);
+        let mut reference = format!("refs/heads/{}", self.worktree.branch);
+        let tip = git.commit(&reference)?.unwrap_or_else(|| base.clone());
+        let head = git.commit("HEAD")?.unwrap_or_else(|| tip.clone());
+        let committed = git.text(&["rev-parse", &format!("{head}^{{tree}}")])?;
+        let mut tree = committed.clone();
+        if self.is_whole() {
+            let snapshot = self.blank_snapshot()?;
+            self.fill(&snapshot)?;
+            tree = snapshot.git.text(&["write-tree"])?;
+        }
+        let parents = match (git.reaches(&head, &tip)?, git.reaches(&tip, &head)?) {
+            (true, _) => vec![head.as_str()],
+            (false, true) => vec![tip.as_str()],
+            (false, false) => vec![tip.as_str(), head.as_str()],
+        };
+        let last = match parents[..] {
+            [only] if tree == committed => only.to_owned(),
+            _ => commit(git.clone(), &tree, &parents)?,
+        };
+        // Moving a branch that the user has checked out would change what their index means.
+        if self.is_checked_out_elsewhere(&reference) {
+            if last == tip {
+                return Ok(());
+            }
+            reference.push_str("-kept");
+        }
+        let update: &[&str] =
+            if git.reaches(base, &last)? { &["-d", &reference] } else { &[&reference, &last] };
+        let _lock = lock(&self.common)?;
+        git.run(&[&["update-ref", "--no-deref"], update].concat()).map(drop)
+    }
+
+    fn is_checked_out_elsewhere(&self, reference: &str) -> bool {
+        let others = registered(&self.common).filter(|admin| *admin != self.admin);
+        others.chain([self.common.clone()]).any(|dir| {
+            let git = Git::within(&dir).with("GIT_DIR", &dir);
+            let head = || git.text(&["symbolic-ref", "HEAD"]).ok().map(PathBuf::from);
+            // Only a repository that keeps its references in a table needs git to tell.
+            let named = read_path(&dir.join("HEAD"), "ref: ");
+            let named = if dir.join("reftable").exists() { head() } else { named };
+            named.is_some_and(|named| named == Path::new(reference))
+        })
+    }
+}
+
+/// The worktree's files, staged in an index of our own.
+pub struct Snapshot {
+    pub git: Git,
+    scratch: PathBuf,
+}
+
+impl Drop for Snapshot {
+    fn drop(&mut self) {
+        // What stays goes with the task's directory.
+        let _ = fs::remove_dir_all(&self.scratch);
+    }
+}
+
+/// Fails if there are files where the worktree belongs, although the repository knows of none.
+pub fn ensure_vacant(worktree: &Worktree) -> Result<(), Error> {
+    let mut entries = fs::read_dir(&worktree.path).into_iter().flatten();
+    entries.next().map_or(Ok(()), |_| Err(orphaned(worktree)))
+}
+
+fn orphaned(worktree: &Worktree) -> Error {
+    Error::Orphaned { repository: worktree.repository.clone(), path: worktree.path.clone() }
+}
+
+/// In the user's name if git knows it, and otherwise in ours.
+fn commit(mut git: Git, tree: &str, parents: &[&str]) -> Result<String, Error> {
+    let knows = |who| git.run(&["var", who]).is_ok();
+    if !(knows("GIT_AUTHOR_IDENT") && knows("GIT_COMMITTER_IDENT")) {
+        git = (git.with("GIT_AUTHOR_NAME", "subagentd").with("GIT_COMMITTER_NAME", "subagentd"))
+            .with("GIT_AUTHOR_EMAIL", "subagentd@localhost")
+            .with("GIT_COMMITTER_EMAIL", "subagentd@localhost");
+    }
+    let mut args = vec!["commit-tree", "--no-gpg-sign", "-m", MESSAGE, tree];
+    args.extend(parents.iter().flat_map(|parent| ["-p", parent]));
+    git.text(&args)
+}
+
+fn common_dir(worktree: &Worktree) -> Result<PathBuf, Error> {
+    Git::within(&worktree.repository).path(&["rev-parse", "--git-common-dir"])
+}
+
+fn registered(common: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(common.join("worktrees")).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Git fails when it comes across a worktree that another git is halfway through registering.
+fn lock(common: &Path) -> Result<File, Error> {
+    let dir = File::open(common).map_err(Error::io("open", common))?;
+    // Some network file systems lock no directories. The race is rare, so go on without.
+    let _ = dir.lock();
+    Ok(dir)
+}
+
+/// The path in one of git's one-line files.
+fn read_path(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let content = file.is_file().then(|| fs::read(file))?.ok()?;
+    let line = content.strip_prefix(prefix.as_bytes())?;
+    Some(OsStr::from_bytes(line.strip_suffix(b"\n").unwrap_or(line)).into())
+}
+
+/// Whether two paths name the same directory entry, which need not exist.
+fn is_same(a: &Path, b: &Path) -> bool {
+    let parent = |path: &Path| fs::canonicalize(path.parent()?).ok();
+    a.file_name() == b.file_name() && parent(a).is_some_and(|dir| Some(dir) == parent(b))
+}
+
+/// Git trusts an entry of an index only if the file is older than the index itself.
+fn copy_with_time(from: &Path, to: &Path) -> io::Result<()> {
+    let (mut from, mut to) = (File::open(from)?, File::create(to)?);
+    io::copy(&mut from, &mut to)?;
+    to.set_modified(from.metadata()?.modified()?)
+}

@@ -1,0 +1,165 @@
+//! Runs git so that it starts no program that a repository's files or settings name.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    io::Write,
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::{Path, PathBuf},
+    process::{Command, Output, Stdio},
+    thread,
+};
+
+use super::Error;
+use crate::task::text;
+
+const SETTINGS: &[(&str, &str)] = &[
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", ""),
+    // A split index would write its shared half into the repository.
+    ("core.splitIndex", "false"),
+    ("core.safecrlf", "false"),
+    ("submodule.recurse", "false"),
+];
+
+/// Where git runs, and with what.
+#[derive(Debug, Clone)]
+pub struct Git {
+    dir: PathBuf,
+    env: Vec<(&'static str, OsString)>,
+    settings: Vec<(OsString, &'static str)>,
+}
+
+impl Git {
+    pub fn within(dir: &Path) -> Self {
+        let settings = SETTINGS.iter().map(|(key, value)| (key.into(), *value)).collect();
+        Self { dir: dir.to_owned(), env: Vec::new(), settings }
+    }
+
+    /// Names the files to work on, whatever the settings or a `.git` among them say.
+    pub fn on_files(self, dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), ..self }.with("GIT_WORK_TREE", dir)
+    }
+
+    pub fn with(mut self, variable: &'static str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((variable, value.as_ref().to_owned()));
+        self
+    }
+
+    /// Turns off filters, which have no common switch. Needed before git reads or writes files.
+    pub fn without_filters(mut self) -> Result<Self, Error> {
+        let keys = self.run(&["config", "--list", "--name-only", "-z"])?;
+        for key in records(&keys).filter(|key| key.starts_with(b"filter.")) {
+            let off = if key.ends_with(b".required") { "false" } else { "" };
+            self.settings.push((OsStr::from_bytes(key).to_owned(), off));
+        }
+        Ok(self)
+    }
+
+    pub fn run(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, Error> {
+        checked(args, self.output(args)?)
+    }
+
+    pub fn text(&self, args: &[&str]) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.run(args)?).trim_end().to_owned())
+    }
+
+    pub fn path(&self, args: &[&str]) -> Result<PathBuf, Error> {
+        let mut line = self.run(args)?;
+        line.pop_if(|last| *last == b'\n');
+        Ok(self.dir.join(OsString::from_vec(line)))
+    }
+
+    /// For commands that say "no" by exiting with 1.
+    pub fn ask(&self, args: &[&str]) -> Result<Option<String>, Error> {
+        let output = self.output(args)?;
+        if output.status.code() == Some(1) {
+            return Ok(None);
+        }
+        Ok(Some(String::from_utf8_lossy(&checked(args, output)?).trim_end().to_owned()))
+    }
+
+    pub fn commit(&self, name: &str) -> Result<Option<String>, Error> {
+        self.ask(&["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")])
+    }
+
+    /// Whether `commit` is `tip` or in its history.
+    pub fn reaches(&self, tip: &str, commit: &str) -> Result<bool, Error> {
+        Ok(tip == commit || self.ask(&["merge-base", "--is-ancestor", commit, tip])?.is_some())
+    }
+
+    pub fn run_into(&self, args: &[&str], out: &File) -> Result<(), Error> {
+        let out = out.try_clone().map_err(Error::io("write the changes in", &self.dir))?;
+        checked(args, self.command(args).stdout(out).output().map_err(Error::NoGit)?).map(drop)
+    }
+
+    /// Gives the command these paths on stdin, each ended by a NUL.
+    pub fn run_on(&self, args: &[&str], paths: &[Vec<u8>]) -> Result<(), Error> {
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let mut command = self.command(args);
+        command.args(["-z", "--stdin"]).stdin(Stdio::piped());
+        let spawned = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let mut child = spawned.map_err(Error::NoGit)?;
+        let (stdin, mut input) = (child.stdin.take(), paths.join(&0));
+        input.push(0);
+        let output = thread::scope(|scope| {
+            // If git stops reading, its exit status tells why.
+            scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&input)));
+            child.wait_with_output()
+        });
+        checked(args, output.map_err(Error::NoGit)?).map(drop)
+    }
+
+    fn output(&self, args: &[impl AsRef<OsStr>]) -> Result<Output, Error> {
+        self.command(args).output().map_err(Error::NoGit)
+    }
+
+    fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new("git");
+        command.arg("-C").arg(&self.dir).args(args).stdin(Stdio::null());
+        // A daemon that was started from a hook has that hook's repository in its environment.
+        let kept =
+            ["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_"];
+        for (name, _) in std::env::vars_os() {
+            let starts = |prefix: &str| name.as_bytes().starts_with(prefix.as_bytes());
+            if starts("GIT_") && !kept.into_iter().any(starts) || starts("GIT_CONFIG_PARAMETERS") {
+                command.env_remove(name);
+            }
+        }
+        // Unlike `-c`, these variables take a key with `=` in it.
+        let inherited = std::env::var("GIT_CONFIG_COUNT").ok().and_then(|n| n.parse().ok());
+        let inherited: usize = inherited.unwrap_or(0);
+        for (at, (key, value)) in (inherited..).zip(&self.settings) {
+            command.env(format!("GIT_CONFIG_KEY_{at}"), key);
+            command.env(format!("GIT_CONFIG_VALUE_{at}"), value);
+        }
+        command
+            .env("GIT_CONFIG_COUNT", (inherited + self.settings.len()).to_string())
+            // A partial clone fetches what it lacks, through a program that its settings name.
+            .env("GIT_ALLOW_PROTOCOL", "none")
+            // Otherwise `git status` refreshes the index.
+            .env("GIT_OPTIONAL_LOCKS", "0")
+            .env("LC_ALL", "C")
+            .envs(self.env.iter().cloned());
+        command
+    }
+}
+
+/// The records of output that `-z` has asked for.
+pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+}
+
+fn checked(args: &[impl AsRef<OsStr>], output: Output) -> Result<Vec<u8>, Error> {
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let said = text::plain(&String::from_utf8_lossy(&output.stderr));
+    let said = text::tail(said.trim(), 1000).trim_start_matches("fatal: ");
+    Err(Error::Failed {
+        command: args.first().map(|verb| verb.as_ref().display().to_string()).unwrap_or_default(),
+        message: if said.is_empty() { output.status.to_string() } else { said.to_owned() },
+    })
+}
