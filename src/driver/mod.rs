@@ -12,8 +12,12 @@ mod asks;
 mod claude;
 mod codex;
 mod json;
+#[cfg(test)]
+mod noise;
 mod prose;
 mod pty;
+#[cfg(test)]
+mod testing;
 mod text;
 
 use std::{path::PathBuf, time::Duration};

@@ -6,6 +6,8 @@
 
 mod outcome;
 mod permissions;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use std::time::Duration;
@@ -95,7 +97,7 @@ impl Claude {
         }
         let env = vec![("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".to_owned(), "1".to_owned())];
         out.push(Action::Spawn(Invocation { args, env, ..Invocation::default() }));
-        out.push(control(&json!({"subtype": "initialize", "hooks": permissions::hooks()})));
+        out.extend(permissions::handshake().iter().map(control));
         self.spawned = true;
     }
 
@@ -225,8 +227,8 @@ impl Claude {
 
     fn response(&mut self, response: &Value, out: &mut Vec<Action>) {
         match response["request_id"].text() {
-            // Without the hook, the user's settings would decide what runs.
-            "initialize" if response["subtype"] == "error" => {
+            // Without these, the user's settings would decide what runs.
+            "initialize" | "apply_flag_settings" if response["subtype"] == "error" => {
                 let message = format!("Claude Code refused the handshake: {}", response["error"]);
                 out.push(Action::Fatal(Failure::new(Reason::Protocol, message)));
             }

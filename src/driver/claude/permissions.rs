@@ -3,6 +3,8 @@
 //! Claude's own prompt (`can_use_tool`) is not enough: it skips whatever the user's settings
 //! allow, and what Claude deems safe. A `PreToolUse` hook runs before all of that, for sub-agents
 //! too, and its denial is final. If stdin closes while the hook waits, the tool does not run.
+//!
+//! Claude's bare mode skips hooks without a word, so rules that make it prompt stand behind them.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,11 +23,16 @@ use crate::{
     task::Tool,
 };
 
-/// The `hooks` of the `initialize` request.
-pub fn hooks() -> Value {
+/// The control requests that make Claude ask. They last as long as its process.
+pub fn handshake() -> [Value; 2] {
     // The keeper times requests out. This is about the most that a JavaScript timer can hold.
     const TIMEOUT_SECS: u32 = 24 * 24 * 3600;
-    json!({"PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": TIMEOUT_SECS}]})
+    let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": TIMEOUT_SECS}]});
+    let rules = json!({"ask": ["Bash", "Edit", "Read", "Write", "mcp__*"]});
+    [
+        json!({"subtype": "initialize", "hooks": hooks}),
+        json!({"subtype": "apply_flag_settings", "settings": {"permissions": rules}}),
+    ]
 }
 
 #[derive(Debug)]
@@ -82,12 +89,14 @@ impl Permissions {
         self.output_files.extend(files.into_iter().flatten().map(str::to_owned));
     }
 
+    fn reads_output(&self, call: &Call) -> bool {
+        call.tool() == Tool::Read && call.file().is_some_and(|it| self.output_files.contains(it))
+    }
+
     fn hook(&mut self, id: Value, hook: &Value, out: &mut Vec<Action>) {
         let (call_id, input) = (hook["tool_use_id"].text(), &hook["tool_input"]);
         let call = Call { id: call_id, name: hook["tool_name"].text(), input };
-        let reads_output = call.tool() == Tool::Read
-            && call.file().is_some_and(|file| self.output_files.contains(file));
-        if call.is_inward() || reads_output {
+        if call.is_inward() || self.reads_output(&call) {
             return out.push(respond(&id, &json!({})));
         }
         let approval = call.approval(hook["cwd"].filled().map(Path::new));
@@ -100,7 +109,7 @@ impl Permissions {
         let call = Call { id: call_id, name: request["tool_name"].text(), input };
         if call.name == tools::QUESTION {
             self.interview(id, input.clone(), Interview::new(&input["questions"]), out);
-        } else if self.allowed.get(call_id) == Some(input) {
+        } else if self.allowed.get(call_id) == Some(input) || self.reads_output(&call) {
             self.settle(id, Waiting::Prompt, Reply::Allow, out);
         } else {
             self.asks.open(id, call.approval(None), Waiting::Prompt, out);

@@ -1,6 +1,6 @@
 //! Codex's items that are tool calls, in the terms of our events.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -52,9 +52,22 @@ pub fn result(item: &Value) -> Action {
     Action::ToolResult { call_id: item["id"].text().to_owned(), outcome, output }
 }
 
-/// A command as Codex gives it: `/bin/bash -lc 'script'`.
+/// The script in `/bin/bash -lc 'script'`. The model may name any program as its shell, so
+/// anything but the system's is left whole for the policy to see.
 pub fn script(command: &str) -> String {
-    command.to_owned()
+    let is_shell = |program: &Path| {
+        let in_system =
+            ["/bin", "/usr/bin"].iter().any(|dir| program.parent() == Some(dir.as_ref()));
+        in_system && ["bash", "sh", "zsh"].iter().any(|name| program.ends_with(name))
+    };
+    match shlex::split(command).as_deref() {
+        Some([shell, flag, script])
+            if is_shell(shell.as_ref()) && ["-lc", "-c"].contains(&&**flag) =>
+        {
+            script.clone()
+        }
+        _ => command.to_owned(),
+    }
 }
 
 /// Every path that a `fileChange` writes, moves to or deletes.

@@ -6,6 +6,8 @@
 mod items;
 mod outcome;
 mod permissions;
+#[cfg(test)]
+mod tests;
 mod threads;
 
 use std::{collections::HashMap, time::Duration};

@@ -33,6 +33,9 @@ def _entries(message: Json) -> Iterator[Entry]:
             yield Entry("result", text_of(block.get("content")))
         elif block["type"] == "image":
             yield Entry("image", block["source"]["media_type"])
+        elif message["role"] == "system":
+            # Mostly the CLI's own context, but this is also how a message joins a turn.
+            yield Entry("user", f"<system>\n{block.get('text', '')}\n</system>")
         elif block["type"] == "text":
             yield Entry("user", block["text"])
 

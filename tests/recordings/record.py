@@ -1,0 +1,70 @@
+"""Stands in for a real CLI while a driver's tests record it (see src/driver/testing.rs).
+
+    record.py CLI VARIANT ARGUMENT...
+
+Runs the CLI in a throwaway home beside the scripted model, and passes on what it prints, less this
+machine's paths and the bulk that no driver reads.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+CONFORMANCE = REPOSITORY / "tests/conformance"
+
+BULK = re.compile(
+    r"commands|agents|models|tools|skills|plugins|capabilities|account|subagent_stats|usage"
+    r"|available_output_styles|permission_suggestions|written_at|timestamp|userAgent"
+    r"|.*_(commands|ms)|.*Ms|fast_mode.*|memory_paths|messaging_socket_path"
+)
+
+
+def slim(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: slim(item) for key, item in value.items() if not BULK.fullmatch(key)}
+    return [slim(item) for item in value] if isinstance(value, list) else value
+
+
+def furnish(cli: str, variant: str, root: Path, url: str) -> dict[str, str]:
+    """Writes the CLI's configuration, and returns its environment."""
+    text = (CONFORMANCE / f"clis/{cli}.toml").read_text()
+    setup = tomllib.loads(text.replace("{url}", url).replace("{root}", str(root)))
+    env = {"HOME": f"{root}/user", "PATH": f"{REPOSITORY}/.tools/bin:/usr/bin:/bin"}
+    for layer in (setup[name] for name in dict.fromkeys(["base", variant])):
+        env |= layer.get("env", {})
+        for name, content in layer.get("files", {}).items():
+            path = root / "user" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("a") as file:
+                file.write(content)
+    return env
+
+
+def main() -> None:
+    cli, variant, *arguments = sys.argv[1:]
+    serve = [sys.executable, "-B", str(CONFORMANCE / "model")]
+    with (
+        tempfile.TemporaryDirectory(dir="/var/tmp") as root,
+        subprocess.Popen(serve, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as model,
+    ):
+        assert model.stdout
+        url = f"http://127.0.0.1:{model.stdout.readline().strip()}"
+        env = {**os.environ, **furnish(cli, variant, Path(root), url)}
+        project = Path(root, "project")
+        project.mkdir()
+        command = [cli, *arguments]
+        with subprocess.Popen(command, cwd=project, env=env, stdout=subprocess.PIPE) as process:
+            assert process.stdout
+            for line in process.stdout:
+                text = json.dumps(slim(json.loads(line)))
+                print(text.replace(root, "").replace(root.replace("/", "-"), ""), flush=True)
+
+
+if __name__ == "__main__":
+    main()
