@@ -1,6 +1,6 @@
 //! Codex's items that are tool calls, in the terms of our events.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
@@ -55,19 +55,28 @@ pub fn result(item: &Value) -> Action {
 /// The script in `/bin/bash -lc 'script'`. The model may name any program as its shell, so
 /// anything but the system's is left whole for the policy to see.
 pub fn script(command: &str) -> String {
-    let is_shell = |program: &Path| {
-        let in_system =
-            ["/bin", "/usr/bin"].iter().any(|dir| program.parent() == Some(dir.as_ref()));
-        in_system && ["bash", "sh", "zsh"].iter().any(|name| program.ends_with(name))
+    let inner = || {
+        let shell = command.strip_prefix("/usr").unwrap_or(command).strip_prefix("/bin/")?;
+        let (name, rest) = shell.split_once(' ')?;
+        let word = rest.strip_prefix("-lc ").or(rest.strip_prefix("-c "))?;
+        unquote(word).filter(|_| ["bash", "sh", "zsh"].contains(&name))
     };
-    match shlex::split(command).as_deref() {
-        Some([shell, flag, script])
-            if is_shell(shell.as_ref()) && ["-lc", "-c"].contains(&&**flag) =>
-        {
-            script.clone()
+    inner().unwrap_or_else(|| command.to_owned())
+}
+
+/// The value of one shell word, or `None` if it is several or is cut short.
+fn unquote(word: &str) -> Option<String> {
+    let (mut value, mut quote, mut chars) = (String::new(), None, word.chars());
+    while let Some(char) = chars.next() {
+        match (quote, char) {
+            (None, ' ') => return None,
+            (None, '\'' | '"') => quote = Some(char),
+            (Some(open), _) if open == char => quote = None,
+            (None | Some('"'), '\\') => value.push(chars.next()?),
+            _ => value.push(char),
         }
-        _ => command.to_owned(),
     }
+    quote.is_none().then_some(value)
 }
 
 /// Every path that a `fileChange` writes, moves to or deletes.

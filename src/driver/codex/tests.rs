@@ -160,7 +160,10 @@ fn errors_without_an_http_status_have_their_reasons_too() {
 #[test]
 fn only_a_system_shell_is_looked_through() {
     assert_eq!(items::script(r#"/bin/bash -lc "echo 'a b'""#), "echo 'a b'");
-    for whole in ["./bash -lc ls", "/bin/../tmp/bash -c ls", "/bin/bash -c ls extra", "sh -c '"] {
+    assert_eq!(items::script(r#"/usr/bin/zsh -c "echo \"\\n"'$a"'"#), r#"echo "\n$a""#);
+    for whole in
+        ["./bash -lc ls", "/bin/../tmp/bash -c ls", "/bin/bash -c ls extra", "/bin/sh -c '"]
+    {
         assert_eq!(items::script(whole), whole);
     }
 }
