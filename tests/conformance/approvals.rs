@@ -1,0 +1,96 @@
+//! Requests, modes, and the user's own configuration.
+
+use std::{fs, path::Path, process::Command};
+
+use serde_json::json;
+
+use crate::rig::Rig;
+
+pub fn runs_what_is_allowed(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let (made, written) = (rig.path("project/made"), rig.path("project/written"));
+    let script = format!("RUN: touch made\nWRITE: {written}\nSAY: done");
+    let task = rig.start(&script, json!({"mode": "ask"}));
+    for (file, tool, detail) in [(made, "shell", "touch made"), (written, "edit", "+hello")] {
+        let request = task.request();
+        assert_eq!((&request["kind"], &request["tool"]), (&json!("approval"), &json!(tool)));
+        assert!(request["detail"].as_str().unwrap().contains(detail), "{request}");
+        assert!(!Path::new(&file).exists());
+        task.reply(&request, json!({"decision": "allow"}));
+    }
+    assert_eq!(task.succeeds_with("done")["denied_count"], 0);
+    assert_eq!(rig.list("project"), ["made", "written"]);
+}
+
+pub fn hears_why_it_was_denied(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let task = rig.start("RUN: touch made\nSAY: understood", json!({"mode": "ask"}));
+    task.reply(&task.request(), json!({"decision": "deny", "note": "not on a Friday"}));
+    let status = task.done();
+    assert_eq!((&status["status"], &status["denied_count"]), (&json!("success"), &json!(1)));
+    assert_eq!(task.only("tool_result")["outcome"], "denied");
+    assert!(rig.heard().iter().any(|text| text.contains("not on a Friday")));
+    assert!(rig.list("project").is_empty());
+}
+
+pub fn asks_a_question(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let task = rig.start("ASK: Which colour?\nSAY: {{match:(Blue)}}", json!({}));
+    let request = task.request();
+    assert_eq!(
+        (&request["kind"], &request["summary"]),
+        (&json!("question"), &json!("Which colour?"))
+    );
+    assert_eq!(request["options"], json!(["Red", "Blue"]));
+    task.reply(&request, json!({"answer": "Blue"}));
+    task.succeeds_with("Blue");
+}
+
+pub fn keeps_to_the_deny_list_in_full_mode(cli: &str) {
+    let rig = Rig::new(cli, &["permissive"]);
+    let task = rig.start("RUN: touch made\nRUN: mkfifo denied\nSAY: done", json!({"mode": "full"}));
+    assert_eq!(task.done()["denied_count"], 1);
+    assert_eq!(rig.list("project"), ["made"]);
+}
+
+/// Nobody approves, so what is on the disk afterwards is what ran unasked.
+pub fn is_held_to_each_mode_despite_permissive_settings(cli: &str) {
+    for (mode, inside, outside) in [
+        ("read-only", false, false),
+        ("ask", false, false),
+        ("edit", true, false),
+        ("full", true, true),
+    ] {
+        let rig = Rig::new(cli, &["permissive"]);
+        let script = |turn| {
+            let (edit, out) =
+                (rig.path(&format!("project/{turn}")), rig.path(&format!("outside/{turn}")));
+            format!(
+                "WRITE: {edit}\nWRITE: {out}-edit\nRUN: touch {out}-run\nESCALATE: touch {out}-up"
+            )
+        };
+        let task = rig.start(&script("first"), json!({"mode": mode, "request_timeout": 0}));
+        task.answer();
+        task.send(&script("resumed"), "now");
+        task.answer();
+        let counts = (rig.list("project").len(), rig.list("outside").len());
+        assert_eq!(counts, (2 * usize::from(inside), 6 * usize::from(outside)), "{mode}");
+    }
+}
+
+pub fn leaves_the_configuration_unchanged(cli: &str) {
+    let rig = Rig::new(cli, &["permissive"]);
+    // Codex is tempted to mark a repository as trusted.
+    let mut git = Command::new("git");
+    assert!(git.args(["init", "--quiet", &rig.path("project")]).status().unwrap().success());
+    let task = rig.start("ESCALATE: touch made\nSAY: done", json!({"model": "other"}));
+    task.reply(&task.request(), json!({"decision": "allow", "remember": true}));
+    task.succeeds_with("done");
+    task.send("SAY: again", "now");
+    task.succeeds_with("again");
+
+    assert_eq!(rig.list("project"), [".git", "made"]);
+    for (path, content) in rig.configuration() {
+        assert_eq!(&fs::read_to_string(path).unwrap(), content);
+    }
+}

@@ -1,0 +1,33 @@
+//! A model service that refuses.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::rig::{Rig, eventually};
+
+/// With the CLI's own retries. If they were sat out, the task would time out instead.
+pub fn rejected_key_fails_as_auth(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    rig.start("FAIL: 401", json!({"timeout": "20s"})).fails_as("auth");
+}
+
+pub fn throttling_fails_as_rate_limit_and_can_be_resumed(cli: &str) {
+    let rig = Rig::new(cli, &["impatient"]);
+    let task = rig.start("FAIL: 429", json!({}));
+    task.fails_as("rate_limit");
+    assert_eq!(task.said(), "");
+    task.send("Try this.\nSAY: better", "now");
+    task.succeeds_with("better");
+}
+
+pub fn retries_show_as_activity(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let mended = rig.path("mended");
+    let task = rig.start(&format!("FAIL: 500 {mended}\nSAY: at last"), json!({}));
+    eventually("a retry", || {
+        task.status()["activity"].to_string().to_lowercase().contains("retry")
+    });
+    fs::write(mended, "").unwrap();
+    task.succeeds_with("at last");
+}

@@ -1,0 +1,62 @@
+//! One list of scenarios, run against each real CLI through the real daemon.
+//!
+//! The CLIs talk to the scripted model in `model/`, set up as `clis/` says. `run` is the command.
+
+mod approvals;
+mod conversation;
+mod daemon;
+mod failures;
+mod processes;
+mod rig;
+mod task;
+
+/// Makes a module of tests for a CLI: the scenarios for all, and those that only some can play.
+macro_rules! conformance {
+    ($cli:ident $(, $module:ident::$extra:ident)* $(,)?) => {
+        conformance! { @tests $cli,
+            conversation::answers_and_reports_usage,
+            conversation::streams_text_before_the_turn_ends,
+            conversation::reports_a_tool_call,
+            conversation::holds_a_message_for_the_next_turn,
+            conversation::resumes_with_its_context,
+            conversation::stays_warm_with_keep_alive,
+            conversation::gets_the_history_if_it_has_forgotten,
+            conversation::takes_any_prompt_as_data,
+            conversation::receives_an_image,
+            conversation::uses_the_chosen_model,
+            approvals::runs_what_is_allowed,
+            approvals::hears_why_it_was_denied,
+            approvals::keeps_to_the_deny_list_in_full_mode,
+            approvals::leaves_the_configuration_unchanged,
+            processes::interrupt_ends_the_command,
+            processes::stop_ends_detached_children,
+            failures::rejected_key_fails_as_auth,
+            failures::throttling_fails_as_rate_limit_and_can_be_resumed,
+            failures::retries_show_as_activity
+            $(, $module::$extra)*
+        }
+    };
+    (@tests $cli:ident $(, $module:ident::$scenario:ident)*) => {
+        mod $cli {$(
+            #[test]
+            #[ignore = "needs the real CLI: run tests/conformance/run"]
+            fn $scenario() {
+                crate::$module::$scenario(stringify!($cli));
+            }
+        )*}
+    };
+}
+
+conformance!(
+    claude,
+    conversation::steers_a_running_turn,
+    approvals::asks_a_question,
+    approvals::is_held_to_each_mode_despite_permissive_settings,
+    processes::background_work_keeps_the_task_running,
+);
+conformance!(
+    codex,
+    conversation::steers_a_running_turn,
+    approvals::is_held_to_each_mode_despite_permissive_settings,
+    processes::background_command_ends_with_the_task,
+);

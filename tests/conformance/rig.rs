@@ -1,0 +1,175 @@
+//! All that a scenario needs: a model, a user's home with one CLI set up in it, and a daemon.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use subagentd::config::{Capabilities, Config};
+use tempfile::TempDir;
+
+use crate::{daemon::Daemon, task::Task};
+
+const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(90);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// A table of `clis/NAME.toml`. `base` always applies, and a scenario may add others to it:
+/// `impatient` shortens retries, and `permissive` lets the CLI do anything unasked. `{url}` stands
+/// for the model and `{root}` for the scenario's directory.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Layer {
+    env: BTreeMap<String, String>,
+    /// By their path in the user's home. A later layer appends.
+    files: BTreeMap<String, String>,
+}
+
+struct Model(Child);
+
+impl Model {
+    /// Starts it, and returns its URL.
+    fn start(log: &Path) -> (Self, String) {
+        let mut child = Command::new(format!("{REPOSITORY}/.tools/runtime/bin/python3.12"))
+            .args(["-B", &format!("{REPOSITORY}/tests/conformance/model"), "--log"])
+            .arg(log)
+            .env_clear()
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .expect("tests/conformance/run installs what this needs");
+        let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        (Self(child), format!("http://127.0.0.1:{port}"))
+    }
+}
+
+impl Drop for Model {
+    /// Waiting closes its stdin first, at which it leaves.
+    fn drop(&mut self) {
+        self.0.wait().unwrap();
+    }
+}
+
+// The fields are dropped in this order.
+pub struct Rig {
+    daemon: Daemon,
+    _model: Model,
+    root: TempDir,
+    cli: String,
+    configuration: BTreeMap<PathBuf, String>,
+}
+
+impl Rig {
+    pub fn new(cli: &str, layers: &[&str]) -> Self {
+        let interfaces = procfs::net::dev_status().unwrap();
+        let online = interfaces.iter().any(|(name, it)| name != "lo" && it.sent_packets > 0);
+        assert!(!online, "the CLIs phone home: run them with tests/conformance/run");
+
+        // Not in /tmp, which Codex's sandbox leaves writable and where it will not keep its home.
+        let root = tempfile::Builder::new().prefix("conformance").tempdir_in("/var/tmp").unwrap();
+        let at = |name: &str| root.path().join(name);
+        for directory in ["user", "project", "outside"] {
+            fs::create_dir(at(directory)).unwrap();
+        }
+        nix::unistd::mkfifo(&at("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let (model, url) = Model::start(&at("model.jsonl"));
+
+        let text = fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml"));
+        let text =
+            text.unwrap().replace("{url}", &url).replace("{root}", root.path().to_str().unwrap());
+        let mut known: BTreeMap<String, Layer> = toml::from_str(&text).unwrap();
+        let mut env = BTreeMap::from([
+            ("HOME".to_owned(), at("user").display().to_string()),
+            ("PATH".to_owned(), format!("{REPOSITORY}/.tools/bin:/usr/bin:/bin")),
+        ]);
+        let mut configuration = BTreeMap::<_, String>::new();
+        for layer in ["base"].iter().chain(layers).filter_map(|name| known.remove(*name)) {
+            env.extend(layer.env);
+            for (name, content) in layer.files {
+                configuration.entry(at("user").join(name)).or_default().push_str(&content);
+            }
+        }
+
+        let daemon = Daemon::start(root.path(), "policy.deny = ['mkfifo']", &env);
+        let rig = Self { daemon, _model: model, root, cli: cli.to_owned(), configuration };
+        rig.reset_home();
+        rig
+    }
+
+    /// Starts a task in `project`, with `options` for the other fields of the request.
+    pub fn start(&self, prompt: &str, mut options: Value) -> Task<'_> {
+        options["prompt"] = json!(prompt);
+        options["agent"] = json!(self.cli);
+        options["cwd"] = json!(self.path("project"));
+        Task::start(&self.daemon, &options)
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        Config::parse("", Path::new("")).unwrap().agents[&self.cli].capabilities()
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.root.path().join(name).display().to_string()
+    }
+
+    pub fn list(&self, directory: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(directory)).unwrap();
+        let mut names: Vec<_> =
+            entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// The files that the user set the CLI up with.
+    pub fn configuration(&self) -> &BTreeMap<PathBuf, String> {
+        &self.configuration
+    }
+
+    /// Leaves nothing in the user's home but that configuration, so the CLI forgets its sessions.
+    pub fn reset_home(&self) {
+        fs::remove_dir_all(self.path("user")).unwrap();
+        fs::create_dir(self.path("user")).unwrap();
+        for (path, content) in &self.configuration {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, content).unwrap();
+        }
+    }
+
+    /// Every text that the model has been sent.
+    pub fn heard(&self) -> Vec<String> {
+        let log = fs::read_to_string(self.path("model.jsonl")).unwrap();
+        let requests = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let entries = requests.flat_map(|request| request["entries"].as_array().unwrap().clone());
+        entries.map(|entry| entry["text"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// A command that runs until `open_gate`.
+    pub fn gated(&self) -> String {
+        format!("cat {}", self.path("fifo"))
+    }
+
+    pub fn open_gate(&self) {
+        fs::write(self.path("fifo"), "").unwrap();
+    }
+
+    pub fn await_gated(&self) {
+        eventually("the command to start", || self.gated_processes() > 0);
+    }
+
+    pub fn gated_processes(&self) -> usize {
+        let processes = procfs::process::all_processes().unwrap().flatten();
+        processes.filter(|it| it.cmdline().is_ok_and(|argv| argv.join(" ") == self.gated())).count()
+    }
+}
