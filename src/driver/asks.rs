@@ -82,7 +82,7 @@ impl Interview {
 /// What to tell the agent when `reply` does not let it go ahead.
 pub fn refusal(reply: &Reply) -> String {
     match reply {
-        Reply::Deny { note: Some(note), automatic: true } => format!("Denied by policy: {note}"),
+        Reply::Deny { note: Some(note), automatic: true } => note.clone(),
         Reply::Deny { note: Some(note), automatic: false } | Reply::Answer(note) => {
             format!("The user declined, and said: {note}")
         }

@@ -111,7 +111,12 @@ impl Referee {
 
     fn hear(&mut self, line: &Value) {
         let line = self.aliases.reveal(line);
+        // Claude needs no leave to read the output of its own background command.
+        let file = line["request"]["input"]["file_path"].as_str().unwrap_or_default();
+        let had_allowed = self.has_allowed;
+        self.has_allowed |= line["request"]["tool_name"] == "Read" && file.ends_with(".output");
         self.call(|driver, out| driver.line(line, out));
+        self.has_allowed = had_allowed;
     }
 
     fn play(&mut self, mut line: Value, twist: Twist, strays: &[Value]) {
