@@ -6,6 +6,7 @@
 //! Nothing here runs a program or reads a clock, and the work on any input is bounded.
 
 mod denied;
+mod parser;
 mod paths;
 mod readers;
 mod script;

@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    collections::HashSet,
     ffi::OsString,
     path::{Component, Path, PathBuf},
 };
@@ -20,6 +21,8 @@ pub enum Access {
     Read,
     /// The content of everything below a directory, too.
     Search,
+    /// And of whatever the links below it lead to.
+    Follow,
     Edit,
 }
 
@@ -120,6 +123,8 @@ impl<'a> Places<'a> {
             Finding::other(about("is outside the working directory"))
         } else if access != Access::Read && self.holds_protected(&real) {
             Finding::other(about("holds subagentd's own files; name a narrower path"))
+        } else if access == Access::Follow && self.stays_inside(&real).is_none() {
+            Finding::other(about("may have links that lead outside; do not follow links"))
         } else if access != Access::Edit {
             Finding::read()
         } else if self.configures(&real) || self.configures(&normalize(dir, path)) {
@@ -154,6 +159,21 @@ impl<'a> Places<'a> {
                 })
             })
         })
+    }
+
+    /// `None` if a link below `real` leaves the working directory, or there is too much to see.
+    fn stays_inside(&self, real: &Path) -> Option<()> {
+        let (mut seen, mut dirs) = (HashSet::new(), vec![real.to_owned()]);
+        while let Some(dir) = dirs.pop() {
+            for name in self.list(&dir)? {
+                let below = self.resolve(&dir, name.as_ref())?;
+                if !below.starts_with(&self.cwd) || self.is_protected(&below) {
+                    return None;
+                }
+                dirs.extend(seen.insert(below.clone()).then_some(below));
+            }
+        }
+        Some(())
     }
 
     fn is_protected(&self, real: &Path) -> bool {

@@ -35,12 +35,14 @@ enum Operands {
 struct Reader {
     names: &'static str,
     operands: Operands,
-    /// Options that write, run something, follow links, or take the names of files from a file.
+    /// Options that write, run something, list through links, or take the names of files from a file.
     refused: &'static str,
     /// Options whose value is not a file.
     text: &'static str,
     /// Options after which the first operand is no longer the pattern.
     no_pattern: &'static str,
+    /// Options that make a search follow links.
+    follows: &'static str,
     access: Access,
 }
 
@@ -50,6 +52,7 @@ const FILES: Reader = Reader {
     refused: "",
     text: "",
     no_pattern: "",
+    follows: "",
     access: Access::Read,
 };
 const TEXT: Reader = Reader { operands: Operands::Text, ..FILES };
@@ -79,12 +82,7 @@ const READERS: &[Reader] = &[
         ..FILES
     },
     Reader { names: "md5sum sha1sum sha256sum sha512sum cksum", refused: "-c --check", ..FILES },
-    Reader {
-        names: "diff",
-        refused: "-r -l --recursive --paginate",
-        access: Access::Search,
-        ..FILES
-    },
+    Reader { names: "diff", refused: "-l --paginate", access: Access::Follow, ..FILES },
     Reader {
         names: "sort",
         refused: "-o -T --output --temporary-directory --compress-program --files0-from",
@@ -93,13 +91,14 @@ const READERS: &[Reader] = &[
     },
     Reader {
         names: "grep egrep fgrep",
-        refused: "-R --dereference-recursive",
+        follows: "-R --dereference-recursive",
         text: "-e -A -B -C -m -d -D --regexp --include --exclude --exclude-dir",
         ..SEARCH
     },
     Reader {
         names: "rg",
-        refused: "-L -z --follow --search-zip --pre --hostname-bin",
+        refused: "-z --search-zip --pre --hostname-bin",
+        follows: "-L --follow",
         text: "-e -A -B -C -m -M -g -t -T -r -d -j -E --regexp --glob --iglob --type --replace",
         ..SEARCH
     },
@@ -242,7 +241,9 @@ impl Reader {
         let has_pattern = self.operands == Operands::PatternThenPaths
             && !args.iter().any(|arg| uses(self.no_pattern, &arg.text));
         let files = operands.iter().skip(has_pattern.into()).map(|arg| arg.text.as_str());
-        if self.access == Access::Search && (files.len() == 0 || in_doubt) && is_deep(name, args) {
+        let follows = args.iter().any(|arg| uses(self.follows, &arg.text));
+        let is_deep = follows || self.access == Access::Search && is_deep(name, args);
+        if is_deep && (files.len() == 0 || in_doubt) {
             paths.push(".");
         }
         paths.extend(files);
@@ -252,7 +253,8 @@ impl Reader {
         // A glob reads directories even for `echo`.
         let unsure = args.iter().filter(|arg| in_doubt || arg.certainty == Certainty::Glob);
         paths.extend(unsure.map(|arg| arg.text.as_str()));
-        Ok((Reading { paths, access: self.access, repository: None }, operands))
+        let access = if follows { Access::Follow } else { self.access };
+        Ok((Reading { paths, access, repository: None }, operands))
     }
 
     /// Whether the next word is this option's text, and the paths that may be attached to it.

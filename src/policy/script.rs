@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Class, Finding, among, denied,
+    Class, Finding, among, denied, parser,
     paths::{Access, Places, is_stream, normalize},
     quote,
     readers::{self, Reading},
@@ -37,7 +37,7 @@ pub fn judge(places: &Places, script: &str, dir: Option<&Path>, unsandboxed: boo
         through_link: start != named,
         at: Whereabouts { likely: start.clone(), possible: vec![start.clone()] },
         visited: vec![start],
-        fuel: Cell::new(syntax::FUEL),
+        fuel: Cell::new(parser::FUEL),
         args_seen: 0,
         depth: 0,
     };

@@ -4,17 +4,11 @@
 //! read a text differently, the script gets a [`Step::Opaque`]. The walk keeps its own stack, so
 //! no nesting overflows the thread's.
 
-use std::{cell::Cell, ops::ControlFlow};
+use std::cell::Cell;
 
-use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
+use tree_sitter::Node;
 
-use crate::task::text;
-
-/// The parser's allowance for one verdict: a unit is a chunk read or a hundred of its operations.
-pub const FUEL: usize = 1000;
-const CHUNK: usize = 2048;
-/// How much of a script is still judged when the whole is too much.
-const HEAD: usize = 16 * 1024;
+use super::parser;
 
 const UNPARSED: &str = "the script cannot be parsed with certainty; write it more simply";
 const TOO_LARGE: &str = "the script is too large to judge; split it up";
@@ -63,57 +57,18 @@ pub enum Input<'a> {
 
 pub fn steps<'a>(script: &'a str, input: Input<'a>, fuel: &Cell<usize>) -> Vec<Step<'a>> {
     let mut walk = Walk { source: script, steps: Vec::new(), last_run: None };
-    let whole_lines = |max| text::head(script, max).rfind('\n').unwrap_or(max.min(script.len()));
-    let safe = heredocs_fit_until(script);
-    let had_fuel = fuel.get() > 0;
-    let whole = (safe == script.len()).then(|| parse(script.as_bytes(), fuel)).flatten();
-    let tree = whole.or_else(|| {
-        walk.steps.push(Step::Opaque(TOO_LARGE));
-        let head = &script.as_bytes()[..whole_lines(safe.min(HEAD))];
-        fuel.set(0);
-        had_fuel.then(|| parse(head, &Cell::new(FUEL)))?
-    });
+    let (tree, is_whole) = parser::parse(script, fuel);
+    if !is_whole {
+        walk.doubt(TOO_LARGE);
+    }
     if let Some(tree) = tree {
         let odd = |c: char| c.is_ascii_control() && c != '\n' && c != '\t';
         if tree.root_node().has_error() || script[..tree.root_node().end_byte()].contains(odd) {
-            walk.steps.push(Step::Opaque(UNPARSED));
+            walk.doubt(UNPARSED);
         }
         walk.run(tree.root_node(), input);
     }
     walk.steps
-}
-
-fn parse(script: &[u8], fuel: &Cell<usize>) -> Option<Tree> {
-    let burn = || fuel.replace(fuel.get().saturating_sub(1)) > 0;
-    let mut read = |at: usize, _| -> Vec<u8> {
-        let rest = script.get(at..).filter(|rest| !rest.is_empty() && burn()).unwrap_or_default();
-        // The grammar's scanner hands characters to C functions that take only bytes.
-        rest.iter().take(CHUNK).map(|&byte| if byte.is_ascii() { byte } else { b'%' }).collect()
-    };
-    let mut progress =
-        |_: &ParseState| if burn() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };
-    let options = ParseOptions::new().progress_callback(&mut progress);
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    parser.parse_with_options(&mut read, None, Some(options)).filter(|_| fuel.get() > 0)
-}
-
-/// How much of a script the scanner can take. It keeps the delimiters of open here-documents in
-/// 1 KiB and aborts the process if they overflow that, so this assumes that none ever closes.
-fn heredocs_fit_until(script: &str) -> usize {
-    let mut room = 1000usize;
-    let overflows = |(at, _): &(usize, &str)| {
-        let rest = script[at + 2..].trim_start_matches(['-', '<']).trim_start().as_bytes();
-        let quote = rest.first().filter(|byte| b"'\"".contains(byte));
-        let ends = |pair: &[u8]| match quote {
-            _ if pair[0] == b'\\' => false,
-            Some(quote) => pair[1] == *quote || pair[1] == b'\n',
-            None => pair[1].is_ascii_whitespace(),
-        };
-        room = room.saturating_sub(10 + rest.windows(2).position(ends).unwrap_or(rest.len()));
-        room == 0
-    };
-    script.match_indices("<<").find(overflows).map_or(script.len(), |(at, _)| at)
 }
 
 struct Walk<'a> {

@@ -110,6 +110,7 @@ const EVERYDAY: &str = r#"
     grep -rn "fn main" src 2>/dev/null
     grep -n -A3 '/api/v1' src/*.rs | head -20
     grep -e /api -e "end$" README.md
+    grep -R x src deep && diff -r src src/a
     rg --files -g '*.rs' | sort -t/ -k2 | uniq -c
     find . -name '*.rs' -not -path '/x/*' -type f
     sed -n '10,20p' src/main.rs
@@ -255,6 +256,8 @@ fn paths_outside_the_working_directory_are_anything_else() {
           grep --file=/etc/passwd x
           grep --label -A x /etc/passwd
           grep -R x .
+          cd links; rg --follow x
+          diff links src
           rg --files /etc
           find / -name x
           git -C .. status
