@@ -111,6 +111,11 @@ impl Profile {
         self.command.iter().any(|word| word.contains(placeholder))
     }
 
+    /// The value that the user gave a variable, here or in the daemon's environment.
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.env.get(name).cloned().or_else(|| std::env::var(name).ok())
+    }
+
     pub fn capabilities(&self) -> Capabilities {
         let structured = self.protocol.is_structured();
         let approvals = structured || self.script;

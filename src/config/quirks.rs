@@ -1,13 +1,167 @@
 //! The parts of a profile that only one driver reads.
 
-use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, num::NonZeroU16};
 
-/// Where CLIs that all speak ACP still differ.
+use regex_lite::Regex;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::task::Span;
+
+/// Where CLIs that all speak ACP still differ. The defaults suit one that follows the protocol.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct AcpQuirks {}
+pub struct AcpQuirks {
+    /// The id of the session mode in which the CLI asks. It is set on every run.
+    pub mode: Option<String>,
+    /// Flags that make it ask. `{settings}` and `{attachments}` stand for their paths.
+    pub args: Vec<String>,
+    /// Variables that make it ask, with the same placeholders.
+    pub env: BTreeMap<String, String>,
+    /// Variables that hold JSON. Each is merged over the value that the user gave it.
+    pub json_env: BTreeMap<String, Value>,
+    /// Settings that it takes only from a file.
+    pub settings: Option<SettingsFile>,
+    /// The variable that chooses the model, where choosing by protocol would be saved for good.
+    pub model_env: Option<String>,
+
+    pub usage: UsageSource,
+    /// A shell call has no `rawInput.command`, and its title is exactly the command.
+    pub command_in_title: bool,
+    pub command_dir: CommandDir,
+    /// A JSON pointer to the exit code in `rawOutput`, where a failed command is `completed`.
+    pub exit_code: Option<String>,
+    /// A call is described only once it is `in_progress`, which its permission request may precede.
+    pub late_details: bool,
+    /// A running command survives `session/cancel`.
+    pub cancel_leaves_commands: bool,
+
+    /// Starts a message chunk that is really a change of mode.
+    pub mode_prefix: Option<String>,
+    /// Starts a thought that is really news of a retry.
+    pub retry_prefix: Option<String>,
+    /// The notification that brings news of a retry.
+    pub retry_method: Option<String>,
+}
+
+/// A file that is written to the task's directory before each run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SettingsFile {
+    pub format: SettingsFormat,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SettingsFormat {
+    Json,
+    Toml,
+}
+
+/// What a CLI's token counts cover.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum UsageSource {
+    /// The prompt's result counts that prompt.
+    #[default]
+    Turn,
+    /// The prompt's result counts the whole session.
+    Session,
+    /// The prompt's result counts its last model call alone.
+    LastCall,
+    /// A message chunk's `_meta.usage` counts one model call.
+    Chunks,
+}
+
+/// Where a shell call names the directory that it runs in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged, expecting = "a key of `rawInput`, or { in_text = 'PATTERN' }")]
+pub enum CommandDir {
+    /// Under this key of `rawInput`.
+    Key(String),
+    /// In the first group of this pattern, in the call's text.
+    Text { in_text: Pattern },
+}
+
+impl Default for CommandDir {
+    fn default() -> Self {
+        Self::Key("cwd".to_owned())
+    }
+}
 
 /// How to tell when an interactive program has finished a turn.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct PtySettings {}
+pub struct PtySettings {
+    /// Matches the line before the cursor when the program waits for input.
+    pub prompt: Option<Pattern>,
+    /// Silence for this long ends a turn. Unset: two seconds, or never if there is a `prompt`.
+    pub quiet: Option<Span>,
+    pub rows: Side,
+    pub columns: Side,
+}
+
+impl Default for PtySettings {
+    fn default() -> Self {
+        let (rows, columns) = const { (Side::new(40).unwrap(), Side::new(120).unwrap()) };
+        Self { prompt: None, quiet: None, rows, columns }
+    }
+}
+
+impl PtySettings {
+    pub fn quiet_period(&self) -> Span {
+        self.quiet.unwrap_or(if self.prompt.is_some() { Span::NEVER } else { Span::secs(2) })
+    }
+}
+
+/// The height or the width of a terminal.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Side(NonZeroU16);
+
+impl Side {
+    const fn new(cells: i64) -> Option<Self> {
+        match (cells, NonZeroU16::new(cells as u16)) {
+            (2..=1000, Some(cells)) => Some(Self(cells)),
+            _ => None,
+        }
+    }
+
+    pub fn cells(self) -> NonZeroU16 {
+        self.0
+    }
+}
+
+impl TryFrom<i64> for Side {
+    type Error = &'static str;
+
+    fn try_from(cells: i64) -> Result<Self, Self::Error> {
+        Self::new(cells).ok_or("a terminal has from 2 to 1000 rows and columns")
+    }
+}
+
+/// A regular expression, checked when the configuration is read.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Pattern(pub Regex);
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(source: String) -> Result<Self, String> {
+        Regex::new(&source).map(Self).map_err(|error| format!("not a regular expression: {error}"))
+    }
+}
+
+impl From<Pattern> for String {
+    fn from(pattern: Pattern) -> Self {
+        pattern.0.as_str().to_owned()
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}

@@ -1,1 +1,398 @@
-pub use super::text::Text as Acp;
+//! The Agent Client Protocol, version 1: JSON-RPC over stdin and stdout.
+//!
+//! The driver has one request of its own under way at a time: the steps of the handshake, then
+//! one prompt after another. Whatever the agent reports outside a prompt is replayed history, and
+//! is dropped. What differs between CLIs is data, in [`AcpQuirks`](crate::config::AcpQuirks).
+
+mod call;
+mod handshake;
+mod launch;
+mod rpc;
+#[cfg(test)]
+mod tests;
+mod turn;
+mod usage;
+
+use agent_client_protocol_schema::v1::{
+    AGENT_METHOD_NAMES, AgentCapabilities, CLIENT_METHOD_NAMES, CancelNotification, ContentBlock,
+    ContentChunk, Error, ImageContent, PromptRequest, RequestPermissionRequest,
+    SessionNotification, SessionUpdate, StopReason,
+};
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::{
+    handshake::Session,
+    rpc::{Call, Incoming},
+    turn::Turn,
+};
+use super::{Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup};
+use crate::{
+    config::UsageSource,
+    task::{Failure, Reason},
+};
+
+pub struct Acp {
+    setup: Setup,
+    agent: AgentCapabilities,
+    session: Option<Session>,
+    phase: Phase,
+    /// A prompt that waits for the handshake.
+    waiting: Option<Prompt>,
+    last_request: u64,
+    /// The request whose response ends the phase.
+    awaited: Option<u64>,
+    last_ask: AskId,
+    warned_of_usage: bool,
+}
+
+enum Phase {
+    Unstarted,
+    Initializing,
+    Opening,
+    SettingMode,
+    SettingModel,
+    Idle,
+    /// `without_images` is the text to try again with, should the model take no images.
+    Prompting {
+        turn: Box<Turn>,
+        without_images: Option<String>,
+    },
+    Over,
+}
+
+impl Acp {
+    pub fn new(setup: Setup) -> Self {
+        Self {
+            setup,
+            agent: AgentCapabilities::default(),
+            session: None,
+            phase: Phase::Unstarted,
+            waiting: None,
+            last_request: 0,
+            awaited: None,
+            last_ask: 0,
+            warned_of_usage: false,
+        }
+    }
+
+    fn send(&mut self, call: Call, out: &mut Vec<Action>) -> u64 {
+        self.last_request += 1;
+        out.push(call.request(self.last_request));
+        self.last_request
+    }
+
+    fn enter(&mut self, phase: Phase, call: Call, out: &mut Vec<Action>) {
+        self.awaited = Some(self.send(call, out));
+        self.phase = phase;
+    }
+
+    fn responded(
+        &mut self,
+        outcome: Result<Value, Failure>,
+        out: &mut Vec<Action>,
+    ) -> Result<(), Failure> {
+        match (std::mem::replace(&mut self.phase, Phase::Over), outcome) {
+            (Phase::Prompting { turn, without_images }, outcome) => {
+                self.prompt_ended(turn, without_images, outcome, out);
+            }
+            // No two CLIs use the same code for an unknown session.
+            (Phase::Opening, Err(failure))
+                if self.setup.session.is_some() && failure.reason != Reason::Auth =>
+            {
+                self.forget_session(out);
+            }
+            (Phase::SettingMode, Err(Failure { problem, .. })) => {
+                let message = format!("cannot make the CLI ask: {}", problem.message);
+                return Err(Failure::new(Reason::Protocol, message));
+            }
+            (_, Err(failure)) if failure.reason == Reason::Provider => {
+                return Err(Failure::new(Reason::Spawn, failure.problem.message));
+            }
+            (_, Err(failure)) => return Err(failure),
+
+            (Phase::Initializing, Ok(result)) => {
+                self.agent = handshake::capabilities(&result)?;
+                match handshake::open(&self.setup, &self.agent) {
+                    Some(call) => self.enter(Phase::Opening, call, out),
+                    None => self.forget_session(out),
+                }
+            }
+            (Phase::Opening, Ok(result)) => {
+                let session = self.session.insert(Session::new(&self.setup, &result)?);
+                match self.setup.profile.acp.mode.as_ref().map(|mode| session.set_mode(mode)) {
+                    Some(call) => self.enter(Phase::SettingMode, call?, out),
+                    None => self.choose_model(out)?,
+                }
+            }
+            (Phase::SettingMode, Ok(_)) => self.choose_model(out)?,
+            (Phase::SettingModel, Ok(_)) => self.begin_turn(out),
+            (phase @ (Phase::Unstarted | Phase::Idle | Phase::Over), Ok(_)) => self.phase = phase,
+        }
+        Ok(())
+    }
+
+    fn forget_session(&mut self, out: &mut Vec<Action>) {
+        out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
+        out.push(Action::SessionForgotten);
+    }
+
+    fn choose_model(&mut self, out: &mut Vec<Action>) -> Result<(), Failure> {
+        let call = self.session.as_ref().map(|session| session.set_model(&self.setup));
+        match call.transpose()?.flatten() {
+            Some(call) => self.enter(Phase::SettingModel, call, out),
+            None => self.begin_turn(out),
+        }
+        Ok(())
+    }
+
+    /// Sends the prompt that is waiting, if any.
+    fn begin_turn(&mut self, out: &mut Vec<Action>) {
+        self.phase = Phase::Idle;
+        let (Some(session), Some(mut prompt)) = (&self.session, self.waiting.take()) else {
+            return;
+        };
+        out.extend([Action::Session(session.id.to_string()), Action::Delivered(prompt.id)]);
+        if !prompt.images.is_empty() && !self.agent.prompt_capabilities.image {
+            prompt.images.clear();
+            out.push(Action::Notice("the CLI takes no images; it gets their paths".to_owned()));
+        }
+        // The CLI would run such a message as a command of its own, perhaps to change its mode.
+        if prompt.text.trim_start().starts_with(['/', '$', '!']) {
+            prompt.text.insert_str(0, "Message:\n");
+        }
+        self.prompt(Box::default(), prompt.text, prompt.images, out);
+    }
+
+    fn prompt(&mut self, turn: Box<Turn>, text: String, images: Vec<Image>, out: &mut Vec<Action>) {
+        let Some(session) = &self.session else { return };
+        let without_images = (!images.is_empty()).then(|| text.clone());
+        let images = images
+            .into_iter()
+            .map(|image| ContentBlock::Image(ImageContent::new(image.base64, image.media_type)));
+        let blocks = [ContentBlock::from(text)].into_iter().chain(images).collect();
+        let request = PromptRequest::new(session.id.clone(), blocks);
+        let call = Call::new(AGENT_METHOD_NAMES.session_prompt, request);
+        self.enter(Phase::Prompting { turn, without_images }, call, out);
+    }
+
+    fn prompt_ended(
+        &mut self,
+        mut turn: Box<Turn>,
+        without_images: Option<String>,
+        outcome: Result<Value, Failure>,
+        out: &mut Vec<Action>,
+    ) {
+        if let Ok(result) = &outcome {
+            self.count_tokens(&result["usage"], turn.used_tools, out);
+        }
+        let ending = match outcome.and_then(|result| stopped_well(&result, turn.denied)) {
+            _ if turn.cancelled => Ending::Interrupted,
+            Ok(()) => match turn.follow_up() {
+                Some(text) => return self.prompt(turn, text, Vec::new(), out),
+                None => Ending::Success,
+            },
+            Err(failure) => {
+                let why = &failure.problem.message;
+                match without_images.filter(|_| !turn.began && why.to_lowercase().contains("image"))
+                {
+                    Some(text) => {
+                        out.push(Action::Notice(format!("the images go as paths alone: {why}")));
+                        return self.prompt(turn, text, Vec::new(), out);
+                    }
+                    None => Ending::Failed(failure),
+                }
+            }
+        };
+        let quirks = &self.setup.profile.acp;
+        // Not before the cancel has taken hold, or the agent would go on to its next step.
+        if turn.cancelled && quirks.cancel_leaves_commands {
+            out.push(Action::KillCommands);
+        }
+        turn.end(ending, quirks, out);
+        self.phase = Phase::Idle;
+    }
+
+    fn count_tokens(&mut self, report: &Value, used_tools: bool, out: &mut Vec<Action>) {
+        let Some(tokens) = usage::tokens(report) else { return };
+        match self.setup.profile.acp.usage {
+            UsageSource::Chunks => {}
+            UsageSource::Session => out.push(Action::SpentInSession(tokens)),
+            UsageSource::Turn => out.push(Action::Spent(tokens)),
+            UsageSource::LastCall => {
+                out.push(Action::Spent(tokens));
+                if used_tools && !std::mem::replace(&mut self.warned_of_usage, true) {
+                    let text = "token counts are too low: the CLI reports a turn's last model call";
+                    out.push(Action::Notice(text.to_owned()));
+                }
+            }
+        }
+    }
+
+    fn requested(&mut self, id: Value, method: &str, params: Value, out: &mut Vec<Action>) {
+        if method != CLIENT_METHOD_NAMES.session_request_permission {
+            return out.push(rpc::refuse(&id, &Error::method_not_found()));
+        }
+        match (RequestPermissionRequest::deserialize(params), &mut self.phase) {
+            (Err(error), _) => out.extend([
+                Action::Notice(format!("refused an unreadable permission request: {error}")),
+                rpc::refuse(&id, &Error::invalid_params()),
+            ]),
+            (Ok(request), Phase::Prompting { turn, .. }) if !turn.cancelled => {
+                self.last_ask += 1;
+                turn.permission_requested(self.last_ask, id, request, &self.setup.profile.acp, out);
+            }
+            (Ok(_), _) => out.push(turn::cancel(&id)),
+        }
+    }
+
+    fn notified(&mut self, method: &str, params: Value, out: &mut Vec<Action>) {
+        if self.setup.profile.acp.retry_method.as_deref() == Some(method) {
+            let detail = params["detail"].as_str().unwrap_or("the model's service failed");
+            out.push(Action::Retrying(detail.to_owned()));
+        } else if method == CLIENT_METHOD_NAMES.session_update
+            // An update of a kind that is new to us does not parse.
+            && let Ok(notification) = SessionNotification::deserialize(params)
+            && self.session.as_ref().is_some_and(|session| session.id == notification.session_id)
+        {
+            self.updated(notification.update, out);
+        }
+    }
+
+    fn updated(&mut self, update: SessionUpdate, out: &mut Vec<Action>) {
+        let quirks = &self.setup.profile.acp;
+        let Phase::Prompting { turn, .. } = &mut self.phase else { return };
+        match update {
+            SessionUpdate::AgentMessageChunk(chunk) => {
+                if quirks.usage == UsageSource::Chunks {
+                    let report = chunk.meta.as_ref().and_then(|meta| meta.get("usage"));
+                    out.extend(report.and_then(usage::tokens).map(Action::Spent));
+                }
+                match after(&chunk, quirks.mode_prefix.as_deref()) {
+                    Some(mode) => self.keep_mode(mode, out),
+                    None => turn.say(call::text_of(&chunk.content).unwrap_or_default(), out),
+                }
+            }
+            SessionUpdate::AgentThoughtChunk(chunk) => {
+                let is_retry = after(&chunk, quirks.retry_prefix.as_deref()).is_some();
+                let action = if is_retry { Action::Retrying } else { Action::Thinking };
+                out.extend(call::text_of(&chunk.content).map(str::to_owned).map(action));
+            }
+            SessionUpdate::ToolCall(call) => turn.call_changed(call.into(), quirks, out),
+            SessionUpdate::ToolCallUpdate(update) => turn.call_changed(update, quirks, out),
+            SessionUpdate::UsageUpdate(update) => {
+                out.extend(usage::cost(update).map(Action::SpentInSession));
+            }
+            SessionUpdate::CurrentModeUpdate(update) => {
+                self.keep_mode(&update.current_mode_id.0, out);
+            }
+            SessionUpdate::Notice(notice) => out.push(Action::Notice(notice.title)),
+            _ => {}
+        }
+    }
+
+    /// Takes the agent back to the mode in which it asks, if it has left it.
+    fn keep_mode(&mut self, current: &str, out: &mut Vec<Action>) {
+        if let Some(mode) = self.setup.profile.acp.mode.as_ref().filter(|mode| *mode != current)
+            && let Some(Ok(call)) = self.session.as_ref().map(|session| session.set_mode(mode))
+        {
+            out.push(Action::Notice(format!("the CLI went to mode {current}; set back to {mode}")));
+            self.send(call, out);
+        }
+    }
+
+    fn cancel(&mut self, out: &mut Vec<Action>) {
+        if let (Phase::Prompting { turn, .. }, Some(session)) = (&mut self.phase, &self.session) {
+            let cancel = CancelNotification::new(session.id.clone());
+            out.push(Call::new(AGENT_METHOD_NAMES.session_cancel, cancel).notification());
+            turn.cancel(out);
+        }
+    }
+}
+
+impl Driver for Acp {
+    fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>) {
+        if self.waiting.is_some() || matches!(self.phase, Phase::Prompting { .. } | Phase::Over) {
+            return out.push(Action::Returned(prompt.id));
+        }
+        self.waiting = Some(prompt);
+        match self.phase {
+            Phase::Unstarted => match launch::invocation(&self.setup) {
+                Ok(invocation) => {
+                    out.push(Action::Spawn(invocation));
+                    self.enter(Phase::Initializing, handshake::initialize(), out);
+                }
+                Err(failure) => {
+                    self.phase = Phase::Over;
+                    out.push(Action::Fatal(failure));
+                }
+            },
+            Phase::Idle => self.begin_turn(out),
+            _ => {}
+        }
+    }
+
+    fn interrupt(&mut self, out: &mut Vec<Action>) {
+        if matches!(self.phase, Phase::Prompting { .. }) {
+            return self.cancel(out);
+        }
+        out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
+        out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
+    }
+
+    fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        if let Phase::Prompting { turn, .. } = &mut self.phase {
+            turn.reply(ask, reply, out);
+        }
+    }
+
+    fn close(&mut self, out: &mut Vec<Action>) {
+        self.waiting = None;
+        self.cancel(out);
+    }
+
+    fn line(&mut self, line: Value, out: &mut Vec<Action>) {
+        match Incoming::parse(line) {
+            Some(Incoming::Request { id, method, params }) => {
+                self.requested(id, &method, params, out);
+            }
+            Some(Incoming::Notification { method, params }) => self.notified(&method, params, out),
+            Some(Incoming::Response { id, outcome }) => {
+                if self.awaited.take_if(|awaited| *awaited == id).is_some()
+                    && let Err(failure) = self.responded(outcome, out)
+                {
+                    out.push(Action::Fatal(failure));
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn wake(&mut self, out: &mut Vec<Action>) {
+        if let Phase::Prompting { turn, .. } = &mut self.phase {
+            turn.stop_waiting(&self.setup.profile.acp, out);
+        }
+    }
+}
+
+/// The rest of a chunk that starts with `prefix`.
+fn after<'a>(chunk: &'a ContentChunk, prefix: Option<&str>) -> Option<&'a str> {
+    call::text_of(&chunk.content)?.strip_prefix(prefix?)
+}
+
+fn stopped_well(result: &Value, after_denial: bool) -> Result<(), Failure> {
+    let given = &result["stopReason"];
+    let why = match StopReason::deserialize(given) {
+        Ok(StopReason::EndTurn) => return Ok(()),
+        // Some agents take a denial as a reason to stop.
+        Ok(StopReason::Cancelled) if after_denial => return Ok(()),
+        Ok(StopReason::MaxTokens) => "the model reached its limit of tokens",
+        Ok(StopReason::MaxTurnRequests) => "the CLI reached its limit of model calls for a turn",
+        Ok(StopReason::Refusal) => "the model refused to go on",
+        _ => {
+            let message = format!("the CLI ended the turn unasked, with the reason {given}");
+            return Err(Failure::new(Reason::Protocol, message));
+        }
+    };
+    Err(Failure::new(Reason::Provider, why).with_hint("send a message to go on"))
+}

@@ -1,0 +1,256 @@
+//! Agents made up for the purpose: plain ones with no quirks, and ones that misbehave.
+
+use serde_json::{Value, json};
+
+use super::setup_for;
+use crate::{
+    driver::{
+        Action, Ask, Driver, Ending, Image, Prompt, Reply, Setup,
+        acp::{Acp, launch, usage},
+        testing::setup,
+    },
+    task::{Failure, Mode, Operation, Protocol, Reason},
+};
+
+struct Agent {
+    driver: Acp,
+    sent: Vec<Value>,
+    actions: Vec<Action>,
+}
+
+fn plain() -> Setup {
+    setup(Protocol::Acp, Mode::Ask)
+}
+
+impl Agent {
+    /// Goes as far as the session's opening. The prompt has an image.
+    fn opening(setup: Setup, capabilities: Value) -> Self {
+        let mut agent = Self { driver: Acp::new(setup), sent: Vec::new(), actions: Vec::new() };
+        let image =
+            Image { path: "/a".into(), media_type: "image/png".into(), base64: "AA==".into() };
+        let prompt = Prompt { id: 1, text: "hi".to_owned(), images: vec![image] };
+        agent.call(|driver, out| driver.deliver(prompt, out));
+        agent.returns(json!({"protocolVersion": 1, "agentCapabilities": capabilities}));
+        agent
+    }
+
+    fn prompted(setup: Setup) -> Self {
+        let mut agent = Self::opening(setup, json!({}));
+        agent.returns(json!({"sessionId": "s"}));
+        while agent.last_sent()["method"] != "session/prompt" {
+            agent.returns(json!({}));
+        }
+        agent.actions.clear();
+        agent
+    }
+
+    fn call(&mut self, call: impl FnOnce(&mut Acp, &mut Vec<Action>)) -> &mut Self {
+        let mut out = Vec::new();
+        call(&mut self.driver, &mut out);
+        for action in out {
+            match action {
+                Action::Write(line) => self.sent.push(serde_json::from_slice(&line).unwrap()),
+                action => self.actions.push(action),
+            }
+        }
+        self
+    }
+
+    fn prints(&mut self, line: Value) -> &mut Self {
+        self.call(|driver, out| driver.line(line, out))
+    }
+
+    fn returns(&mut self, result: Value) -> &mut Self {
+        self.prints(json!({"id": self.driver.awaited, "result": result}))
+    }
+
+    fn fails(&mut self, error: Value) -> &mut Self {
+        self.prints(json!({"id": self.driver.awaited, "error": error}))
+    }
+
+    fn updates(&mut self, kind: &str, mut update: Value) -> &mut Self {
+        update["sessionUpdate"] = kind.into();
+        self.prints(
+            json!({"method": "session/update", "params": {"sessionId": "s", "update": update}}),
+        )
+    }
+
+    fn says(&mut self, text: &str) -> &mut Self {
+        self.updates("agent_message_chunk", json!({"content": {"type": "text", "text": text}}))
+    }
+
+    fn asks(&mut self, mut call: Value, kinds: &[&str]) -> &mut Self {
+        call["toolCallId"] = "c".into();
+        let options: Vec<_> =
+            kinds.iter().map(|k| json!({"optionId": k, "name": k, "kind": k})).collect();
+        let params = json!({"sessionId": "s", "toolCall": call, "options": options});
+        self.prints(json!({"id": "p", "method": "session/request_permission", "params": params}))
+    }
+
+    fn last_sent(&self) -> &Value {
+        self.sent.last().unwrap()
+    }
+
+    fn operation(&self) -> Option<&Operation> {
+        match self.actions.last()? {
+            Action::Ask(_, Ask::Approval { operation, .. }) => Some(operation),
+            _ => None,
+        }
+    }
+
+    fn failure(&self) -> &Failure {
+        match self.actions.last() {
+            Some(Action::Fatal(it) | Action::TurnEnded { ending: Ending::Failed(it), .. }) => it,
+            other => panic!("no failure: {other:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_plain_agent_needs_no_quirks_and_what_is_unknown_is_skipped_or_refused() {
+    let mut agent = Agent::prompted(plain());
+    agent.says("Looking.").updates("novelty", json!({})).prints(json!([1]));
+    // This request has the id of our prompt, and is not its response.
+    agent.prints(json!({"id": 3, "method": "craft/novelty"}));
+    assert_eq!(agent.last_sent()["error"]["code"], -32601);
+    agent.updates("tool_call", json!({"toolCallId": "c", "title": "Look"}));
+    assert!(matches!(agent.actions.last(), Some(Action::ToolCall { .. })));
+    agent.updates("tool_call_update", json!({"toolCallId": "c", "status": "completed"}));
+    agent.says("Found.").returns(json!({"stopReason": "end_turn"}));
+    let ended = Action::TurnEnded { ending: Ending::Success, answer: Some("Found.".to_owned()) };
+    assert_eq!(agent.actions.last(), Some(&ended));
+}
+
+#[test]
+fn replayed_history_is_dropped_and_the_mode_is_set_again() {
+    let resumed = Setup { session: Some("s".to_owned()), ..setup_for("gemini") };
+    let mut agent = Agent::opening(resumed.clone(), json!({"loadSession": true}));
+    assert_eq!(agent.last_sent()["method"], "session/load");
+    agent.says("old").returns(Value::Null).says("old too");
+    assert_eq!(agent.last_sent()["params"]["modeId"], "default");
+    agent.returns(json!({})).says("new");
+    assert_eq!(agent.actions.iter().filter(|it| matches!(it, Action::Text(_))).count(), 1);
+
+    agent.says("[MODE_UPDATE] yolo");
+    assert_eq!(agent.last_sent()["params"]["modeId"], "default");
+    assert_eq!(Agent::opening(resumed, json!({})).actions.last(), Some(&Action::SessionForgotten));
+}
+
+#[test]
+fn a_mode_that_is_not_offered_or_not_taken_ends_the_run_before_the_prompt() {
+    let modes = json!({"currentModeId": "yolo", "availableModes": [{"id": "yolo", "name": ""}]});
+    let mut agent = Agent::opening(setup_for("vibe"), json!({}));
+    agent.returns(json!({"sessionId": "s", "modes": modes}));
+    assert_eq!(agent.failure().problem.message, "the CLI has no mode \"ask\", only yolo");
+
+    let mut agent = Agent::opening(setup_for("vibe"), json!({}));
+    agent.returns(json!({"sessionId": "s"})).fails(json!({"code": -32603, "message": "no"}));
+    assert_eq!(agent.failure().reason, Reason::Protocol);
+}
+
+#[test]
+fn an_option_that_outlasts_the_call_is_never_chosen() {
+    let mut agent = Agent::prompted(plain());
+    agent.asks(json!({}), &["allow_always", "reject_always"]);
+    agent.call(|driver, out| driver.reply(1, Reply::Allow, out));
+    assert_eq!(agent.last_sent()["result"]["outcome"]["outcome"], "cancelled");
+}
+
+#[test]
+fn what_a_call_does_is_taken_from_its_arguments_and_never_from_a_title() {
+    let command = |script: &str| Operation::Command { script: script.to_owned(), dir: None };
+    let paths = |names: &[&str]| names.iter().map(Into::into).collect();
+    for (kind, input, operation) in [
+        ("execute", json!(null), Operation::Other),
+        ("execute", json!({"command": ["echo", "a; b"]}), command("echo 'a; b'")),
+        ("execute", json!({"command": "ls", "env": {"A": "b"}}), command("export 'A=b'\nls")),
+        ("other", json!({"command": "ls"}), Operation::Other),
+        ("delete", json!({"path": "a", "file_path": "/b"}), Operation::Edit(paths(&["a", "/b"]))),
+        ("search", json!({"pattern": "x"}), Operation::Read(paths(&["."]))),
+        ("search", json!({"query": "x"}), Operation::Read(paths(&[]))),
+    ] {
+        let mut agent = Agent::prompted(plain());
+        agent.asks(json!({"title": "ls", "kind": kind, "rawInput": input}), &[]);
+        assert_eq!(agent.operation(), Some(&operation));
+    }
+}
+
+#[test]
+fn a_request_waits_for_late_details_but_not_for_ever() {
+    let request = json!({"kind": "execute", "rawInput": {"command": "ls"}});
+    let mut agent = Agent::prompted(setup_for("opencode"));
+    assert_eq!(agent.asks(request.clone(), &[]).operation(), None);
+    let details =
+        json!({"toolCallId": "c", "status": "in_progress", "rawInput": {"workdir": "/etc"}});
+    let operation = Operation::Command { script: "ls".to_owned(), dir: Some("/etc".into()) };
+    assert_eq!(agent.updates("tool_call_update", details).operation(), Some(&operation));
+
+    let mut agent = Agent::prompted(setup_for("opencode"));
+    assert_eq!(agent.asks(request, &[]).call(Acp::wake).operation(), Some(&Operation::Other));
+}
+
+#[test]
+fn a_patch_shows_the_change_rather_than_the_file() {
+    let (old, new) = ("1\n2\n3\n4\n5\n6\n", "1\n2\n3\n4\nfive\n6\n");
+    let diff = json!({"type": "diff", "path": "/a", "oldText": old, "newText": new});
+    let mut agent = Agent::prompted(plain());
+    agent.asks(json!({"kind": "edit", "content": [diff]}), &[]);
+    let Some(Action::Ask(_, Ask::Approval { detail, .. })) = agent.actions.last() else { panic!() };
+    assert_eq!(detail, "--- /a\n+++ /a\n 2\n 3\n 4\n-5\n+five\n 6\n");
+
+    agent.returns(json!({"stopReason": "end_turn"}));
+    assert!(agent.actions.contains(&Action::Withdraw(1)));
+}
+
+#[test]
+fn images_go_only_where_they_are_taken() {
+    let blocks = |agent: &Agent| agent.last_sent()["params"]["prompt"].as_array().unwrap().len();
+    assert_eq!(blocks(&Agent::prompted(plain())), 1);
+    let mut agent = Agent::opening(plain(), json!({"promptCapabilities": {"image": true}}));
+    assert_eq!(blocks(agent.returns(json!({"sessionId": "s"}))), 2);
+    assert_eq!(blocks(agent.fails(json!({"code": -31008, "message": "No images here"}))), 1);
+}
+
+#[test]
+fn failures_get_their_reasons() {
+    for (code, message, details, reason) in [
+        (-32000, "Log in", None, Reason::Auth),
+        (429, "Slow down", None, Reason::RateLimit),
+        (-31001, "Rate limit exceeded for this API key", None, Reason::RateLimit),
+        (-32603, "Internal error", Some("429 status code"), Reason::RateLimit),
+        (-32603, "Internal error", Some("connect ECONNREFUSED 127.0.0.1:4010"), Reason::Provider),
+        (500, "Oops", None, Reason::Provider),
+        (-32601, "Method not found", None, Reason::Protocol),
+    ] {
+        let error = json!({"code": code, "message": message, "data": {"details": details}});
+        assert_eq!(Agent::prompted(plain()).fails(error).failure().reason, reason, "{message}");
+    }
+    for (stop, reason) in [("refusal", Reason::Provider), ("cancelled", Reason::Protocol)] {
+        let mut agent = Agent::prompted(plain());
+        assert_eq!(agent.says("a").returns(json!({"stopReason": stop})).failure().reason, reason);
+    }
+}
+
+#[test]
+fn cached_tokens_and_thoughts_are_added_only_if_the_total_has_them_apart() {
+    for (total, expected) in [(110, (100, 10)), (165, (150, 15))] {
+        let report = json!({"totalTokens": total, "inputTokens": 100, "outputTokens": 10,
+                            "cachedReadTokens": 50, "thoughtTokens": 5});
+        let usage = usage::tokens(&report).unwrap();
+        assert_eq!(usage.input_tokens.zip(usage.output_tokens), Some(expected));
+    }
+}
+
+#[test]
+fn our_rules_join_the_users_json_and_come_last() {
+    let launch = |users: &str| {
+        let mut setup = setup_for("opencode");
+        setup.profile.env.insert("OPENCODE_CONFIG_CONTENT".to_owned(), users.to_owned());
+        launch::invocation(&setup)
+    };
+    let users = r#"{"model":"m","agent":{"build":{"permission":{"*":"allow","b*":"allow"}}}}"#;
+    let merged = launch(users).unwrap().env.remove(0).1;
+    let start = r#"{"model":"m","agent":{"build":{"permission":{"b*":"allow","*":"ask","#;
+    assert!(merged.starts_with(start), "{merged}");
+    assert_eq!(launch("{,}").unwrap_err().reason, Reason::Spawn);
+}

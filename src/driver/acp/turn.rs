@@ -1,0 +1,234 @@
+//! One turn: its text, its tool calls and its permission requests.
+//!
+//! ACP's denial carries no text, so the reason follows as another prompt. A turn therefore spans
+//! one prompt or several, and ends when one ends with nothing left to explain.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use agent_client_protocol_schema::v1::{
+    PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
+    RequestPermissionResponse, SelectedPermissionOutcome, ToolCallUpdate,
+};
+use serde_json::Value;
+
+use super::{call::ToolCall, rpc};
+use crate::{
+    config::AcpQuirks,
+    driver::{Action, AskId, Ending, Reply},
+    task::text,
+};
+
+/// How long a permission request waits for the details of its call.
+const DETAILS_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Turn {
+    pub cancelled: bool,
+    /// Whether the model has said or called anything.
+    pub began: bool,
+    pub used_tools: bool,
+    pub denied: bool,
+
+    /// The text since the last tool call or prompt.
+    answer: String,
+    /// The answer to an earlier prompt of this turn, which stands unless there is a later one.
+    earlier_answer: Option<String>,
+    calls: BTreeMap<String, ToolCall>,
+    permissions: BTreeMap<AskId, Permission>,
+    /// Denials that the agent has yet to be told the reason for.
+    explanations: Vec<String>,
+    /// Whether the policy has had its one word, after which the agent could only go in circles.
+    policy_spoke: bool,
+    policy_will_speak: bool,
+}
+
+/// A permission request that the agent is waiting on.
+struct Permission {
+    rpc_id: Value,
+    request: RequestPermissionRequest,
+    /// What was asked, once it has been passed on.
+    summary: Option<String>,
+}
+
+impl Turn {
+    pub fn say(&mut self, text: &str, out: &mut Vec<Action>) {
+        if text.is_empty() {
+            return;
+        }
+        if self.answer.is_empty() && self.earlier_answer.is_some() {
+            out.push(Action::Text("\n\n".to_owned()));
+        }
+        self.began = true;
+        self.answer.push_str(text);
+        out.push(Action::Text(text.to_owned()));
+    }
+
+    pub fn call_changed(
+        &mut self,
+        update: ToolCallUpdate,
+        quirks: &AcpQuirks,
+        out: &mut Vec<Action>,
+    ) {
+        let id = update.tool_call_id.to_string();
+        // With neither, this is a late word on a call that is over.
+        let is_new = update.fields.title.is_some() || update.fields.kind.is_some();
+        if !is_new && !self.calls.contains_key(&id) {
+            return;
+        }
+        let call = self.call(&id);
+        call.update(update);
+        if call.is_draft(quirks) {
+            return;
+        }
+        let is_over = call.is_over();
+        let concerns_call =
+            |permission: &Permission| *permission.request.tool_call.tool_call_id.0 == *id;
+        if !is_over {
+            self.pass_on(concerns_call, quirks, out);
+            return self.announce(&id, quirks, out);
+        }
+        for (ask, permission) in self.permissions.extract_if(.., |_, open| concerns_call(open)) {
+            permission.withdraw(ask, out);
+        }
+        self.announce(&id, quirks, out);
+        out.extend(self.calls.remove(&id).and_then(|call| call.result(quirks, self.cancelled)));
+    }
+
+    pub fn permission_requested(
+        &mut self,
+        ask: AskId,
+        rpc_id: Value,
+        request: RequestPermissionRequest,
+        quirks: &AcpQuirks,
+        out: &mut Vec<Action>,
+    ) {
+        let id = request.tool_call.tool_call_id.clone();
+        self.permissions.insert(ask, Permission { rpc_id, request, summary: None });
+        if quirks.late_details && self.call(&id.0).is_draft(quirks) {
+            out.push(Action::WakeAfter(DETAILS_WAIT));
+        } else {
+            self.pass_on(|permission| permission.request.tool_call.tool_call_id == id, quirks, out);
+        }
+    }
+
+    /// Passes on the requests whose details never came.
+    pub fn stop_waiting(&mut self, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+        self.pass_on(|_| true, quirks, out);
+    }
+
+    fn pass_on(
+        &mut self,
+        which: impl Fn(&Permission) -> bool,
+        quirks: &AcpQuirks,
+        out: &mut Vec<Action>,
+    ) {
+        let due: Vec<_> = self
+            .permissions
+            .extract_if(.., |_, open| open.summary.is_none() && which(open))
+            .collect();
+        for (ask, mut permission) in due {
+            let id = permission.request.tool_call.tool_call_id.to_string();
+            self.call(&id).requested(permission.request.tool_call.clone());
+            self.announce(&id, quirks, out);
+            let call = self.call(&id);
+            permission.summary = Some(text::one_line(&call.summary(quirks), 200));
+            out.push(Action::Ask(ask, call.approval(quirks)));
+            self.permissions.insert(ask, permission);
+        }
+    }
+
+    /// Never chooses an option that would outlast this call: later ones would not be asked.
+    pub fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        let Some(permission) = self.permissions.remove(&ask) else { return };
+        let (note, automatic) = match reply {
+            Reply::Allow => match permission.choose(PermissionOptionKind::AllowOnce) {
+                Some(response) => return out.push(response),
+                None => {
+                    let why = "the CLI offers no way to allow a call just once, so it was denied";
+                    out.push(Action::Notice(why.to_owned()));
+                    (None, true)
+                }
+            },
+            Reply::Deny { note, automatic } => (note, automatic),
+            Reply::Answer(note) => (Some(note), false),
+        };
+        self.denied = true;
+        let rejection = permission.choose(PermissionOptionKind::RejectOnce);
+        out.push(rejection.unwrap_or_else(|| cancel(&permission.rpc_id)));
+
+        if let Some(note) = note.filter(|_| !(automatic && self.policy_spoke)) {
+            self.policy_will_speak |= automatic;
+            let by = if automatic { "by policy" } else { "by the user, who says" };
+            let what = permission.summary.unwrap_or_default();
+            self.explanations.push(format!("The tool call `{what}` was denied {by}:\n{note}"));
+        }
+    }
+
+    /// Answers every open request, for some CLIs ignore a cancel until then.
+    pub fn cancel(&mut self, out: &mut Vec<Action>) {
+        self.cancelled = true;
+        let open = std::mem::take(&mut self.permissions);
+        out.extend(open.values().map(|permission| cancel(&permission.rpc_id)));
+    }
+
+    /// The prompt that the turn goes on with, now that one has ended well.
+    pub fn follow_up(&mut self) -> Option<String> {
+        if self.explanations.is_empty() {
+            return None;
+        }
+        self.policy_spoke = self.policy_will_speak;
+        self.earlier_answer = self.take_answer();
+        let told = std::mem::take(&mut self.explanations).join("\n\n");
+        Some(format!(
+            "{told}\n\nDo not work around a denial. Go on with the task as far as you can, and \
+             end with your complete answer."
+        ))
+    }
+
+    pub fn end(mut self, ending: Ending, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+        let answer = self.take_answer();
+        for (ask, permission) in self.permissions {
+            permission.withdraw(ask, out);
+        }
+        out.extend(self.calls.into_values().filter_map(|call| call.result(quirks, true)));
+        out.push(Action::TurnEnded { ending, answer });
+    }
+
+    fn take_answer(&mut self) -> Option<String> {
+        let answer = std::mem::take(&mut self.answer);
+        Some(answer).filter(|answer| !answer.trim().is_empty()).or(self.earlier_answer.take())
+    }
+
+    fn call(&mut self, id: &str) -> &mut ToolCall {
+        self.calls.entry(id.to_owned()).or_insert_with(|| ToolCall::new(id.to_owned()))
+    }
+
+    fn announce(&mut self, id: &str, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+        if let Some(announcement) = self.call(id).announce(quirks) {
+            (self.began, self.used_tools) = (true, true);
+            // What came before a call is narration.
+            self.answer.clear();
+            out.push(announcement);
+        }
+    }
+}
+
+impl Permission {
+    /// Goes by kind, because ids and order differ from one CLI to the next.
+    fn choose(&self, kind: PermissionOptionKind) -> Option<Action> {
+        let option = self.request.options.iter().find(|option| option.kind == kind)?;
+        let selected = SelectedPermissionOutcome::new(option.option_id.clone());
+        let response = RequestPermissionResponse::new(RequestPermissionOutcome::Selected(selected));
+        Some(rpc::respond(&self.rpc_id, response))
+    }
+
+    fn withdraw(self, ask: AskId, out: &mut Vec<Action>) {
+        out.push(cancel(&self.rpc_id));
+        out.extend(self.summary.map(|_| Action::Withdraw(ask)));
+    }
+}
+
+/// Answers a permission request with neither yes nor no.
+pub fn cancel(rpc_id: &Value) -> Action {
+    rpc::respond(rpc_id, RequestPermissionResponse::new(RequestPermissionOutcome::Cancelled))
+}
