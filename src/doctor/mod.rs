@@ -1,5 +1,120 @@
 //! Finds the CLIs, proves that they run, and says how to fix them.
+//!
+//! The doctor only looks: it installs nothing and spends no tokens, and all that it writes is the
+//! tool index. Starting a task needs just [`locate`], so it never waits for a probe.
 
 mod discover;
+mod display;
+mod examine;
+mod footing;
+mod index;
+mod login;
+mod mcp;
+mod probe;
+mod registrations;
+mod reinstall;
+mod report;
+mod settings;
+
+use std::{
+    panic::resume_unwind,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
 
 pub use discover::{Found, locate};
+use examine::Inventory;
+pub use footing::Port;
+pub use report::*;
+use tokio::{runtime::Handle, task::spawn_blocking};
+
+use crate::{config::Config, store::Home};
+
+/// An older report is still served, while a new one is made behind it: logins come and go unseen.
+const FRESH: Duration = Duration::from_secs(300);
+
+/// Examines the machine and remembers the result. Clones share it.
+#[derive(Clone)]
+pub struct Doctor(Arc<Practice>);
+
+struct Practice {
+    config: Arc<Config>,
+    home: Home,
+    port: Port,
+    last: Mutex<Option<Examination>>,
+    /// Held during an examination, so that many callers at once cause one or two.
+    examining: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone)]
+struct Examination {
+    began: Instant,
+    inventory: Inventory,
+    remote: bool,
+    report: Arc<Report>,
+}
+
+impl Doctor {
+    pub fn new(config: Arc<Config>, home: Home, port: Port) -> Self {
+        let (last, examining) = Default::default();
+        Self(Arc::new(Practice { config, home, port, last, examining }))
+    }
+
+    pub async fn agents(&self, refresh: bool) -> Vec<Agent> {
+        self.report(refresh, false).await.agents.clone()
+    }
+
+    /// The last report, unless `refresh` is set or a program has come, gone or changed since.
+    /// `remote` also contacts MCP servers that are not on loopback.
+    pub async fn report(&self, refresh: bool, remote: bool) -> Arc<Report> {
+        let asked = Instant::now();
+        let config = self.0.config.clone();
+        let inventory = blocking(move || examine::inventory(&config)).await;
+        let serves = |last: &Examination| {
+            last.began >= asked && (last.remote || !remote)
+                || !refresh && !remote && last.inventory == inventory
+        };
+        let last = self.last().clone();
+        if let Some(last) = last.filter(serves) {
+            if last.began.elapsed() > FRESH
+                && let Ok(turn) = self.0.examining.clone().try_lock_owned()
+            {
+                tokio::spawn(self.clone().examine(turn, false));
+            }
+            return last.report;
+        }
+        let turn = self.0.examining.clone().lock_owned().await;
+        let last = self.last().clone();
+        match last.filter(serves) {
+            Some(last) => last.report,
+            None => self.clone().examine(turn, remote).await,
+        }
+    }
+
+    /// Goes on to its end even if the caller hangs up, so that the next one finds the result.
+    async fn examine(self, turn: tokio::sync::OwnedMutexGuard<()>, remote: bool) -> Arc<Report> {
+        blocking(move || {
+            let Practice { config, home, port, .. } = &*self.0;
+            let (began, inventory) = (Instant::now(), examine::inventory(config));
+            let report = Handle::current().block_on(examine::examine(config, home, port, remote));
+            let report = Arc::new(report);
+            *self.last() = Some(Examination { began, inventory, remote, report: report.clone() });
+            drop(turn);
+            report
+        })
+        .await
+    }
+
+    fn last(&self) -> MutexGuard<'_, Option<Examination>> {
+        self.0.last.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+        Ok(result) => result,
+        Err(Ok(panic)) => resume_unwind(panic),
+        // The runtime is shutting down, and will drop the caller too.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -189,6 +189,8 @@ pub struct Invocation {
     pub prompt: Option<String>,
     /// Written to [`Setup::prompt_path`], which stands for `{prompt_file}`.
     pub prompt_file: Option<String>,
+    /// Written before the CLI starts: settings that it takes only from a file.
+    pub files: Vec<(PathBuf, String)>,
     /// Rows and columns of a terminal to run on, instead of pipes.
     pub terminal: Option<(u16, u16)>,
 }

@@ -6,6 +6,7 @@
 //! Nothing here runs a program or reads a clock, and the work on any input is bounded.
 
 mod denied;
+mod disk;
 mod parser;
 mod paths;
 mod readers;
@@ -19,6 +20,8 @@ mod wrappers;
 use std::path::{Path, PathBuf};
 
 use self::paths::{Access, Places};
+pub use disk::Disk;
+
 use crate::task::{Mode, Operation, text};
 
 /// Everything that a verdict depends on, but for the file system.

@@ -17,6 +17,10 @@ pub enum Command {
         reason: Reason,
         grace: Option<Span>,
     },
+    /// For the task's `warnings`, which only the holder of the lock may write.
+    Warning {
+        text: String,
+    },
     /// From a later release, or damaged.
     #[serde(other)]
     Unknown,
@@ -30,7 +34,7 @@ pub struct Message {
     pub attachments: Vec<Attachment>,
     /// The name of the token that sent it.
     pub by: String,
-    /// False if that token may not answer requests: the message then waits its turn.
+    /// It was sent to a waiting task, by a token that may answer.
     pub may_answer: bool,
     /// Replaces the task's metadata.
     pub metadata: Option<Metadata>,

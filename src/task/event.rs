@@ -80,7 +80,16 @@ impl EventKind {
     pub const TEXT_BYTES: usize = 64 * 1024;
     pub const TOOL_OUTPUT_BYTES: usize = 16 * 1024;
 
-    /// Whether events of this `type` change the task's record, and so are followed by a new one.
+    /// Whether it only tells what the agent is doing. Any other event changes the task's record.
+    pub fn is_output(&self) -> bool {
+        use EventKind::{Notice, Text, Thinking, ToolCall, ToolResult};
+        matches!(
+            self,
+            Text { .. } | Thinking { .. } | ToolCall { .. } | ToolResult { .. } | Notice { .. }
+        )
+    }
+
+    /// The opposite of [`Self::is_output`], for a reader that has only the `type`.
     pub fn changes_record(name: &str) -> bool {
         matches!(name, "status" | "message" | "request" | "answer" | "turn_end")
     }

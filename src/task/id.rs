@@ -16,6 +16,8 @@ const SHORTEST_PREFIX: usize = 6;
 pub struct TaskId(Uuid);
 
 impl TaskId {
+    pub const LOWEST: Self = Self(Uuid::nil());
+
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }

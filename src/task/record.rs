@@ -39,6 +39,8 @@ pub struct Record {
     /// The name of the token that started it.
     pub owner: String,
     pub conversation: Option<String>,
+    /// The conversation was deleted, so its key no longer leads here.
+    pub conversation_closed: bool,
     pub parent: Option<TaskId>,
     /// How many ancestors it has.
     pub depth: u32,

@@ -117,3 +117,15 @@ pub enum Outcome {
     Failed(Failure),
     Stopped(Reason),
 }
+
+impl Outcome {
+    pub fn into_parts(self) -> (Status, Option<Reason>, Option<Problem>) {
+        match self {
+            Self::Success => (Status::Success, None, None),
+            Self::Failed(Failure { reason, problem }) => {
+                (Status::Error, Some(reason), Some(problem))
+            }
+            Self::Stopped(reason) => (Status::Stopped, Some(reason), None),
+        }
+    }
+}

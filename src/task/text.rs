@@ -25,6 +25,17 @@ pub fn one_line(text: &str, max: usize) -> String {
     format!("{line}{more}")
 }
 
+/// A fingerprint of several texts, in hexadecimal.
+pub fn digest(parts: &[&str]) -> String {
+    use sha2::Digest;
+    let mut hash = sha2::Sha256::new();
+    for part in parts {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// Adds the nearest known name to serde's complaint about an unknown field or variant.
 pub fn suggest_field(complaint: &str) -> String {
     let mut quoted = complaint.split('`').skip(1).step_by(2);

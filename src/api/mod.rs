@@ -1,0 +1,9 @@
+//! The bodies of the HTTP API, shared by the daemon and its clients.
+
+mod refusal;
+mod requests;
+mod views;
+
+pub use refusal::{Code, ProblemDetails, Refusal};
+pub use requests::*;
+pub use views::*;

@@ -1,0 +1,133 @@
+//! What callers get back.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::task::{
+    Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
+    Worktree,
+};
+
+/// A task as the list shows it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskSummary {
+    pub task_id: TaskId,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub error: Option<Problem>,
+    pub warnings: Vec<String>,
+    #[schema(example = "claude")]
+    pub agent: String,
+    pub mode: Mode,
+    pub model: Option<String>,
+    #[schema(value_type = String, example = "/srv/app")]
+    pub cwd: PathBuf,
+    /// The first line of the prompt.
+    #[schema(example = "fix the failing test")]
+    pub title: String,
+    pub turn: u32,
+    /// The last event.
+    pub seq: u64,
+    /// What it is doing now, in one line; null once it has finished.
+    #[schema(example = "Running: cargo test")]
+    pub activity: Option<String>,
+    /// The last turn that ended.
+    pub final_turn: Option<u32>,
+    pub requests: Vec<Request>,
+    pub denied_count: u32,
+    /// The total of the turns that have ended.
+    pub usage: Usage,
+    pub pid: Option<u32>,
+    pub keeper_pid: Option<u32>,
+    /// The CLI's own; null if a signal ended it.
+    pub exit_code: Option<i32>,
+    pub created_at: Time,
+    pub started_at: Option<Time>,
+    pub updated_at: Time,
+    pub finished_at: Option<Time>,
+    pub conversation: Option<String>,
+    pub parent: Option<TaskId>,
+    pub worktree: Option<Box<Worktree>>,
+    #[schema(value_type = Object)]
+    pub metadata: Metadata,
+    /// The name of the token that started it.
+    pub owner: String,
+    #[schema(value_type = String)]
+    pub dir: PathBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Task {
+    #[serde(flatten)]
+    pub summary: TaskSummary,
+    /// The end of what a person would have seen in the CLI's terminal.
+    pub stdout_tail: String,
+    pub stderr_tail: String,
+    /// The answer of `final_turn`.
+    #[serde(rename = "final")]
+    pub answer: Option<String>,
+    /// The fields that were cut.
+    pub truncated: Vec<String>,
+}
+
+/// The task, and what is expected to become of a message.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Sent {
+    #[serde(flatten)]
+    pub task: Task,
+    #[schema(value_type = u64)]
+    pub message_id: MessageId,
+    pub delivery: Delivery,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TaskPage {
+    /// Newest first.
+    pub tasks: Vec<TaskSummary>,
+    /// For the next page; null on the last.
+    pub cursor: Option<String>,
+    /// Directories that could not be read. They are left as they are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub damaged: Vec<Damaged>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Damaged {
+    pub task_id: TaskId,
+    pub problem: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct EventPage {
+    pub events: Vec<crate::task::Event>,
+    /// The last event given, or else `after`: the next call's `after`.
+    pub seq: u64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Pruned {
+    /// What was deleted, or would be.
+    pub tasks: Vec<TaskId>,
+    /// What could not be, and is kept.
+    pub failed: Vec<Damaged>,
+}
+
+/// What a token may do. An empty list restricts nothing, but for `webhooks`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Grant {
+    pub name: String,
+    /// Sees every task and changes nothing.
+    pub read_only: bool,
+    /// Directories under which its tasks may work.
+    #[schema(value_type = Vec<String>)]
+    pub roots: Vec<PathBuf>,
+    pub agents: Vec<String>,
+    pub max_mode: Option<Mode>,
+    /// May not answer requests, nor pass `allow`.
+    pub no_answer: bool,
+    /// Prefixes of the URLs that it may give as a webhook.
+    pub webhooks: Vec<String>,
+}

@@ -1,0 +1,110 @@
+//! The command line: every role that the one binary plays.
+
+mod client;
+mod config;
+mod doctor;
+mod policy;
+mod prune;
+mod serve;
+mod service;
+mod token;
+
+use std::{ffi::OsString, path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result};
+use clap::{Args, Parser, Subcommand};
+
+use crate::{config::Config, keeper, os, store::Home};
+
+const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
+
+/// Runs coding CLIs as sub-agents: start, status, stop and send, over HTTP.
+#[derive(Debug, Parser)]
+#[command(name = "subagentd", version)]
+struct Cli {
+    #[command(flatten)]
+    places: Places,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Doctor(doctor::Doctor),
+    Policy(policy::Policy),
+    Token(token::Token),
+    Prune(prune::Prune),
+    Config(config::Check),
+    Service(service::Service),
+}
+
+/// Where the daemon keeps its files.
+#[derive(Debug, Clone, Args)]
+#[command(next_help_heading = "Places")]
+pub struct Places {
+    /// The daemon's home [default: $XDG_STATE_HOME/subagentd]
+    #[arg(long, global = true, env = "SUBAGENTD_HOME", value_name = "DIR")]
+    home: Option<PathBuf>,
+    /// The config file [default: $XDG_CONFIG_HOME/subagentd/config.toml, if it exists]
+    #[arg(long, global = true, env = "SUBAGENTD_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl Places {
+    fn home(&self) -> Result<Home> {
+        let path = self
+            .home
+            .as_deref()
+            .map_or_else(crate::config::default_home, |path| Ok(expand(path)))?;
+        Home::new(&path).with_context(|| format!("cannot use {} as the home", path.display()))
+    }
+
+    fn config(&self) -> Result<Config> {
+        Ok(Config::load(self.config.as_deref().map(expand).as_deref())?)
+    }
+}
+
+/// No shell expands the `~` in `--home=~/x` or in a unit file.
+fn expand(path: &std::path::Path) -> PathBuf {
+    path.to_str().map_or_else(|| path.to_owned(), |path| crate::config::expand_home(path).into())
+}
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    // The daemon's own helpers come first: they start often, and must fork before any thread.
+    let outcome = match arguments.get(1..).unwrap_or_default() {
+        [role, dir] if role == "keep" => {
+            keeper::main(dir.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        }
+        [role, program, rest @ ..] if role == "contain" => {
+            os::contain(program, rest).map_err(Into::into)
+        }
+        _ => run(Cli::parse_from(arguments)),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("subagentd: {}", crate::task::text::plain(&format!("{error:#}")));
+        ExitCode::FAILURE
+    })
+}
+
+fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
+    match command {
+        Command::Serve(command) => command.run(&places),
+        Command::Doctor(command) => block_on(command.run(&places)),
+        Command::Policy(command) => command.run(&places),
+        Command::Token(command) => command.run(&places),
+        Command::Prune(command) => block_on(command.run(&places)),
+        Command::Config(command) => command.run(&places),
+        Command::Service(command) => command.run(&places),
+    }
+}
+
+/// Runs a client's command.
+fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A read of stdin cannot be cancelled, and must not keep the process.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,131 @@
+//! `subagentd token`.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context, Result, ensure};
+use comfy_table::{Table, presets};
+
+use super::{Places, expand};
+use crate::{api::Grant, daemon::Tokens, task::Mode};
+
+const EXAMPLES: &str = "Examples:
+  curl -H \"Authorization: Bearer $(subagentd token)\" localhost:7420/v1/tasks
+  subagentd token create bot --root /srv/app --max-mode edit --webhook http://127.0.0.1:8080/
+  subagentd token create wallboard --read-only
+  subagentd token revoke bot";
+
+/// Print the main token, or manage named ones
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Token {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// Make a token that sees only its own tasks, and print it once
+    Create(Create),
+    /// Show the named tokens and their limits
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// End a token at once; its tasks go on
+    Revoke { name: String },
+}
+
+#[derive(Debug, clap::Args)]
+struct Create {
+    name: String,
+    /// It sees every task and changes nothing
+    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "webhook"])]
+    read_only: bool,
+    /// Its tasks work only under this directory (repeatable)
+    #[arg(long, value_name = "DIR")]
+    root: Vec<PathBuf>,
+    /// It uses only this agent (repeatable)
+    #[arg(long)]
+    agent: Vec<String>,
+    /// The widest mode that it may use
+    #[arg(long, value_name = "MODE")]
+    max_mode: Option<Mode>,
+    /// It may not answer requests, nor pass `allow`
+    #[arg(long)]
+    no_answer: bool,
+    /// It may have webhooks sent to URLs under this one (repeatable)
+    #[arg(long, value_name = "PREFIX")]
+    webhook: Vec<reqwest::Url>,
+}
+
+impl Token {
+    pub fn run(self, places: &Places) -> Result<ExitCode> {
+        let tokens = Tokens::open(&places.home()?).context("cannot read the token")?;
+        match self.action {
+            None => println!("{}", tokens.main()),
+            Some(Action::Create(create)) => println!("{}", tokens.create(create.grant(places)?)?),
+            Some(Action::Revoke { name }) => tokens.revoke(&name)?,
+            Some(Action::List { json: true }) => {
+                let grants: Vec<_> = tokens.list()?.into_iter().map(|(grant, _)| grant).collect();
+                println!("{}", serde_json::to_string_pretty(&grants)?);
+            }
+            Some(Action::List { json: false }) => {
+                let mut table = Table::new();
+                table.load_style(presets::NOTHING).set_header(["NAME", "CREATED", "LIMITS"]);
+                for (grant, created) in tokens.list()? {
+                    table.add_row([
+                        grant.name.clone(),
+                        format!("{:.10}", created.to_string()),
+                        limits(&grant),
+                    ]);
+                }
+                println!("{}", table.trim_fmt());
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Create {
+    fn grant(self, places: &Places) -> Result<Grant> {
+        let config = places.config()?;
+        for agent in &self.agent {
+            ensure!(
+                config.agents.contains_key(agent),
+                "there is no agent {agent:?}; `subagentd doctor` lists them"
+            );
+        }
+        for url in &self.webhook {
+            ensure!(
+                matches!(url.scheme(), "http" | "https"),
+                "--webhook {url} must begin with http:// or https://"
+            );
+        }
+        let resolve = |root: &PathBuf| {
+            let real = expand(root).canonicalize().ok().filter(|real| real.is_dir());
+            real.with_context(|| format!("--root {} is not a directory", root.display()))
+        };
+        Ok(Grant {
+            roots: self.root.iter().map(resolve).collect::<Result<_>>()?,
+            webhooks: self.webhook.iter().map(ToString::to_string).collect(),
+            name: self.name,
+            read_only: self.read_only,
+            agents: self.agent,
+            max_mode: self.max_mode,
+            no_answer: self.no_answer,
+        })
+    }
+}
+
+/// As the flags that made it.
+fn limits(grant: &Grant) -> String {
+    let mut flags = Vec::new();
+    flags.extend(grant.read_only.then(|| "--read-only".to_owned()));
+    flags.extend(grant.roots.iter().map(|root| format!("--root {}", root.display())));
+    flags.extend(grant.agents.iter().map(|agent| format!("--agent {agent}")));
+    flags.extend(grant.max_mode.map(|mode| format!("--max-mode {mode}")));
+    flags.extend(grant.no_answer.then(|| "--no-answer".to_owned()));
+    flags.extend(grant.webhooks.iter().map(|prefix| format!("--webhook {prefix}")));
+    flags.join(" ")
+}

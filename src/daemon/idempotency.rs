@@ -1,0 +1,86 @@
+//! `Idempotency-Key`.
+//!
+//! The key is stored inside its message, so one write commits both. `<home>/keys/` only says
+//! where to look; it is written first, and an entry that leads to no such message means nothing.
+
+use std::{fs, io, sync::Arc};
+
+use super::{Accepted, Caller, Daemon};
+use crate::{
+    api::{Code, Refusal},
+    store,
+    task::{Command, Delivery, MessageId, Receipt, TaskId, text},
+};
+
+#[derive(Debug, Clone)]
+pub struct Key {
+    key: String,
+    request: String,
+}
+
+impl Key {
+    /// `body` must be the same text for bodies that mean the same.
+    pub fn new(caller: &Caller, key: &str, route: &str, body: &str) -> Self {
+        Self { key: text::digest(&[caller.name(), key]), request: text::digest(&[route, body]) }
+    }
+}
+
+impl Daemon {
+    /// Does `work`, unless it has been done under this key; duplicates wait for the first.
+    pub(super) fn once(
+        self: &Arc<Self>,
+        key: Option<&Key>,
+        work: impl FnOnce() -> Result<Accepted, Refusal>,
+    ) -> Result<Accepted, Refusal> {
+        let Some(key) = key else { return work() };
+        let _only = self.key_locks.lock(&key.key);
+        match self.done_under(key)? {
+            None => work(),
+            Some((accepted, request)) if request == key.request => Ok(accepted),
+            Some(_) => Err(Code::KeyReused
+                .because("this `Idempotency-Key` was used for another request; give each its own")),
+        }
+    }
+
+    fn done_under(&self, key: &Key) -> io::Result<Option<(Accepted, String)>> {
+        let place = match fs::read_to_string(self.home.keys().join(&key.key)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            place => place?,
+        };
+        let found = place.split_once('/').and_then(|(task, message)| {
+            Some((self.registry.get(TaskId::parse(task)?)?, message.parse().ok()?))
+        });
+        let Some((entry, message_id)) = found else { return Ok(None) };
+        let Some(Command::Message(message)) = entry.dir.command(message_id)? else {
+            return Ok(None);
+        };
+        let receipt = message.receipt.filter(|receipt| receipt.key == key.key);
+        Ok(receipt.map(|Receipt { request, delivery, .. }| {
+            (Accepted { entry, message_id, delivery }, request)
+        }))
+    }
+
+    /// Notes where a message is about to be stored, and returns the receipt to put in it.
+    pub(super) fn receipt(
+        &self,
+        key: Option<&Key>,
+        (task, message): (TaskId, MessageId),
+        delivery: Delivery,
+    ) -> io::Result<Option<Receipt>> {
+        let Some(Key { key, request }) = key.cloned() else { return Ok(None) };
+        store::replace(&self.home.keys().join(&key), format!("{task}/{message}").as_bytes())?;
+        Ok(Some(Receipt { key, request, delivery }))
+    }
+
+    /// Removes the entries of a task that is being deleted.
+    pub(super) fn forget_keys(&self, dir: &store::TaskDir) {
+        for command in (1..).map_while(|number| dir.command(number).ok().flatten()) {
+            if let Command::Message(message) = command
+                && let Some(receipt) =
+                    message.receipt.filter(|r| r.key.bytes().all(|b| b.is_ascii_hexdigit()))
+            {
+                let _ = fs::remove_file(self.home.keys().join(receipt.key));
+            }
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! One whole examination: every check side by side, then what they add up to.
+
+use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
+
+use futures_util::future::{OptionFuture, join_all};
+
+use super::{
+    Agent, Capability, Login, LoginState, McpServer, Port, Report, Tool, discover::numbers,
+    footing, index, login, mcp, probe::Subject, registrations,
+};
+use crate::{
+    config::{CapabilitySpec, Config, Profile, ToolSpec, Verification},
+    store::Home,
+    task::Time,
+};
+
+/// Blocks on the disk between its waits, so it wants a thread of its own.
+pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) -> Report {
+    let project = std::env::current_dir().ok();
+    let (registrations, warnings) = registrations::read_all(config, project.as_deref());
+    let specs = tool_specs(config);
+    let port_of = |spec: &CapabilitySpec| {
+        OptionFuture::from(
+            spec.port.map(|port| async move { mcp::is_open(&mcp::loopback(port)).await }),
+        )
+    };
+    let (mut agents, tools, mcp_servers, ports) = tokio::join!(
+        join_all(config.profiles().map(|(name, profile)| agent(name, profile))),
+        join_all(specs.iter().map(|(name, spec)| tool(name, spec))),
+        join_all(registrations.into_iter().map(|registration| mcp::check(registration, remote))),
+        join_all(config.capabilities.values().map(port_of)),
+    );
+    let capabilities: Vec<_> = (config.capabilities.iter().zip(ports))
+        .map(|((name, spec), port_open)| capability(name, spec, port_open, &mcp_servers, &tools))
+        .collect();
+    let mut ready = false;
+    for (agent, (_, profile)) in agents.iter_mut().zip(config.profiles()) {
+        for required in capabilities.iter().filter(|known| profile.require.contains(&known.name)) {
+            require(agent, required);
+        }
+        ready |= agent.ready && !profile.script;
+    }
+    let mut report = Report {
+        checked_at: Time::now(),
+        ready,
+        agents,
+        tools,
+        mcp_servers,
+        capabilities,
+        system: footing::check(config, home.path(), port),
+        warnings,
+    };
+    if let Err(error) = index::write(home, &report) {
+        let home = home.path().display();
+        report.warnings.push(format!("cannot write the tool index in {home}: {error}"));
+    }
+    report
+}
+
+/// Which programs are where, and since when. It changes with any installation or upgrade.
+pub type Inventory = Vec<Option<(PathBuf, Option<SystemTime>)>>;
+
+pub fn inventory(config: &Config) -> Inventory {
+    let specs = tool_specs(config);
+    let agents = config.profiles().map(|(name, profile)| Subject::agent(name, profile));
+    let subjects = agents.chain(specs.iter().map(|(name, spec)| Subject::tool(name, spec)));
+    let stamp = |subject: Subject| {
+        let (found, _) = subject.discover()?;
+        // npm gives every file the same time of modification, but not of birth.
+        let born = found.path.metadata().and_then(|file| file.created().or(file.modified()));
+        Some((found.path, born.ok()))
+    };
+    subjects.map(stamp).collect()
+}
+
+/// The user's tools, `git`, and the commands that capabilities rest on.
+fn tool_specs(config: &Config) -> BTreeMap<String, ToolSpec> {
+    let mut specs = config.tools.clone();
+    let mut add = |name: &str, purpose: &str, install: Option<&str>| {
+        let spec = specs.entry(name.to_owned()).or_default();
+        spec.purpose.get_or_insert_with(|| purpose.to_owned());
+        spec.install = spec.install.take().or(install.map(str::to_owned));
+    };
+    add("git", "worktrees and diffs", Some("apt install git"));
+    for (name, spec) in &config.capabilities {
+        if spec.verification == Verification::NpmMcp {
+            add("npx", "starts MCP servers from npm", Some("apt install npm"));
+        }
+        if let Some(tool) = &spec.tool {
+            add(tool, spec.purpose.as_ref().unwrap_or(name), spec.install.as_deref());
+        }
+    }
+    specs
+}
+
+async fn tool(name: &str, spec: &ToolSpec) -> Tool {
+    let subject = Subject::tool(name, spec);
+    let program = subject.probe(subject.discover().as_ref()).await;
+    Tool { name: name.to_owned(), purpose: spec.purpose.clone(), program }
+}
+
+async fn agent(name: &str, profile: &Profile) -> Agent {
+    let subject = Subject::agent(name, profile);
+    let discovered = subject.discover();
+    let login = discovered.as_ref().map(|(found, _)| login::check(profile, &subject, found));
+    let (mut program, login) =
+        tokio::join!(subject.probe(discovered.as_ref()), OptionFuture::from(login));
+    let (login, mut warnings): (Login, _) = login.filter(|_| program.runs()).unwrap_or_default();
+
+    let is_out = login.state == LoginState::LoggedOut;
+    if is_out {
+        let how = profile.login.as_deref().unwrap_or(profile.program());
+        program.hint = Some(match &login.source {
+            Some(lack) => format!("{lack}; set it in `env` under [agents.{name}], or run `{how}`"),
+            None => format!("it is not logged in; run `{how}` as the daemon's user"),
+        });
+    }
+    if let Some((version, tested)) = program.version.as_ref().zip(profile.tested_version.as_ref())
+        && version.starts_with(|c: char| c.is_ascii_digit())
+        && numbers(version) < numbers(tested)
+    {
+        let how =
+            program.install.as_ref().map_or("upgrade it".into(), |how| format!("run `{how}`"));
+        warnings.push(format!("{version} is older than {tested}, which was tested; {how}"));
+    }
+    Agent {
+        name: name.to_owned(),
+        protocol: profile.protocol,
+        ready: program.runs() && !is_out,
+        program,
+        login,
+        warnings,
+        capabilities: profile.capabilities(),
+    }
+}
+
+fn require(agent: &mut Agent, Capability { name, ready, hint, registered, .. }: &Capability) {
+    if !ready {
+        agent.ready = false;
+        let hint = hint.as_deref().unwrap_or_default();
+        agent.program.hint.get_or_insert(format!("it requires {name:?}: {hint}"));
+    } else if !registered.is_empty() && !registered.contains(&agent.name) {
+        let others = registered.join(", ");
+        agent
+            .warnings
+            .push(format!("it requires {name:?}, which is registered only with {others}"));
+    }
+}
+
+fn capability(
+    name: &str,
+    spec: &CapabilitySpec,
+    port_open: Option<bool>,
+    servers: &[McpServer],
+    tools: &[Tool],
+) -> Capability {
+    let names = if spec.mcp.is_empty() { &[name.to_owned()][..] } else { &spec.mcp };
+    let servers = servers.iter().filter(|server| names.contains(&server.name));
+    let places =
+        servers.clone().flat_map(|server| &server.registered).filter(|place| place.enabled);
+    let mut registered: Vec<_> = places.map(|place| place.agent.clone()).collect();
+    registered.sort();
+    registered.dedup();
+    let service_up = port_open.or_else(|| servers.filter_map(|server| server.port_open).max());
+    let runs = |name: &str| tools.iter().any(|tool| tool.name == name && tool.program.runs());
+
+    // Each condition, and what would make it true.
+    let registration =
+        (!registered.is_empty(), format!("register the MCP server {:?} with a CLI", names[0]));
+    let on_port = spec.port.map(|port| format!(" on port {port}")).unwrap_or_default();
+    let service = (service_up == Some(true), format!("start its service{on_port}"));
+    let program = |name: &str| (runs(name), format!("install `{name}`"));
+    let (conditions, joint) = match spec.verification {
+        Verification::RegistrationOrTool => {
+            ([registration].into_iter().chain(spec.tool.as_deref().map(program)).collect(), "or")
+        }
+        Verification::RegistrationOnly => (vec![registration], "and"),
+        Verification::ServiceAndRegistration => (vec![service, registration], "and"),
+        Verification::ServiceOrRegistration => (vec![service, registration], "or"),
+        Verification::NpmMcp => (vec![registration, program("npx")], "and"),
+    };
+    let unmet: Vec<_> = conditions.iter().filter(|(met, _)| !met).map(|(_, how)| &**how).collect();
+    let ready = unmet.is_empty() || joint == "or" && unmet.len() < conditions.len();
+    let install = spec.install.as_ref().map(|how| format!(" (`{how}`)")).unwrap_or_default();
+    Capability {
+        name: name.to_owned(),
+        purpose: spec.purpose.clone(),
+        verification: spec.verification,
+        ready,
+        registered,
+        service_up,
+        tool_available: spec.tool.as_deref().map(runs),
+        hint: (!ready).then(|| unmet.join(&format!(", {joint} ")) + &install),
+    }
+}

@@ -1,0 +1,161 @@
+//! What the doctor found. These are the API's names; none of the values is a secret.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{
+    config::{Capabilities, Verification},
+    task::{Protocol, Time},
+};
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = DoctorReport)]
+pub struct Report {
+    pub checked_at: Time,
+    /// At least one coding CLI is ready.
+    pub ready: bool,
+    pub agents: Vec<Agent>,
+    pub tools: Vec<Tool>,
+    pub mcp_servers: Vec<McpServer>,
+    pub capabilities: Vec<Capability>,
+    /// The daemon's own footing.
+    pub system: Vec<Check>,
+    /// What kept the report from being whole, such as a damaged file.
+    pub warnings: Vec<String>,
+}
+
+/// A program, and whether it runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Program {
+    pub state: State,
+    pub version: Option<String>,
+    pub path: Option<String>,
+    pub source: Source,
+    /// What is wrong and what to do about it.
+    pub hint: Option<String>,
+    /// The end of what a failed probe printed.
+    pub output: Option<String>,
+    /// The command that installs it, or installs it again the way that it was.
+    pub install: Option<String>,
+}
+
+impl Program {
+    pub fn runs(&self) -> bool {
+        self.state == State::Ok
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ProgramState)]
+pub enum State {
+    Ok,
+    #[default]
+    Missing,
+    /// It is there but cannot be run.
+    Broken,
+    Timeout,
+    /// It ran and failed.
+    Error,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ProgramSource)]
+pub enum Source {
+    /// A command on PATH.
+    Command,
+    /// One of the fallback paths, or a path in the configuration.
+    Path,
+    #[default]
+    Missing,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Agent {
+    pub name: String,
+    pub protocol: Protocol,
+    /// It runs, is not known to be logged out, and has the capabilities that it requires.
+    pub ready: bool,
+    #[serde(flatten)]
+    pub program: Program,
+    pub login: Login,
+    pub warnings: Vec<String>,
+    pub capabilities: Capabilities,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Login {
+    pub state: LoginState,
+    /// Where the credentials come from. Whether the provider accepts them is not checked.
+    pub source: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LoginState {
+    LoggedIn,
+    LoggedOut,
+    NotNeeded,
+    #[default]
+    Unknown,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = DoctorTool)]
+pub struct Tool {
+    pub name: String,
+    pub purpose: Option<String>,
+    #[serde(flatten)]
+    pub program: Program,
+}
+
+/// Each finding is null where it does not apply or was not looked into.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct McpServer {
+    pub name: String,
+    /// A command without its arguments, or a URL without its path: those may hold secrets.
+    pub target: String,
+    pub registered: Vec<Registered>,
+    pub runtime_present: Option<bool>,
+    pub port_open: Option<bool>,
+    /// It answered MCP's `initialize`.
+    pub initialized: Option<bool>,
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Registered {
+    pub agent: String,
+    pub file: String,
+    /// The directory that it is limited to, if any.
+    pub project: Option<String>,
+    pub enabled: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Capability {
+    pub name: String,
+    pub purpose: Option<String>,
+    pub verification: Verification,
+    pub ready: bool,
+    /// The agents that have its MCP server.
+    pub registered: Vec<String>,
+    pub service_up: Option<bool>,
+    pub tool_available: Option<bool>,
+    pub hint: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = SystemCheck)]
+pub struct Check {
+    pub name: String,
+    pub ok: bool,
+    pub detail: String,
+    pub hint: Option<String>,
+}
+
+/// The name that a state or a source has in JSON.
+pub(super) fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|v| Some(v.as_str()?.to_owned())).unwrap_or_default()
+}

@@ -1,0 +1,139 @@
+//! The six CLIs' own files: where they are, and reading them without ever quoting them.
+
+use std::{
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use regex_lite::Regex;
+use serde_json::Value;
+
+use super::discover::Env;
+use crate::{config::Profile, task::text};
+
+/// A CLI whose files the doctor knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cli {
+    Claude,
+    Codex,
+    Qwen,
+    OpenCode,
+    Gemini,
+    Vibe,
+}
+
+impl Cli {
+    /// By its program, so that a second profile for the same CLI is known too.
+    pub fn of(profile: &Profile) -> Option<Self> {
+        Some(match Path::new(profile.program()).file_name()?.to_str()? {
+            "claude" => Self::Claude,
+            "codex" => Self::Codex,
+            "qwen" => Self::Qwen,
+            "opencode" => Self::OpenCode,
+            "gemini" => Self::Gemini,
+            "vibe-acp" | "vibe" => Self::Vibe,
+            _ => return None,
+        })
+    }
+
+    /// Where it keeps the user's settings.
+    pub fn dir(self, env: Env) -> PathBuf {
+        env.path(match self {
+            Self::Claude => &["$CLAUDE_CONFIG_DIR", "~/.claude"],
+            Self::Codex => &["$CODEX_HOME", "~/.codex"],
+            Self::Qwen => &["$QWEN_HOME", "~/.qwen"],
+            Self::OpenCode => &["$XDG_CONFIG_HOME/opencode", "~/.config/opencode"],
+            Self::Gemini => &["$GEMINI_CLI_HOME/.gemini", "~/.gemini"],
+            Self::Vibe => &["$VIBE_HOME", "~/.vibe"],
+        })
+    }
+
+    pub fn user_files(self, env: Env) -> Vec<PathBuf> {
+        let dir = self.dir(env);
+        match self {
+            Self::Claude => vec![env.path(&["$CLAUDE_CONFIG_DIR/.claude.json", "~/.claude.json"])],
+            Self::Codex | Self::Vibe => vec![dir.join("config.toml")],
+            Self::Qwen | Self::Gemini => vec![dir.join("settings.json")],
+            Self::OpenCode => (["config.json", "opencode.json", "opencode.jsonc"].iter())
+                .map(|name| dir.join(name))
+                .chain(env.get("OPENCODE_CONFIG").map(PathBuf::from))
+                .collect(),
+        }
+    }
+
+    /// The key under which its files list MCP servers.
+    pub fn mcp_key(self) -> &'static str {
+        match self {
+            Self::Claude | Self::Qwen | Self::Gemini => "mcpServers",
+            Self::Codex | Self::Vibe => "mcp_servers",
+            Self::OpenCode => "mcp",
+        }
+    }
+
+    pub fn project_files(self) -> &'static [&'static str] {
+        match self {
+            Self::Claude => &[".mcp.json"],
+            Self::Codex => &[".codex/config.toml"],
+            Self::Qwen => &[".qwen/settings.json"],
+            Self::OpenCode => &["opencode.json", "opencode.jsonc"],
+            Self::Gemini => &[".gemini/settings.json"],
+            Self::Vibe => &[".vibe/config.toml"],
+        }
+    }
+}
+
+/// Reads TOML, or JSON with or without comments. A missing file is null.
+///
+/// The complaint gives only the line: a parser's own would quote it, secrets and all.
+pub fn read(file: &Path) -> Result<Value, String> {
+    let complain = |what: String| format!("{} {what}, so it was skipped", file.display());
+    // Opening a pipe would wait for ever.
+    let content = fs::metadata(file).and_then(|metadata| match metadata.is_file() {
+        true => fs::read_to_string(file),
+        false => Err(io::Error::other("it is not a file")),
+    });
+    let content = match content {
+        Ok(content) => content,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
+        Err(error) => return Err(complain(format!("cannot be read ({error})"))),
+    };
+    let content = content.trim_start_matches('\u{feff}');
+    let parsed = if content.trim().is_empty() {
+        Ok(Value::Null)
+    } else if file.extension().is_some_and(|extension| extension == "toml") {
+        toml::from_str(content).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            text::head(content, offset).matches('\n').count() + 1
+        })
+    } else {
+        json(content).map_err(|error| error.line())
+    };
+    parsed.map_err(|line| complain(format!("is damaged at line {line}")))
+}
+
+/// JSON, perhaps with comments and trailing commas.
+pub fn json(content: &str) -> serde_json::Result<Value> {
+    // Strings are matched as well, so that what is in them stays. So do the line numbers.
+    let without = |content: &str, unwanted: &str| {
+        let pattern = Regex::new(&format!(r#"(?s)("(?:[^"\\]|\\.)*")|{unwanted}"#));
+        let keep = |found: &regex_lite::Captures| match found.get(1).or(found.get(2)) {
+            Some(kept) => kept.as_str().to_owned(),
+            None => found[0].matches('\n').collect(),
+        };
+        pattern.expect("the pattern is fixed and tested").replace_all(content, keep).into_owned()
+    };
+    serde_json::from_str(content).or_else(|_| {
+        serde_json::from_str(&without(&without(content, r"//[^\n]*|/\*.*?\*/"), r",(\s*[\]}])"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn comments_and_trailing_commas_go_and_strings_stay() {
+        let content = "{ // one\n\"a\": \"http://x/*\\\",}\", /* two\n */ \"b\": [1, /**/ ], }";
+        let expected = serde_json::json!({"a": "http://x/*\",}", "b": [1]});
+        assert_eq!(super::json(content).unwrap(), expected);
+        assert_eq!(super::json("/*\n*/\n{]").unwrap_err().line(), 3);
+    }
+}

@@ -1,0 +1,74 @@
+//! One call per chat message.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State, http::StatusCode, response::Response};
+
+use super::{
+    extract::{Body, Segments},
+    openapi::{ConversationPath, IdempotencyKey},
+    tasks,
+};
+use crate::{
+    api::{Refusal, Say, Sent, Stop, Task, Wait},
+    daemon::{Caller, Daemon},
+};
+
+/// Say something in a conversation
+///
+/// Sends to the key's task, or starts one. A changed `agent`, `cwd` or `mode` gets 409; `metadata`
+/// and `webhook` are replaced; the other options count only for the first message.
+#[utoipa::path(post, path = "/v1/conversations/{key}/messages", tag = "Conversations",
+    params(ConversationPath, Wait, IdempotencyKey), request_body = Say,
+    responses((status = 202, description = "The task and the message", body = Sent)))]
+pub async fn say(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+    wait: Wait,
+    body: Body<Say>,
+) -> Result<Response, Refusal> {
+    let key = body.key(&caller, &format!("say {name}"));
+    Ok(tasks::sent(daemon.say(caller, name, body.value, key).await?, &wait).await)
+}
+
+/// Get a conversation's task
+#[utoipa::path(get, path = "/v1/conversations/{key}", tag = "Conversations", operation_id = "conversation",
+    params(ConversationPath, Wait), responses((status = 200, description = "The task", body = Task)))]
+pub async fn status(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+    wait: Wait,
+) -> Result<Response, Refusal> {
+    tasks::show(&*daemon.conversation(&caller, &name)?, &wait).await
+}
+
+/// Stop a conversation's task
+#[utoipa::path(post, path = "/v1/conversations/{key}/stop", tag = "Conversations", operation_id = "stop_conversation",
+    params(ConversationPath), request_body = Option<Stop>,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn stop(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+    wait: Wait,
+    body: Body<Stop>,
+) -> Result<Json<Task>, Refusal> {
+    let entry = daemon.conversation(&caller, &name)?;
+    daemon.stop(&caller, &entry, body.value.grace).await?;
+    Ok(Json(entry.view_regardless(wait.max_bytes)))
+}
+
+/// End a conversation
+///
+/// Stops its task and forgets the key, so that the next message starts afresh. The task is kept.
+#[utoipa::path(delete, path = "/v1/conversations/{key}", tag = "Conversations", params(ConversationPath),
+    responses((status = 204, description = "Forgotten")))]
+pub async fn forget(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+) -> Result<StatusCode, Refusal> {
+    daemon.forget_conversation(&caller, &name).await.map(|()| StatusCode::NO_CONTENT)
+}

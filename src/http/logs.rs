@@ -1,0 +1,265 @@
+//! What a task has written: its events, answer, readable log, files and diff.
+
+use std::{
+    fmt::Write,
+    io::{self, Seek},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use axum::{
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, header},
+    response::Response,
+};
+use bytes::Bytes;
+use serde::Deserialize;
+use tokio::{io::AsyncReadExt, time::timeout};
+use tower_http::services::ServeFile;
+use utoipa::IntoParams;
+
+use super::{
+    extract::{LastEventId, Params, Segments, Target},
+    openapi::TaskPath,
+    reply::{HEARTBEAT, PLAIN_TEXT, Source, json_bytes, untrusted},
+};
+use crate::{
+    api::{Code, EventPage, Refusal},
+    daemon::{Caller, Daemon, Feed},
+    git,
+    store::TaskDir,
+    task::{Span, Transcript},
+};
+
+const PAGE: usize = 1000;
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct EventQuery {
+    /// Only events with a greater `seq`.
+    after: Option<u64>,
+    /// Default: 1,000. A page also ends at about a megabyte.
+    #[param(minimum = 1)]
+    limit: Option<usize>,
+    /// Hold the reply until there is an event, for at most this long.
+    #[param(value_type = Option<String>, example = "0s")]
+    wait: Option<Span>,
+}
+
+/// Get or follow a task's events
+///
+/// With `Accept: text/event-stream`, a stream that resumes at `Last-Event-ID` and ends when the
+/// task has finished.
+#[utoipa::path(get, path = "/v1/tasks/{id}/events", tag = "Output", params(TaskPath, EventQuery),
+    responses((status = 200, description = "The events", content((EventPage = "application/json"), (String = "text/event-stream")))))]
+pub async fn events(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    Params(query): Params<EventQuery>,
+    LastEventId(resumed): LastEventId,
+    headers: HeaderMap,
+) -> Result<Response, Refusal> {
+    let accepted = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
+    if accepted.is_some_and(|accepted| accepted.contains("text/event-stream")) {
+        let feed = Feed::new(&entry, resumed.or(query.after).unwrap_or(0));
+        return Ok(EventStream { daemon, caller, feed, opened: false }.reply("text/event-stream"));
+    }
+    let limit = query.limit.unwrap_or(PAGE);
+    if limit == 0 {
+        return Err(Refusal::invalid("limit", "must be at least 1"));
+    }
+    let mut feed = Feed::new(&entry, query.after.unwrap_or(0));
+    let mut events = feed.read(limit)?;
+    if let Some(wait) = query.wait.filter(|_| events.is_empty()) {
+        let waited =
+            timeout(wait.duration().unwrap_or(Duration::MAX), feed.next(limit, false)).await;
+        events = waited.unwrap_or(Ok(Vec::new()))?;
+    }
+    let events: Vec<_> = events.iter().map(|event| event.json.as_str()).collect();
+    Ok(json_bytes(format!(r#"{{"events":[{}],"seq":{}}}"#, events.join(","), feed.seq()).into()))
+}
+
+struct EventStream {
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    feed: Feed,
+    opened: bool,
+}
+
+impl Source for EventStream {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        // Some clients and proxies show nothing until the first byte of the body.
+        if !std::mem::replace(&mut self.opened, true) {
+            return Ok(Some(": open\n\n".into()));
+        }
+        let events = timeout(HEARTBEAT, self.feed.next(PAGE, true)).await;
+        if !self.daemon.tokens.still_valid(&self.caller) {
+            return Ok(None);
+        }
+        let Ok(events) = events else { return Ok(Some(": heartbeat\n\n".into())) };
+        let mut frames = String::new();
+        for event in events? {
+            let _ = write!(frames, "id: {}\ndata: {}\n\n", event.seq, event.json);
+        }
+        Ok((!frames.is_empty()).then(|| frames.into()))
+    }
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Follow {
+    /// Go on until the task has finished.
+    follow: Option<bool>,
+}
+
+/// Get or follow the readable log
+///
+/// Text, commands and their results, without protocol JSON or escape codes.
+#[utoipa::path(get, path = "/v1/tasks/{id}/stdout", tag = "Output", params(TaskPath, Follow),
+    responses((status = 200, description = "The whole log", body = String, content_type = "text/plain")))]
+pub async fn stdout(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    Params(query): Params<Follow>,
+) -> Response {
+    // Without a bound, a task that prints faster than the client reads would never end the reply.
+    let until = (query.follow != Some(true)).then(|| entry.summary().seq);
+    let (feed, transcript) = (Feed::new(&entry, 0), Transcript::default());
+    Log { daemon, caller, feed, transcript, until }.reply(PLAIN_TEXT)
+}
+
+struct Log {
+    daemon: Arc<Daemon>,
+    caller: Caller,
+    feed: Feed,
+    transcript: Transcript,
+    until: Option<u64>,
+}
+
+impl Source for Log {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        let mut text = String::new();
+        while text.is_empty() {
+            let events = match self.until {
+                Some(last) if self.feed.seq() >= last => Vec::new(),
+                Some(_) => self.feed.read(PAGE)?,
+                None => self.feed.next(PAGE, true).await?,
+            };
+            if events.is_empty() || !self.daemon.tokens.still_valid(&self.caller) {
+                return Ok(None);
+            }
+            let events = events.iter().filter_map(|stored| stored.parse());
+            events.for_each(|event| self.transcript.push(&event, &mut text));
+        }
+        Ok(Some(text.into()))
+    }
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Turn {
+    /// Default: the last that ended.
+    #[param(minimum = 1)]
+    turn: Option<u32>,
+}
+
+/// Get the whole answer
+#[utoipa::path(get, path = "/v1/tasks/{id}/final", tag = "Output", operation_id = "final", params(TaskPath, Turn),
+    responses((status = 200, description = "The answer", body = String, content_type = "text/markdown")))]
+pub async fn answer(
+    Target(_, entry): Target,
+    Params(query): Params<Turn>,
+) -> Result<Response, Refusal> {
+    let file = tokio::fs::File::open(entry.answer_path(query.turn)?).await?;
+    Ok(file.reply("text/markdown; charset=utf-8"))
+}
+
+impl Source for tokio::fs::File {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        let mut piece = Vec::with_capacity(64 * 1024);
+        Ok((self.read_buf(&mut piece).await? > 0).then(|| piece.into()))
+    }
+}
+
+const FILES: [(&str, &str); 6] = [
+    (TaskDir::RECORD, "application/json"),
+    (TaskDir::PROMPT, PLAIN_TEXT),
+    (TaskDir::STDOUT, "application/x-ndjson"),
+    (TaskDir::STDERR, PLAIN_TEXT),
+    (TaskDir::EVENTS, "application/x-ndjson"),
+    (TaskDir::FINAL, "text/markdown; charset=utf-8"),
+];
+
+/// Download one of a task's files
+///
+/// `session.json`, `prompt.txt`, `stdout.jsonl`, `stderr.log`, `events.jsonl` or `final.md`. Takes `Range`.
+#[utoipa::path(get, path = "/v1/tasks/{id}/files/{name}", tag = "Output",
+    params(TaskPath, ("name" = String, Path, example = "session.json")),
+    responses((status = 200, description = "The file", content_type = "*/*"), (status = 206, description = "Part of it", content_type = "*/*")))]
+pub async fn file(
+    Target(_, entry): Target,
+    Segments([_, name]): Segments<2>,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let Some((name, content_type)) = FILES.into_iter().find(|(known, _)| *known == name) else {
+        let known = FILES.map(|(name, _)| name).join(", ");
+        return Err(Code::NotFound
+            .because(format!("`name` is not one of a task's files; use one of {known}")));
+    };
+    let path: PathBuf = entry.dir.file(name);
+    // An agent may have put a link there, to a file that this caller should not get.
+    if path.is_symlink() {
+        return Err(
+            Code::Damaged.because(format!("{name} has been replaced by a link; it is not served"))
+        );
+    }
+    // Only the range: a file that grows within a second would pass for unmodified.
+    let mut plain = Request::new(());
+    plain
+        .headers_mut()
+        .extend(request.headers().get(header::RANGE).map(|range| (header::RANGE, range.clone())));
+    let reply = ServeFile::new(path).try_call(plain).await?;
+    match reply.status() {
+        StatusCode::NOT_FOUND if [TaskDir::STDOUT, TaskDir::STDERR].contains(&name) => {
+            Ok(untrusted(content_type, ""))
+        }
+        StatusCode::NOT_FOUND => {
+            Err(Code::NotFound
+                .because(format!("the task has no {name} yet; wait for its turn to end")))
+        }
+        StatusCode::RANGE_NOT_SATISFIABLE => {
+            let size = reply
+                .headers()
+                .get(header::CONTENT_RANGE)
+                .map(|size| [(header::CONTENT_RANGE, size.clone())]);
+            let refusal = Code::RangeNotSatisfiable
+                .because("`Range` is not within the file; Content-Range has its size");
+            Ok(axum::response::IntoResponse::into_response((size, refusal)))
+        }
+        _ => Ok(untrusted(content_type, reply.map(axum::body::Body::new))),
+    }
+}
+
+/// Get a worktree task's changes
+///
+/// Commits, edits, new, deleted and binary files since `base`, as a patch that `git apply` takes.
+#[utoipa::path(get, path = "/v1/tasks/{id}/diff", tag = "Output", params(TaskPath),
+    responses((status = 200, description = "The patch", body = String, content_type = "text/x-diff")))]
+pub async fn diff(
+    State(daemon): State<Arc<Daemon>>,
+    Target(_, entry): Target,
+) -> Result<Response, Refusal> {
+    let worktree = entry.record().worktree.clone();
+    let worktree = worktree.ok_or_else(|| {
+        Code::WrongState.because("the task has no worktree; start one with `worktree: true`")
+    })?;
+    let write = move |daemon: &Arc<Daemon>| {
+        let mut patch = tempfile::tempfile_in(daemon.home.staging())?;
+        git::diff(&worktree, &patch)
+            .map_err(|error| Code::Damaged.because(format!("cannot make the diff: {error}")))?;
+        patch.rewind()?;
+        Ok(patch)
+    };
+    Ok(tokio::fs::File::from(daemon.blocking(write).await?).reply("text/x-diff; charset=utf-8"))
+}

@@ -1,0 +1,83 @@
+//! The daemon itself: its agents, its health, and the caller's token.
+
+use std::sync::Arc;
+
+use axum::{Json, extract::State};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::extract::Params;
+use crate::{
+    api::{Grant, Refusal},
+    daemon::{Caller, Daemon},
+    doctor::{Agent, Report},
+};
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Refresh {
+    /// Probe again, instead of giving the last result.
+    refresh: Option<bool>,
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Remote {
+    /// Also contact MCP servers that are not on loopback. Main token only.
+    remote: Option<bool>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Agents {
+    agents: Vec<Agent>,
+    /// What a start without `agent` gets.
+    default_agent: Option<String>,
+}
+
+/// List the agents
+#[utoipa::path(get, path = "/v1/agents", tag = "Daemon", params(Refresh),
+    responses((status = 200, description = "Every profile, installed or not", body = Agents)))]
+pub async fn agents(
+    State(daemon): State<Arc<Daemon>>,
+    _: Caller,
+    Params(query): Params<Refresh>,
+) -> Json<Agents> {
+    let agents = daemon.doctor.agents(query.refresh == Some(true)).await;
+    Json(Agents { agents, default_agent: daemon.default_agent().map(str::to_owned) })
+}
+
+/// Get the health report
+#[utoipa::path(get, path = "/v1/doctor", tag = "Daemon", params(Refresh, Remote),
+    responses((status = 200, description = "The report", body = Report)))]
+pub async fn doctor(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Params(Refresh { refresh }): Params<Refresh>,
+    Params(Remote { remote }): Params<Remote>,
+) -> Result<Json<Arc<Report>>, Refusal> {
+    if remote == Some(true) {
+        caller.may_administer()?;
+    }
+    Ok(Json(daemon.doctor.report(refresh == Some(true), remote == Some(true)).await))
+}
+
+/// Describe the caller's token
+#[utoipa::path(get, path = "/v1/token", tag = "Daemon",
+    responses((status = 200, description = "Its name and limits", body = Grant)))]
+pub async fn token(caller: Caller) -> Json<Arc<Grant>> {
+    Json(caller.0)
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Health {
+    #[schema(example = "ok")]
+    status: &'static str,
+    version: &'static str,
+}
+
+/// Check that the daemon is alive
+#[utoipa::path(get, path = "/healthz", tag = "Daemon", security(()),
+    responses((status = 200, description = "It is", body = Health)))]
+pub async fn health() -> Json<Health> {
+    Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+}

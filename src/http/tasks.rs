@@ -1,0 +1,157 @@
+//! The four verbs, and the rest of a task's life.
+
+use std::sync::Arc;
+
+use axum::{
+    Json,
+    extract::State,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+
+use super::{
+    extract::{Body, Params, Segments, Target},
+    openapi::{IdempotencyKey, TaskPath},
+    reply::json_bytes,
+};
+use crate::{
+    api::{
+        Code, Filter, FollowUp, Prune, Pruned, Refusal, Respond, Sent, Start, Stop, Task, TaskPage,
+        Wait,
+    },
+    daemon::{Accepted, Caller, Daemon, Entry},
+};
+
+/// Start a task
+///
+/// The task is on disk when this answers. With `wait`, the reply is held until it needs the caller.
+#[utoipa::path(post, path = "/v1/tasks", tag = "Tasks", params(Wait, IdempotencyKey), request_body = Start,
+    responses((status = 202, description = "The task", body = Task)))]
+pub async fn start(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    wait: Wait,
+    body: Body<Start>,
+) -> Result<Response, Refusal> {
+    let key = body.key(&caller, "start");
+    let entry = daemon.start(caller, body.value, key).await?.entry;
+    let location = [(header::LOCATION, format!("/v1/tasks/{}", entry.id))];
+    entry.wait(&wait).await;
+    Ok((StatusCode::ACCEPTED, location, Json(entry.view_regardless(wait.max_bytes)))
+        .into_response())
+}
+
+/// Get a task's status
+#[utoipa::path(get, path = "/v1/tasks/{id}", tag = "Tasks", params(TaskPath, Wait),
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn status(Target(_, entry): Target, wait: Wait) -> Result<Response, Refusal> {
+    show(&entry, &wait).await
+}
+
+pub(super) async fn show(entry: &Entry, wait: &Wait) -> Result<Response, Refusal> {
+    entry.wait(wait).await;
+    Ok(json_bytes(entry.view_json(wait.max_bytes)?))
+}
+
+/// Stop a task
+///
+/// Answers once no process is left. Undelivered messages are dropped, and the tasks that it asked
+/// for are stopped too. A finished task stays as it is.
+#[utoipa::path(post, path = "/v1/tasks/{id}/stop", tag = "Tasks", params(TaskPath), request_body = Option<Stop>,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn stop(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    wait: Wait,
+    body: Body<Stop>,
+) -> Result<Json<Task>, Refusal> {
+    daemon.stop(&caller, &entry, body.value.grace).await?;
+    Ok(Json(entry.view_regardless(wait.max_bytes)))
+}
+
+/// Send a message
+///
+/// It joins, follows or interrupts a running turn, answers a waiting task, or resumes a finished one.
+#[utoipa::path(post, path = "/v1/tasks/{id}/send", tag = "Tasks", params(TaskPath, Wait, IdempotencyKey),
+    request_body = FollowUp, responses((status = 202, description = "The task and the message", body = Sent)))]
+pub async fn send(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    wait: Wait,
+    body: Body<FollowUp>,
+) -> Result<Response, Refusal> {
+    let key = body.key(&caller, &format!("send {}", entry.id));
+    Ok(sent(daemon.send(caller, entry, body.value, key).await?, &wait).await)
+}
+
+pub(super) async fn sent(
+    Accepted { entry, message_id, delivery }: Accepted,
+    wait: &Wait,
+) -> Response {
+    entry.wait(wait).await;
+    let task = entry.view_regardless(wait.max_bytes);
+    (StatusCode::ACCEPTED, Json(Sent { task, message_id, delivery })).into_response()
+}
+
+/// Answer a request
+///
+/// The same answer again changes nothing; a different one gets 409 with the first.
+#[utoipa::path(post, path = "/v1/tasks/{id}/requests/{request_id}", tag = "Tasks",
+    params(TaskPath, ("request_id" = u64, Path, example = 1), Wait), request_body = Respond,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn answer(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    Segments([_, request_id]): Segments<2>,
+    wait: Wait,
+    body: Body<Respond>,
+) -> Result<Json<Task>, Refusal> {
+    let unknown = |_| {
+        Code::NotFound.because("`request_id` is not a number; take it from the task's `requests`")
+    };
+    daemon.answer(&caller, &entry, request_id.parse().map_err(unknown)?, body.value).await?;
+    entry.wait(&wait).await;
+    Ok(Json(entry.view_regardless(wait.max_bytes)))
+}
+
+/// List tasks
+///
+/// Newest first, without the tails and `final`. `metadata.KEY=VALUE` filters by metadata.
+#[utoipa::path(get, path = "/v1/tasks", tag = "Tasks", params(Filter),
+    responses((status = 200, description = "One page", body = TaskPage)))]
+pub async fn list(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Params(filter): Params<Filter>,
+    Params(all): Params<Vec<(String, String)>>,
+) -> Result<Json<TaskPage>, Refusal> {
+    let of_metadata =
+        |(name, value): (String, _)| Some((name.strip_prefix("metadata.")?.to_owned(), value));
+    let metadata: Vec<_> = all.into_iter().filter_map(of_metadata).collect();
+    daemon.list(&caller, &filter, &metadata).map(Json)
+}
+
+/// Delete a finished task
+///
+/// What is uncommitted in its worktree is committed to its branch first.
+#[utoipa::path(delete, path = "/v1/tasks/{id}", tag = "Tasks", params(TaskPath),
+    responses((status = 204, description = "Deleted")))]
+pub async fn delete(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+) -> Result<StatusCode, Refusal> {
+    daemon.delete(&caller, entry).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Delete old tasks
+///
+/// Only finished ones.
+#[utoipa::path(post, path = "/v1/prune", tag = "Tasks", request_body = Prune,
+    responses((status = 200, description = "What was deleted", body = Pruned)))]
+pub async fn prune(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    body: Body<Prune>,
+) -> Result<Json<Pruned>, Refusal> {
+    daemon.prune(caller, body.value).await.map(Json)
+}

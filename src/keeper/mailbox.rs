@@ -1,0 +1,127 @@
+//! The order of messages. None overtakes another.
+
+use std::{collections::VecDeque, fs, io};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use crate::{
+    driver::{Image, Prompt},
+    store::TaskDir,
+    task::{MessageId, When},
+};
+
+const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+/// Holds ids only; the texts stay in the inbox until they are needed.
+#[derive(Debug, Default)]
+pub struct Mailbox {
+    held: VecDeque<(MessageId, When)>,
+    /// Given to the driver, which owes a receipt. Each is one prompt, named by its first id.
+    handed: Vec<Vec<MessageId>>,
+    /// The last message that has had its interrupt. Those up to it make the next turn together.
+    interrupted_for: MessageId,
+}
+
+impl Mailbox {
+    pub fn hold(&mut self, id: MessageId, when: When) {
+        self.held.push_back((id, when));
+    }
+
+    pub fn has_held(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    pub fn awaits_receipt(&self) -> bool {
+        !self.handed.is_empty()
+    }
+
+    /// Whether a held message wants the turn ended. It gets that once.
+    pub fn take_interrupt(&mut self) -> bool {
+        let mut wanting = self.held.iter_mut().filter(|(_, when)| *when == When::Interrupt);
+        let Some(last) = wanting.next_back().map(|(id, _)| *id) else { return false };
+        for (_, when) in self.held.iter_mut().filter(|(id, _)| *id <= last) {
+            *when = When::Next;
+        }
+        self.interrupted_for = last;
+        true
+    }
+
+    /// The next message, if it may join a running turn.
+    pub fn hand_over_steer(&mut self) -> Option<Vec<MessageId>> {
+        let (id, _) = self.held.pop_front_if(|(_, when)| *when == When::Now)?;
+        self.handed.push(vec![id]);
+        Some(vec![id])
+    }
+
+    /// The messages of the next turn: one, unless they may be joined and an interrupt is behind.
+    pub fn hand_over_turn(&mut self, may_join: bool) -> Option<Vec<MessageId>> {
+        let mut ids = vec![self.held.pop_front()?.0];
+        let last = self.interrupted_for;
+        while let Some((id, _)) = self.held.pop_front_if(|(id, _)| may_join && *id <= last) {
+            ids.push(id);
+        }
+        self.handed.push(ids.clone());
+        Some(ids)
+    }
+
+    /// The messages of a prompt whose receipt has come.
+    pub fn receive(&mut self, prompt: MessageId) -> Vec<MessageId> {
+        let position = self.handed.iter().position(|ids| ids.first() == Some(&prompt));
+        position.map(|position| self.handed.remove(position)).unwrap_or_default()
+    }
+
+    /// Holds messages again that the agent did not get.
+    pub fn put_back(&mut self, ids: Vec<MessageId>) {
+        self.held.extend(ids.into_iter().map(|id| (id, When::Next)));
+        self.held.make_contiguous().sort_by_key(|(id, _)| *id);
+    }
+
+    pub fn take_handed(&mut self) -> Vec<MessageId> {
+        std::mem::take(&mut self.handed).concat()
+    }
+
+    pub fn take_held(&mut self) -> Vec<MessageId> {
+        self.held.drain(..).map(|(id, _)| id).collect()
+    }
+}
+
+/// Reads messages from the inbox and joins them. A script gets its attachments as comments.
+pub fn compose(dir: &TaskDir, ids: &[MessageId], script: bool) -> io::Result<Prompt> {
+    let mut prompt = Prompt { id: ids.first().copied().unwrap_or_default(), ..Prompt::default() };
+    for id in ids {
+        let message = dir.message(*id)?;
+        if !prompt.text.is_empty() {
+            prompt.text += "\n\n";
+        }
+        prompt.text += &message.text;
+        for attachment in message.attachments {
+            let path = dir.file(TaskDir::ATTACHMENTS).join(attachment.file);
+            let lead = if script { "# " } else { "" };
+            prompt.text += &format!("\n\n{lead}Attached file: {}", path.display());
+            if IMAGE_TYPES.contains(&attachment.media_type.as_str()) {
+                let base64 = BASE64_STANDARD.encode(fs::read(&path)?);
+                prompt.images.push(Image { path, media_type: attachment.media_type, base64 });
+            }
+        }
+    }
+    Ok(prompt)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steer_does_not_overtake_and_an_interrupt_takes_earlier_messages_along() {
+        let mut mailbox = Mailbox::default();
+        for (id, when) in [(2, When::Next), (3, When::Now), (4, When::Interrupt), (5, When::Next)] {
+            mailbox.hold(id, when);
+        }
+        assert_eq!(mailbox.hand_over_steer(), None);
+        assert!(mailbox.take_interrupt() && !mailbox.take_interrupt());
+        mailbox.put_back(vec![1]);
+        assert_eq!(mailbox.hand_over_turn(true), Some(vec![1, 2, 3, 4]));
+        assert_eq!(mailbox.receive(1), [1, 2, 3, 4]);
+        assert_eq!(mailbox.hand_over_turn(true), Some(vec![5]));
+    }
+}

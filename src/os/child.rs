@@ -1,0 +1,176 @@
+//! An agent's process, on pipes or a terminal. No call here blocks.
+
+use std::{
+    collections::VecDeque,
+    fs::File,
+    io::{self, Read, Write},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::process::CommandExt,
+    },
+    process::{Command, Stdio},
+};
+
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    pty::{Winsize, openpty},
+    sys::signal::{SigHandler, SigSet, Signal, signal},
+    unistd::setsid,
+};
+
+use super::{
+    process::{Process, descendants},
+    resources::restore_descriptor_limit,
+    sweep::kill_commands,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+/// It is not waited for here: [`super::reap`] collects it with all the others.
+#[derive(Debug)]
+pub struct Child {
+    pub pid: u32,
+    stdin: Option<File>,
+    outputs: [Option<File>; 2],
+    unwritten: VecDeque<u8>,
+    close_when_written: bool,
+    /// What ran before this turn's commands.
+    earlier: Vec<Process>,
+}
+
+impl Child {
+    /// Starts `command` in a session of its own, on a terminal of these rows and columns if given.
+    pub fn spawn(mut command: Command, terminal: Option<(u16, u16)>) -> io::Result<Self> {
+        let master = match terminal {
+            Some(size) => Some(attach_terminal(&mut command, size)?),
+            None => {
+                command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+                None
+            }
+        };
+        let on_terminal = master.is_some();
+        let own_session = move || {
+            setsid()?;
+            if on_terminal {
+                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+            }
+            Ok(())
+        };
+        // SAFETY: the closure makes only async-signal-safe system calls.
+        unsafe { command.pre_exec(own_session) };
+        let mut child = reset_inheritance(&mut command).spawn()?;
+        let ends: [Option<OwnedFd>; 3] = match master {
+            Some(master) => [Some(master.try_clone()?), Some(master), None],
+            None => [
+                child.stdin.take().map(Into::into),
+                child.stdout.take().map(Into::into),
+                child.stderr.take().map(Into::into),
+            ],
+        };
+        for end in ends.iter().flatten() {
+            rustix::io::ioctl_fionbio(end, true)?;
+        }
+        let [stdin, stdout, stderr] = ends.map(|end| end.map(File::from));
+        Ok(Self {
+            pid: child.id(),
+            stdin,
+            outputs: [stdout, stderr],
+            unwritten: VecDeque::new(),
+            close_when_written: false,
+            earlier: Vec::new(),
+        })
+    }
+
+    /// Queues bytes for [`Self::flush`], so that a program that never reads cannot block us.
+    pub fn write(&mut self, bytes: Vec<u8>) {
+        if self.stdin.is_some() {
+            self.unwritten.extend(bytes);
+        }
+    }
+
+    pub fn discard_unwritten(&mut self) {
+        self.unwritten.clear();
+    }
+
+    pub fn close_stdin(&mut self) {
+        self.close_when_written = true;
+    }
+
+    /// Writes as much as fits.
+    pub fn flush(&mut self) {
+        while let Some(stdin) = self.stdin.as_mut().filter(|_| !self.unwritten.is_empty()) {
+            match stdin.write(self.unwritten.as_slices().0) {
+                Ok(count) => drop(self.unwritten.drain(..count)),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
+                // It closed its stdin. Its exit will tell whether that mattered.
+                Err(_) => self.stdin = None,
+            }
+        }
+        self.unwritten = VecDeque::new();
+        if self.close_when_written {
+            self.stdin = None;
+        }
+    }
+
+    /// Reads what is there, which may be nothing.
+    pub fn read<'a>(&mut self, stream: Stream, buffer: &'a mut [u8]) -> &'a [u8] {
+        let source = &mut self.outputs[stream as usize];
+        match source.as_mut().map(|file| file.read(buffer)) {
+            Some(Ok(count)) if count > 0 => return &buffer[..count],
+            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // The end of a pipe, or EIO from a terminal that nobody has open.
+            _ => *source = None,
+        }
+        &[]
+    }
+
+    pub fn output(&self, stream: Stream) -> Option<BorrowedFd<'_>> {
+        self.outputs[stream as usize].as_ref().map(AsFd::as_fd)
+    }
+
+    /// Its stdin, while there is something to write.
+    pub fn awaited_stdin(&self) -> Option<BorrowedFd<'_>> {
+        self.stdin.as_ref().filter(|_| !self.unwritten.is_empty()).map(AsFd::as_fd)
+    }
+
+    /// Exempts all that runs now, such as MCP servers, from [`Self::kill_commands`].
+    pub fn spare_running(&mut self) {
+        self.earlier = descendants(std::process::id());
+    }
+
+    /// Kills the commands that the CLI has started since, each in a session of its own.
+    pub fn kill_commands(&self) {
+        kill_commands(self.pid, &self.earlier);
+    }
+}
+
+fn attach_terminal(command: &mut Command, (rows, columns): (u16, u16)) -> io::Result<OwnedFd> {
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    let terminal = openpty(&size, None)?;
+    for end in [&terminal.master, &terminal.slave] {
+        fcntl(end, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    command.stdin(terminal.slave.try_clone()?).stdout(terminal.slave.try_clone()?);
+    command.stderr(terminal.slave);
+    Ok(terminal.master)
+}
+
+/// Undoes what a child would inherit from us or from `nohup`: blocked and ignored signals, and
+/// a raised limit on descriptors.
+pub(super) fn reset_inheritance(command: &mut Command) -> &mut Command {
+    let restore_limit = restore_descriptor_limit();
+    let reset = move || {
+        for each in Signal::iterator() {
+            // SAFETY: the default disposition runs no code of ours.
+            let _ = unsafe { signal(each, SigHandler::SigDfl) };
+        }
+        restore_limit();
+        Ok(SigSet::empty().thread_set_mask()?)
+    };
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe { command.pre_exec(reset) }
+}

@@ -1,0 +1,187 @@
+//! Finding processes, and signalling them without hitting one that has taken over the number.
+
+use std::{
+    collections::HashSet,
+    fmt,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
+
+use procfs::process::{self, Stat};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal},
+};
+
+use super::{environment, sweep::KILL_PATIENCE};
+use crate::task::TaskId;
+
+/// A process as it was seen. With its start time, the pid names it for the rest of this boot.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: u32,
+    /// Clock ticks since boot.
+    pub started: u64,
+    pub(super) parent: u32,
+    pub(super) group: u32,
+    pub(super) session: u32,
+    pub(super) zombie: bool,
+    name: String,
+}
+
+impl From<Stat> for Process {
+    fn from(stat: Stat) -> Self {
+        Self {
+            pid: stat.pid.cast_unsigned(),
+            started: stat.starttime,
+            parent: stat.ppid.cast_unsigned(),
+            group: stat.pgrp.cast_unsigned(),
+            session: stat.session.cast_unsigned(),
+            // A process whose first thread has left shows as a zombie while the others run.
+            zombie: stat.state == 'Z' && stat.num_threads <= 1,
+            name: stat.comm,
+        }
+    }
+}
+
+impl fmt::Display for Process {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.pid, crate::task::text::plain(&self.name))
+    }
+}
+
+impl Process {
+    pub fn find(pid: u32) -> Option<Self> {
+        Some(open(pid)?.stat().ok()?.into())
+    }
+
+    pub fn arguments(&self) -> Vec<String> {
+        open(self.pid).and_then(|process| process.cmdline().ok()).unwrap_or_default()
+    }
+
+    pub fn leads_session(&self) -> bool {
+        self.session == self.pid
+    }
+
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
+
+    /// A stopped process would not act on SIGTERM until continued.
+    pub(super) fn terminate(&self) {
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+    }
+
+    fn is_alive(&self) -> bool {
+        Self::find(self.pid).is_some_and(|now| now.started == self.started && !now.zombie)
+    }
+
+    /// Errors are ignored: a process that is gone needs nothing, and one that resists is
+    /// reported by whoever waits for it.
+    fn signal(&self, signal: Signal) {
+        let Some(pid) = Pid::from_raw(self.pid.cast_signed()) else { return };
+        // Open first, check second: the descriptor then names the process that was checked.
+        let handle = pidfd_open(pid, PidfdFlags::empty());
+        if self.is_alive() {
+            let _ = match handle {
+                Ok(handle) => pidfd_send_signal(handle, signal),
+                Err(Errno::SRCH) => Ok(()),
+                // An old kernel, or a container that forbids pidfds.
+                Err(_) => kill_process(pid, signal),
+            };
+        }
+    }
+}
+
+fn open(pid: u32) -> Option<process::Process> {
+    process::Process::new(pid.cast_signed()).ok()
+}
+
+fn everything() -> impl Iterator<Item = process::Process> {
+    process::all_processes().into_iter().flatten().flatten()
+}
+
+pub fn all_processes() -> impl Iterator<Item = Process> {
+    everything().filter_map(|process| Some(process.stat().ok()?.into()))
+}
+
+pub fn boot_id() -> Option<String> {
+    procfs::sys::kernel::random::boot_id().ok().map(|id| id.trim().to_owned())
+}
+
+/// The process `pid`, its parent, and so on.
+pub fn ancestors(pid: u32) -> impl Iterator<Item = Process> {
+    std::iter::successors(Process::find(pid), |process| Process::find(process.parent))
+}
+
+/// The first few of `processes`, for people.
+pub fn name_some(processes: &[Process]) -> String {
+    let named: Vec<_> = processes.iter().take(8).map(Process::to_string).collect();
+    match processes.len() - named.len() {
+        0 => named.join(", "),
+        more => format!("{} and {more} more", named.join(", ")),
+    }
+}
+
+/// The warning about processes that outlasted SIGKILL.
+pub fn unkillable(survivors: &[Process]) -> String {
+    format!("these processes could not be killed and may still run: {}", name_some(survivors))
+}
+
+/// A snapshot, which misses what forks meanwhile: callers repeat until nothing is left.
+pub(super) fn descendants(root: u32) -> Vec<Process> {
+    // Most kernels list each thread's children. Without that, every process must be read.
+    let all: Option<Vec<Process>> =
+        (!Path::new("/proc/thread-self/children").exists()).then(|| all_processes().collect());
+    let children = |parent: u32| -> Vec<Process> {
+        let mut found = all.clone().unwrap_or_else(|| {
+            let threads = open(parent).and_then(|p| p.tasks().ok()).into_iter().flatten().flatten();
+            let pids = threads.flat_map(|thread| thread.children().unwrap_or_default());
+            pids.filter_map(Process::find).collect()
+        });
+        // A pid may have been reused since it was listed, or its parent may just have died.
+        found.retain(|child| child.parent == parent || (all.is_none() && child.parent == root));
+        found
+    };
+    let mut found = children(root);
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(children(process.pid));
+        next += 1;
+    }
+    found
+}
+
+/// Ends what a task left when its guard and keeper both died: `cli`, every process that carries
+/// the task's marker, and their descendants. Returns those that would not die.
+pub fn end_strays(task: TaskId, cli: Option<Process>, grace: Duration) -> Vec<Process> {
+    let kill_at = Instant::now() + grace;
+    let mut known: Vec<Process> = cli.into_iter().collect();
+    let mut asked = HashSet::new();
+    loop {
+        let marked = everything().filter(|p| {
+            p.environ().is_ok_and(|variables| environment::is_marked(&variables, task))
+        });
+        known.extend(marked.filter_map(|p| Some(p.stat().ok()?.into())));
+        known.retain(Process::is_alive);
+        known.extend(known.iter().flat_map(|p| descendants(p.pid)).collect::<Vec<_>>());
+        let mut seen = HashSet::from([std::process::id()]);
+        known.retain(|process| !process.zombie && seen.insert(process.pid));
+
+        let now = Instant::now();
+        if known.is_empty() || now > kill_at + KILL_PATIENCE {
+            return known;
+        }
+        for process in &known {
+            if now >= kill_at {
+                process.kill();
+            } else if asked.insert(process.pid) {
+                process.terminate();
+            }
+        }
+        // They are not our children, so there is nothing to wait on.
+        thread::sleep(Duration::from_millis(20));
+    }
+}

@@ -1,0 +1,53 @@
+//! Descriptors and disk space, and telling when they have run out.
+
+use std::{fs::File, io, path::Path, sync::OnceLock};
+
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+use rustix::{
+    fs::{FallocateFlags, fallocate},
+    io::Errno,
+};
+
+/// Tells our own helper processes the soft limit that the daemon was started with.
+pub(super) const ORIGINAL_LIMIT: &str = "SUBAGENTD_NOFILE";
+pub(super) static ORIGINAL: OnceLock<u64> = OnceLock::new();
+
+/// Raises the soft limit on descriptors to the hard one, and returns it.
+pub fn raise_descriptor_limit() -> io::Result<u64> {
+    let (soft, hard) = getrlimit(RLIMIT_NOFILE)?;
+    ORIGINAL.get_or_init(|| soft);
+    Ok(setrlimit(RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
+}
+
+/// What a new child calls to get the original limit back: programs that use `select` need it.
+pub(super) fn restore_descriptor_limit() -> impl Fn() {
+    let soft = std::env::var(ORIGINAL_LIMIT).ok().and_then(|limit| limit.parse().ok());
+    move || {
+        if let (Some(soft), Ok((_, hard))) = (soft, getrlimit(RLIMIT_NOFILE)) {
+            let _ = setrlimit(RLIMIT_NOFILE, soft, hard);
+        }
+    }
+}
+
+/// Holds disk space in `dir` until the file is dropped, or its process dies.
+pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<File> {
+    let file = tempfile::tempfile_in(dir)?;
+    fallocate(&file, FallocateFlags::empty(), 0, bytes)?;
+    Ok(file)
+}
+
+/// Descriptors, memory or processes have run out, so the same call may work later.
+pub fn is_shortage(error: &io::Error) -> bool {
+    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::AGAIN];
+    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+}
+
+/// An error for which [`is_shortage`] holds.
+pub fn try_again() -> io::Error {
+    Errno::AGAIN.into()
+}
+
+pub fn is_storage_full(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}

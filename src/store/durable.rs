@@ -1,0 +1,52 @@
+//! Writes that survive a power cut. Everything is private to the user.
+
+use std::{
+    fs::{self, DirBuilder, File},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::Path,
+};
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+pub fn sync_dir(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+pub(super) fn private() -> fs::OpenOptions {
+    let mut options = File::options();
+    options.create(true).mode(0o600);
+    options
+}
+
+/// Writes and syncs a file that nobody is reading yet. The caller syncs its directory.
+pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = private().write(true).truncate(true).open(path)?;
+    file.write_all(bytes)?;
+    file.sync_data()
+}
+
+/// Replaces a file atomically. Only one writer at a time may replace a given path.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("tmp");
+    write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
+        let _ = fs::remove_file(&draft);
+    })?;
+    path.parent().map_or(Ok(()), sync_dir)
+}
+
+/// Removes a tree, also one with read-only directories, as Go's module cache has.
+pub fn remove_tree(path: &Path) -> io::Result<()> {
+    fs::remove_dir_all(path).or_else(|_| {
+        let mut dirs = vec![path.to_owned()];
+        while let Some(dir) = dirs.pop() {
+            let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
+            let inside = fs::read_dir(dir).into_iter().flatten().flatten();
+            let inside = inside.filter(|found| found.file_type().is_ok_and(|kind| kind.is_dir()));
+            dirs.extend(inside.map(|found| found.path()));
+        }
+        fs::remove_dir_all(path)
+    })
+}

@@ -1,0 +1,160 @@
+//! The daemon's home directory.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    thread,
+    time::Duration,
+};
+
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+
+use super::{TaskDir, durable};
+use crate::task::TaskId;
+
+const LOCK: &str = "daemon.lock";
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Home(PathBuf);
+
+impl Home {
+    pub fn new(path: &Path) -> io::Result<Self> {
+        let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        match path.to_str() {
+            Some(_) => Ok(Self(path)),
+            None => Err(io::Error::other("the home's path is not UTF-8; choose another")),
+        }
+    }
+
+    /// The home that a task's directory lies in.
+    pub fn of(task: &TaskDir) -> Option<Self> {
+        Some(Self(task.path().parent()?.parent()?.to_owned()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn tasks(&self) -> PathBuf {
+        self.0.join("tasks")
+    }
+
+    pub fn task(&self, id: TaskId) -> TaskDir {
+        TaskDir::new(self.tasks().join(id.to_string()))
+    }
+
+    /// Where tasks are put together and taken apart, so that `tasks/` holds only whole ones.
+    pub fn staging(&self) -> PathBuf {
+        self.0.join("tmp")
+    }
+
+    /// The index from idempotency keys to messages.
+    pub fn keys(&self) -> PathBuf {
+        self.0.join("keys")
+    }
+
+    /// How far each task's webhooks have been delivered.
+    pub fn outbox(&self) -> PathBuf {
+        self.0.join("outbox")
+    }
+
+    pub fn named_tokens(&self) -> PathBuf {
+        self.0.join("tokens")
+    }
+
+    pub fn url_file(&self) -> PathBuf {
+        self.0.join("url")
+    }
+
+    /// The doctor's report, which agents may read.
+    pub fn tool_index(&self) -> [PathBuf; 2] {
+        ["tool-index.json", "tool-index.md"].map(|name| self.0.join(name))
+    }
+
+    /// Makes this process the home's one daemon, for as long as it holds the returned file.
+    pub fn claim(&self) -> io::Result<File> {
+        durable::create_private_dir(&self.tasks())?;
+        let path = self.0.join(LOCK);
+        let mut lock = durable::private().append(true).open(&path)?;
+        // A client that is looking for the daemon holds it for an instant, and so does a keeper
+        // that a killed daemon was just starting.
+        let busy = |_: &u32| matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+        (0..50).take_while(busy).for_each(|_| thread::sleep(Duration::from_millis(10)));
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) => {
+                let read = |path| fs::read_to_string(path).unwrap_or_default().trim().to_owned();
+                let (pid, url) = (read(path), read(self.url_file()));
+                let holder = format!(
+                    "another daemon (pid {pid}, {url}) holds it; stop that one, or choose another \
+                     --home"
+                );
+                return Err(io::Error::new(io::ErrorKind::ResourceBusy, holder));
+            }
+        }
+        // Only a courtesy to the next daemon, so a full disk does not keep this one from starting.
+        let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
+        let _ = fs::remove_file(self.url_file());
+        for leftover in fs::read_dir(self.staging()).into_iter().flatten().flatten() {
+            let _ = durable::remove_tree(&leftover.path());
+        }
+        for dir in [self.staging(), self.keys(), self.outbox()] {
+            durable::create_private_dir(&dir)?;
+        }
+        durable::sync_dir(&self.0)?;
+        Ok(lock)
+    }
+
+    pub fn publish_url(&self, url: &str) -> io::Result<()> {
+        durable::replace(&self.url_file(), format!("{url}\n").as_bytes())
+    }
+
+    /// The URL of the daemon that holds this home. One that was killed leaves its URL behind,
+    /// and whatever has that port now must not be sent the token.
+    pub fn daemon_url(&self) -> Option<String> {
+        let url = fs::read_to_string(self.url_file()).ok()?;
+        let held = File::open(self.0.join(LOCK)).ok()?.try_lock_shared().is_err();
+        held.then(|| url.trim().to_owned())
+    }
+
+    /// The main token, made on first use.
+    pub fn token(&self) -> io::Result<String> {
+        self.secret("token", Self::new_token)
+    }
+
+    pub fn new_token() -> io::Result<String> {
+        Ok(format!("sad_{}", BASE64_URL_SAFE_NO_PAD.encode(random()?)))
+    }
+
+    /// The secret that signs webhooks which bring none of their own, made on first use.
+    pub fn webhook_secret(&self) -> io::Result<String> {
+        self.secret("webhook-secret", || Ok(format!("whsec_{}", BASE64_STANDARD.encode(random()?))))
+    }
+
+    fn secret(&self, name: &str, make: fn() -> io::Result<String>) -> io::Result<String> {
+        let path = self.0.join(name);
+        if !path.exists() {
+            durable::create_private_dir(&self.0)?;
+            let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+            writeln!(draft, "{}", make()?)?;
+            draft.as_file().sync_data()?;
+            // A client may be making it at the same moment; whoever is first wins.
+            match draft.persist_noclobber(&path) {
+                Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => Err(lost.error)?,
+                _ => durable::sync_dir(&self.0)?,
+            }
+        }
+        match fs::read_to_string(&path)?.trim_start_matches('\u{feff}').trim() {
+            "" => Err(io::Error::other(format!("{} is empty; delete it", path.display()))),
+            secret => Ok(secret.to_owned()),
+        }
+    }
+}
+
+fn random() -> io::Result<[u8; 32]> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(io::Error::other)?;
+    Ok(bytes)
+}

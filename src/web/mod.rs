@@ -1,0 +1,5 @@
+//! The dashboard.
+
+pub fn routes() -> crate::http::Routes {
+    crate::http::Routes::new()
+}

@@ -1,0 +1,286 @@
+//! Drives the real binary as a user would: in a cleared environment, with a temporary `HOME`,
+//! over HTTP. Dropping a [`Daemon`] stops it and asserts that no process is left.
+
+// Each test crate uses its own part of this.
+#![allow(dead_code)]
+
+mod http;
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    process::{Child, Command, Output, Stdio},
+    time::{Duration, Instant},
+};
+
+pub use http::{Client, Reply};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_subagentd");
+/// Generous, since it only bounds a failure.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+/// What the daemon's PATH holds, so that no coding CLI of this machine is ever found.
+const TOOLS: &str = "awk base64 basename bash cat chmod cp curl cut date dd dirname echo env false find git grep head \
+    kill ln ls mkdir mkfifo mv nohup od printf rm sed seq setsid sh sleep sort stty tail tee touch tr true wc xargs yes";
+
+/// Waits until `check` gives something.
+pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        if let Some(found) = check() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || holds().then_some(()));
+}
+
+pub fn signal(pid: u64, signal: Signal) {
+    kill(Pid::from_raw(pid as i32), signal).unwrap();
+}
+
+pub fn is_alive(pid: u64) -> bool {
+    procfs::process::Process::new(pid as i32).is_ok_and(|process| process.is_alive())
+}
+
+pub fn id(task: &Value) -> String {
+    task["task_id"].as_str().unwrap_or_else(|| panic!("not a task: {task}")).to_owned()
+}
+
+/// A temporary machine: `user/` is HOME, `home/` the daemon's, `project/` a place to work, and
+/// `bin/` the whole PATH.
+pub struct Machine {
+    _dir: TempDir,
+    root: PathBuf,
+    pub env: BTreeMap<String, String>,
+}
+
+impl Machine {
+    pub fn new(config: &str) -> Self {
+        let dir = tempfile::Builder::new().prefix("subagentd-test").tempdir().unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        let mut machine = Self { _dir: dir, root, env: BTreeMap::new() };
+        for name in ["user", "project", "bin"] {
+            fs::create_dir(machine.path(name)).unwrap();
+        }
+        TOOLS
+            .split_whitespace()
+            .filter(|tool| which::which(tool).is_ok())
+            .for_each(|tool| machine.lend(tool));
+        machine.configure(config);
+        for (name, place) in [
+            ("HOME", "user"),
+            ("PATH", "bin"),
+            ("SUBAGENTD_HOME", "home"),
+            ("SUBAGENTD_CONFIG", "config.toml"),
+        ] {
+            machine.env.insert(name.to_owned(), machine.path(place).display().to_string());
+        }
+        machine
+    }
+
+    /// Writes the config file. `{root}` stands for the machine's directory, `{tests}` for ours.
+    pub fn configure(&self, config: &str) {
+        let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/tests");
+        let config =
+            config.replace("{root}", self.root.to_str().unwrap()).replace("{tests}", tests);
+        fs::write(self.path("config.toml"), config).unwrap();
+    }
+
+    /// Puts one of the system's programs on the PATH.
+    pub fn lend(&self, tool: &str) {
+        let found =
+            which::which_in(tool, Some("/usr/bin:/bin"), "/").or_else(|_| which::which(tool));
+        std::os::unix::fs::symlink(found.unwrap(), self.path("bin").join(tool)).unwrap();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// Any program, in this machine's environment and project.
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.env_clear().envs(&self.env).current_dir(self.path("project")).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs `subagentd` to its end.
+    pub fn cli(&self, arguments: &[&str]) -> Output {
+        self.program(BINARY).args(arguments).output().unwrap()
+    }
+
+    /// The same, for a command that must succeed. Returns its stdout.
+    pub fn cli_ok(&self, arguments: &[&str]) -> String {
+        let output = self.cli(arguments);
+        assert!(
+            output.status.success(),
+            "{arguments:?}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The live processes that came from this machine: by their directory or their environment.
+    pub fn processes(&self) -> Vec<(u64, String)> {
+        let ours = |process: &procfs::process::Process| {
+            let home =
+                process.environ().ok().and_then(|mut all| all.remove(std::ffi::OsStr::new("HOME")));
+            let places = [process.cwd().ok(), home.map(PathBuf::from)];
+            places.into_iter().flatten().any(|place| place.starts_with(&self.root))
+                && process.is_alive()
+        };
+        let all = procfs::process::all_processes().unwrap().flatten().filter(ours);
+        all.map(|process| (process.pid as u64, process.cmdline().unwrap_or_default().join(" ")))
+            .collect()
+    }
+
+    pub fn serve(self) -> Daemon {
+        let mut command = self.program(BINARY);
+        command.arg("serve");
+        self.serve_with(command)
+    }
+
+    /// For a daemon that is wrapped in another command, which must `exec` it.
+    pub fn serve_with(self, command: Command) -> Daemon {
+        let mut daemon =
+            Daemon { machine: self, client: Client::new("", ""), command, child: None };
+        daemon.command.env("SUBAGENTD_LISTEN", "127.0.0.1:0");
+        daemon.launch();
+        daemon
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        let deadline =
+            Instant::now() + Duration::from_secs(if std::thread::panicking() { 0 } else { 20 });
+        while !self.processes().is_empty() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        let left = self.processes();
+        for (pid, _) in &left {
+            let _ = kill(Pid::from_raw(*pid as i32), Signal::SIGKILL);
+        }
+        assert!(left.is_empty() || std::thread::panicking(), "processes were left: {left:?}");
+    }
+}
+
+/// Derefs to a [`Client`] with the main token.
+pub struct Daemon {
+    pub machine: Machine,
+    pub client: Client,
+    command: Command,
+    child: Option<Child>,
+}
+
+impl Daemon {
+    pub fn new(config: &str) -> Self {
+        Machine::new(config).serve()
+    }
+
+    /// Starts it (again), on a new port.
+    pub fn launch(&mut self) {
+        assert!(self.child.is_none(), "it is running");
+        let log =
+            fs::File::options().create(true).append(true).open(self.path("daemon.log")).unwrap();
+        let greeting = fs::File::create(self.path("greeting")).unwrap();
+        self.child = Some(self.command.stdout(greeting).stderr(log).spawn().unwrap());
+        let url = eventually("the daemon's greeting", || {
+            assert!(
+                self.child.as_mut().unwrap().try_wait().unwrap().is_none(),
+                "it left: {}",
+                self.log()
+            );
+            let greeting = fs::read_to_string(self.path("greeting"))
+                .ok()
+                .filter(|text| text.contains("curl"))?;
+            greeting.split_whitespace().find(|word| word.starts_with("http://")).map(str::to_owned)
+        });
+        let token = self.machine.env.get("SUBAGENTD_TOKEN").cloned();
+        let token = token.unwrap_or_else(|| fs::read_to_string(self.path("home/token")).unwrap());
+        self.client = Client::new(&url, token.trim());
+    }
+
+    pub fn pid(&self) -> u64 {
+        self.child.as_ref().unwrap().id().into()
+    }
+
+    /// Signals the daemon and waits until it has left.
+    pub fn end(&mut self, how: Signal) -> std::process::ExitStatus {
+        signal(self.pid(), how);
+        let status =
+            eventually("the daemon to leave", || self.child.as_mut().unwrap().try_wait().unwrap());
+        self.child = None;
+        status
+    }
+
+    /// Kills it and starts it again.
+    pub fn crash_and_restart(&mut self) {
+        self.end(Signal::SIGKILL);
+        self.launch();
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.machine.path(name)
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.path("daemon.log")).unwrap_or_default()
+    }
+
+    pub fn file(&self, id: &str, name: &str) -> PathBuf {
+        self.path("home/tasks").join(id).join(name)
+    }
+
+    /// Starts a script in `project`, with `options` for the other fields. Returns the task's id.
+    pub fn shell(&self, script: &str, options: Value) -> String {
+        let mut body = json!({"agent": "shell", "prompt": script, "cwd": self.path("project")});
+        body.as_object_mut().unwrap().extend(options.as_object().cloned().unwrap_or_default());
+        id(&self.start(&body))
+    }
+
+    /// Everything of the machine's that runs, but the daemon and its probes.
+    pub fn task_processes(&self) -> Vec<(u64, String)> {
+        let mut all = self.machine.processes();
+        let daemon = self.child.as_ref().map(|child| u64::from(child.id()));
+        all.retain(|(pid, command)| {
+            Some(*pid) != daemon && !command.ends_with("--version") && !command.ends_with(" serve")
+        });
+        all
+    }
+}
+
+impl std::ops::Deref for Daemon {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log());
+        }
+        if let Some(mut child) = self.child.take() {
+            let _ = kill(Pid::from_raw(child.id() as i32), Signal::SIGTERM);
+            let deadline = Instant::now() + PATIENCE;
+            while child.try_wait().unwrap().is_none() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+        }
+        assert!(std::thread::panicking() || !self.log().contains("panicked"), "{}", self.log());
+    }
+}
