@@ -2,7 +2,7 @@
 //! over HTTP. Dropping a [`Daemon`] stops it and asserts that no process is left.
 
 // Each test crate uses its own part of this.
-#![allow(dead_code)]
+#![allow(dead_code, unused_imports)]
 
 mod http;
 
