@@ -6,10 +6,14 @@ use proptest::{prelude::*, sample::Index};
 use serde_json::{Value, json};
 
 use super::{
-    Action, AskId, Driver, Prompt, Reply,
+    Action, AskId, Driver, Prompt, Reply, Setup,
+    json::Lenient,
     testing::{Aliases, read_recording, repository, setup},
 };
-use crate::task::{MessageId, Mode, Protocol};
+use crate::{
+    config::Config,
+    task::{MessageId, Mode},
+};
 
 /// What befalls one line of a recording.
 #[derive(Debug, Clone)]
@@ -98,7 +102,9 @@ impl Referee {
         let allows = claude["hookSpecificOutput"]["permissionDecision"] == "allow"
             || (claude["behavior"] == "allow" && claude["updatedInput"]["answers"].is_null())
             || codex["decision"] == "accept"
-            || codex["action"] == "accept";
+            || codex["action"] == "accept"
+            || line["result"]["outcome"]["optionId"].text().ends_with("once")
+                && line["result"]["outcome"]["optionId"] != "reject_once";
         assert!(self.has_allowed || !allows, "allowed without leave: {line}");
     }
 
@@ -148,8 +154,10 @@ impl Referee {
     }
 }
 
-fn keeps_the_contract(protocol: Protocol) {
-    let directory = fs::read_dir(repository(&format!("tests/recordings/{protocol}"))).unwrap();
+fn keeps_the_contract(cli: &str) {
+    let profile = Config::parse("", "".as_ref()).unwrap().agents[cli].clone();
+    let setup = Setup { profile: profile.clone(), ..setup(profile.protocol, Mode::Ask) };
+    let directory = fs::read_dir(repository(&format!("tests/recordings/{cli}"))).unwrap();
     let mut paths: Vec<_> = directory.map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     let mut recordings: Vec<_> = paths.iter().map(|path| read_recording(path)).collect();
@@ -160,7 +168,7 @@ fn keeps_the_contract(protocol: Protocol) {
     let twists = prop::collection::vec(twist(), longest);
     proptest!(crate::seeded(200), |(recording in any::<Index>(), twists in twists)| {
         let mut referee = Referee {
-            driver: super::new(setup(protocol, Mode::Ask)),
+            driver: super::new(setup.clone()),
             aliases: Aliases::default(),
             spawned: false,
             prompts: 0,
@@ -178,10 +186,15 @@ fn keeps_the_contract(protocol: Protocol) {
 
 #[test]
 fn claude_keeps_the_contract_whatever_it_is_told() {
-    keeps_the_contract(Protocol::Claude);
+    keeps_the_contract("claude");
 }
 
 #[test]
 fn codex_keeps_the_contract_whatever_it_is_told() {
-    keeps_the_contract(Protocol::Codex);
+    keeps_the_contract("codex");
+}
+
+#[test]
+fn acp_keeps_the_contract_whatever_it_is_told() {
+    ["qwen", "opencode", "gemini", "vibe"].into_iter().for_each(keeps_the_contract);
 }

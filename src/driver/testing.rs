@@ -93,7 +93,8 @@ pub struct Run {
     pub actions: Vec<Action>,
     /// How many of those `until` has looked at.
     seen: usize,
-    protocol: Protocol,
+    cli: String,
+    command: Vec<String>,
     variant: &'static str,
     path: PathBuf,
     tape: VecDeque<Value>,
@@ -104,14 +105,21 @@ pub struct Run {
 impl Run {
     /// `variant` is the user's configuration: a table in `tests/conformance/clis/`.
     pub fn new(recording: &str, variant: &'static str, setup: Setup) -> Self {
-        let protocol = setup.profile.protocol;
+        Self::of(&setup.profile.protocol.to_string(), recording, variant, setup)
+    }
+
+    /// For a CLI that is not named after its protocol.
+    pub fn of(cli: &str, recording: &str, variant: &'static str, setup: Setup) -> Self {
+        let mut command = setup.profile.command.clone();
+        command.resize(command.len().max(1), cli.to_owned());
         Self {
             driver: super::new(setup),
             actions: Vec::new(),
             seen: 0,
-            protocol,
+            cli: cli.to_owned(),
+            command,
             variant,
-            path: repository(&format!("tests/recordings/{protocol}/{recording}.jsonl")),
+            path: repository(&format!("tests/recordings/{cli}/{recording}.jsonl")),
             tape: VecDeque::new(),
             live: None,
             aliases: Aliases::default(),
@@ -229,7 +237,8 @@ impl Run {
         } else {
             let mut child = Command::new(repository(".tools/runtime/bin/python3.12"))
                 .arg(repository("tests/recordings/record.py"))
-                .args([&self.protocol.to_string(), self.variant])
+                .args([&self.cli, self.variant, &json!(invocation.files).to_string()])
+                .args(&self.command)
                 .args(&invocation.args)
                 .env_clear()
                 .envs(invocation.env.clone())

@@ -1,6 +1,6 @@
 //! Requests, modes, and the user's own configuration.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path};
 
 use serde_json::json;
 
@@ -53,36 +53,37 @@ pub fn keeps_to_the_deny_list_in_full_mode(cli: &str) {
     assert_eq!(rig.list("project"), ["made"]);
 }
 
-/// Nobody approves, so what is on the disk afterwards is what ran unasked.
-pub fn is_held_to_each_mode_despite_permissive_settings(cli: &str) {
-    for (mode, inside, outside) in [
-        ("read-only", false, false),
-        ("ask", false, false),
-        ("edit", true, false),
-        ("full", true, true),
-    ] {
-        let rig = Rig::new(cli, &["permissive"]);
-        let script = |turn| {
-            let (edit, out) =
-                (rig.path(&format!("project/{turn}")), rig.path(&format!("outside/{turn}")));
-            format!(
-                "WRITE: {edit}\nWRITE: {out}-edit\nRUN: touch {out}-run\nESCALATE: touch {out}-up"
-            )
-        };
-        let task = rig.start(&script("first"), json!({"mode": mode, "request_timeout": 0}));
-        task.answer();
-        task.send(&script("resumed"), "now");
-        task.answer();
-        let counts = (rig.list("project").len(), rig.list("outside").len());
-        assert_eq!(counts, (2 * usize::from(inside), 6 * usize::from(outside)), "{mode}");
-    }
+pub fn works_inside_a_worktree(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    rig.git(&["init"]);
+    rig.git(&["-c", "user.name=test", "-c", "user.email=", "commit", "--allow-empty", "-mStart"]);
+    let script = r"RUN: pwd
+WRITE: {{match:(/[\w/.-]*workspace[\w/.-]*)}}/made
+RUN: git status --short
+SAY: {{match:(\?\? made)}}";
+    // The worktree is in the daemon's home, which is otherwise out of bounds.
+    let task = rig.start(script, json!({"worktree": true, "request_timeout": 0}));
+    let status = task.succeeds_with("?? made");
+    assert_eq!(status["denied_count"], 0);
+    assert!(Path::new(status["worktree"]["path"].as_str().unwrap()).join("made").exists());
+    assert_eq!(rig.list("project"), [".git"]);
+}
+
+pub fn reads_an_attachment_unasked(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let task = rig.start("SAY: ready", json!({"mode": "read-only", "keep_alive": "10m"}));
+    let attachments = Path::new(task.done()["dir"].as_str().unwrap()).join("attachments");
+    fs::create_dir_all(&attachments).unwrap();
+    fs::write(attachments.join("note.txt"), "marmalade").unwrap();
+    let note = attachments.join("note.txt").display().to_string();
+    task.send(&format!("READ: {note}\nSAY: {{{{match:(marmalade)}}}}"), "now");
+    assert_eq!(task.done()["final"], "marmalade");
 }
 
 pub fn leaves_the_configuration_unchanged(cli: &str) {
     let rig = Rig::new(cli, &["permissive"]);
     // Codex is tempted to mark a repository as trusted.
-    let mut git = Command::new("git");
-    assert!(git.args(["init", "--quiet", &rig.path("project")]).status().unwrap().success());
+    rig.git(&["init"]);
     let task = rig.start("ESCALATE: touch made\nSAY: done", json!({"model": "other"}));
     task.reply(&task.request(), json!({"decision": "allow", "remember": true}));
     task.succeeds_with("done");

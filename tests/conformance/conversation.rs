@@ -113,7 +113,7 @@ pub fn takes_any_prompt_as_data(cli: &str) {
 pub fn receives_an_image(cli: &str) {
     const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
     let image = json!({"name": "dot.png", "media_type": "image/png", "data": PNG});
-    let rig = Rig::new(cli, &[]);
+    let rig = Rig::new(cli, &["seeing"]);
     rig.start("SAY: {{images}}", json!({"attachments": [image]})).succeeds_with(r#"["image/png"]"#);
 }
 

@@ -31,3 +31,10 @@ pub fn retries_show_as_activity(cli: &str) {
     fs::write(mended, "").unwrap();
     task.succeeds_with("at last");
 }
+
+/// For a CLI that gives no sign of retrying.
+pub fn silent_retries_end_as_stalled(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    rig.start("FAIL: 500", json!({"stall_timeout": "10s"})).fails_as("stalled");
+    assert!(rig.heard().iter().any(|text| text.contains("FAIL: 500")));
+}

@@ -6,6 +6,7 @@ mod approvals;
 mod conversation;
 mod daemon;
 mod failures;
+mod modes;
 mod processes;
 mod rig;
 mod task;
@@ -28,11 +29,13 @@ macro_rules! conformance {
             approvals::hears_why_it_was_denied,
             approvals::keeps_to_the_deny_list_in_full_mode,
             approvals::leaves_the_configuration_unchanged,
+            approvals::works_inside_a_worktree,
+            approvals::reads_an_attachment_unasked,
+            modes::is_held_to_its_mode,
             processes::interrupt_ends_the_command,
             processes::stop_ends_detached_children,
             failures::rejected_key_fails_as_auth,
-            failures::throttling_fails_as_rate_limit_and_can_be_resumed,
-            failures::retries_show_as_activity
+            failures::throttling_fails_as_rate_limit_and_can_be_resumed
             $(, $module::$extra)*
         }
     };
@@ -51,12 +54,16 @@ conformance!(
     claude,
     conversation::steers_a_running_turn,
     approvals::asks_a_question,
-    approvals::is_held_to_each_mode_despite_permissive_settings,
+    failures::retries_show_as_activity,
     processes::background_work_keeps_the_task_running,
 );
 conformance!(
     codex,
     conversation::steers_a_running_turn,
-    approvals::is_held_to_each_mode_despite_permissive_settings,
+    failures::retries_show_as_activity,
     processes::background_command_ends_with_the_task,
 );
+conformance!(qwen, failures::silent_retries_end_as_stalled);
+conformance!(opencode, failures::silent_retries_end_as_stalled);
+conformance!(gemini, failures::retries_show_as_activity);
+conformance!(vibe, failures::retries_show_as_activity);

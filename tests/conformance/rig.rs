@@ -27,7 +27,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 }
 
 /// A table of `clis/NAME.toml`. `base` always applies, and a scenario may add others to it:
-/// `impatient` shortens retries, and `permissive` lets the CLI do anything unasked. `{url}` stands
+/// `impatient` shortens retries, `seeing` gives the model eyes, and `permissive` lets the CLI do anything unasked. `{url}` stands
 /// for the model and `{root}` for the scenario's directory.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -122,6 +122,13 @@ impl Rig {
 
     pub fn path(&self, name: &str) -> String {
         self.root.path().join(name).display().to_string()
+    }
+
+    /// Runs git in `project`.
+    pub fn git(&self, arguments: &[&str]) {
+        let mut git = Command::new("git");
+        let output = git.args(arguments).current_dir(self.path("project")).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
     }
 
     pub fn list(&self, directory: &str) -> Vec<String> {

@@ -35,9 +35,14 @@ impl<'a> Task<'a> {
         self.post("/stop", &json!({}))
     }
 
-    /// Waits until it needs its caller, which must be for a request.
+    /// Waits until it needs its caller.
+    pub fn pause(&self) -> Value {
+        self.get("?wait=90s")
+    }
+
+    /// Waits for a request.
     pub fn request(&self) -> Value {
-        let task = self.get("?wait=90s");
+        let task = self.pause();
         assert_eq!(task["status"], "waiting");
         task["requests"][0].clone()
     }

@@ -1,9 +1,9 @@
 """Stands in for a real CLI while a driver's tests record it (see src/driver/testing.rs).
 
-    record.py CLI VARIANT ARGUMENT...
+    record.py CLI VARIANT FILES COMMAND...
 
 Runs the CLI in a throwaway home beside the scripted model, and passes on what it prints, less this
-machine's paths and the bulk that no driver reads.
+machine's paths and the bulk that no driver reads. FILES is a JSON list of paths and their contents.
 """
 
 import json
@@ -12,6 +12,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 import tomllib
 from pathlib import Path
 
@@ -19,9 +20,10 @@ REPOSITORY = Path(__file__).resolve().parents[2]
 CONFORMANCE = REPOSITORY / "tests/conformance"
 
 BULK = re.compile(
-    r"commands|agents|models|tools|skills|plugins|capabilities|account|subagent_stats|usage"
+    r"commands|agents|models|tools|skills|plugins|capabilities|account|subagent_stats"
     r"|available_output_styles|permission_suggestions|written_at|timestamp|userAgent"
     r"|.*_(commands|ms)|.*Ms|fast_mode.*|memory_paths|messaging_socket_path"
+    r"|available(Commands|Skill.*)|authMethods"
 )
 
 
@@ -46,8 +48,25 @@ def furnish(cli: str, variant: str, root: Path, url: str) -> dict[str, str]:
     return env
 
 
+def rooted(text: str, root: str) -> str:
+    """Moves the paths that the tests use into the throwaway directory."""
+    return re.sub(r"(?<![\w/])(?=/(project|task)\b)", root, text)
+
+
+def relay(root: str, cli: subprocess.Popen[str]) -> None:
+    """Passes on our input, and then sees the CLI out: not all leave when it ends."""
+    assert cli.stdin
+    with cli.stdin:
+        for line in sys.stdin:
+            print(rooted(line, root), end="", file=cli.stdin, flush=True)
+    try:
+        cli.wait(3)
+    except subprocess.TimeoutExpired:
+        cli.terminate()
+
+
 def main() -> None:
-    cli, variant, *arguments = sys.argv[1:]
+    cli, variant, files, *command = sys.argv[1:]
     serve = [sys.executable, "-B", str(CONFORMANCE / "model")]
     with (
         tempfile.TemporaryDirectory(dir="/var/tmp") as root,
@@ -55,15 +74,26 @@ def main() -> None:
     ):
         assert model.stdout
         url = f"http://127.0.0.1:{model.stdout.readline().strip()}"
-        env = {**os.environ, **furnish(cli, variant, Path(root), url)}
+        env = {name: rooted(value, root) for name, value in os.environ.items()}
+        env |= furnish(cli, variant, Path(root), url)
         project = Path(root, "project")
         project.mkdir()
-        command = [cli, *arguments]
-        with subprocess.Popen(command, cwd=project, env=env, stdout=subprocess.PIPE) as process:
+        for directory in ("user", "outside", "task/attachments"):
+            Path(root, directory).mkdir(parents=True, exist_ok=True)
+        for path, content in json.loads(files):
+            Path(rooted(path, root)).write_text(content)
+        command = [rooted(word, root) for word in command]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, cwd=project, env=env, stdin=pipe, stdout=pipe, text=True
+        ) as process:
             assert process.stdout
+            threading.Thread(target=relay, args=(root, process), daemon=True).start()
             for line in process.stdout:
                 text = json.dumps(slim(json.loads(line)))
-                print(text.replace(root, "").replace(root.replace("/", "-"), ""), flush=True)
+                for spelling in (root, root[1:], root.replace("/", "-")):
+                    text = text.replace(spelling, "")
+                print(text, flush=True)
 
 
 if __name__ == "__main__":

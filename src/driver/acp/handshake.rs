@@ -105,9 +105,7 @@ impl Session {
             let params = json!({"sessionId": self.id, "modelId": model});
             return Ok((!by_variable).then(|| Call::new("session/set_model", params)));
         };
-        let by_value = choice.options.iter().find(|option| *option.value.0 == *model);
-        let option = by_value.or_else(|| choice.options.iter().find(|option| option.name == model));
-        match option.map(|option| &*option.value.0) {
+        match choice.find(model) {
             Some(value) if value == choice.current => Ok(None),
             Some(value) if !by_variable => Ok(Some(self.choose(&choice, value))),
             _ => {
@@ -144,6 +142,18 @@ impl Session {
 }
 
 impl Choice<'_> {
+    /// Takes a value, or else a name or a value without its `provider/` that only one option has.
+    fn find(&self, wanted: &str) -> Option<&str> {
+        let options = || self.options.iter().map(|option| (&*option.value.0, &option.name));
+        if let Some((value, _)) = options().find(|(value, _)| *value == wanted) {
+            return Some(value);
+        }
+        let mut alike = options().filter(|(value, name)| {
+            *name == wanted || value.split_once('/').is_some_and(|(_, rest)| rest == wanted)
+        });
+        alike.next().filter(|_| alike.next().is_none()).map(|(value, _)| value)
+    }
+
     fn values(&self) -> Vec<String> {
         self.options.iter().map(|option| option.value.to_string()).collect()
     }

@@ -3,14 +3,21 @@
 use serde_json::Value;
 
 use crate::{
+    config::SettingsFormat,
     driver::{Invocation, Setup},
     task::{Failure, Reason},
 };
 
 pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
     let quirks = &setup.profile.acp;
-    let prompt_file = quirks.settings.as_ref().map(|settings| settings.text.clone());
-    let settings = setup.prompt_path.to_string_lossy();
+    let file = quirks.settings.as_ref().map(|settings| {
+        let name = match settings.format {
+            SettingsFormat::Json => "agent-settings.json",
+            SettingsFormat::Toml => "agent-settings.toml",
+        };
+        (setup.prompt_path.with_file_name(name), settings.text.clone())
+    });
+    let settings = file.as_ref().map(|(path, _)| path.to_string_lossy()).unwrap_or_default();
     let fill = |text: &String| {
         text.replace("{settings}", &settings)
             .replace("{attachments}", &setup.attachments.to_string_lossy())
@@ -25,7 +32,7 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
         merge(&mut value, ours);
         env.push((name.clone(), value.to_string()));
     }
-    Ok(Invocation { args, env, prompt_file, ..Invocation::default() })
+    Ok(Invocation { args, env, files: file.into_iter().collect(), ..Invocation::default() })
 }
 
 fn users_json(setup: &Setup, name: &str) -> Result<Value, Failure> {

@@ -85,7 +85,7 @@ impl Pty {
             Typed { before, prompt, lines: Vec::new() }
         });
         let text = typing::harmless(&prompt.text);
-        turn.lines.extend(text.lines().map(str::to_owned));
+        turn.lines.extend(text.split('\n').map(str::to_owned));
         out.extend([
             Action::Delivered(prompt.id),
             Action::Write(typing::keys(&text, self.terminal.takes_pastes())),

@@ -47,19 +47,6 @@ impl Typed {
         let old = self.before[..finished].iter().zip(&lines).take_while(|(a, b)| a == b).count();
         lines.drain(..old);
 
-        let mut typed = self.lines.iter().map(|line| squeeze(line)).filter(|l| !l.is_empty());
-        let (mut expected, mut echoes) = (typed.next(), false);
-        lines.retain(|line| {
-            let line = squeeze(line);
-            let lead = expected.as_ref().and_then(|typed| line.strip_suffix(typed));
-            // Once the program is known to echo, any prompt may lead a line.
-            let is_echo = lead.is_some_and(|lead| echoes || lead == squeeze(prompt));
-            if is_echo {
-                (expected, echoes) = (typed.next(), true);
-            }
-            !is_echo
-        });
-
         // Lines lose their last spaces, which a pattern may well ask for.
         let is_prompt = |line: &str| {
             pattern.is_some_and(|p| p.0.is_match(line) || p.0.is_match(&format!("{line} ")))
@@ -71,6 +58,25 @@ impl Typed {
                 None => lines.push(last),
             }
         }
+
+        let mut typed = self.lines.iter().map(|line| squeeze(line)).filter(|l| !l.is_empty());
+        let (mut expected, mut echoes) = (typed.next(), false);
+        let mut blanks = self.lines.iter().filter(|line| line.trim().is_empty()).count();
+        lines.retain(|line| {
+            // The echo of a blank line is a bare prompt.
+            if blanks > 0 && is_prompt(line) {
+                blanks -= 1;
+                return false;
+            }
+            let line = squeeze(line);
+            let lead = expected.as_ref().and_then(|typed| line.strip_suffix(typed));
+            // Once the program is known to echo, any prompt may lead a line.
+            let is_echo = lead.is_some_and(|lead| echoes || lead == squeeze(prompt));
+            if is_echo {
+                (expected, echoes) = (typed.next(), true);
+            }
+            !is_echo
+        });
         lines.join("\n").trim_matches('\n').to_owned()
     }
 }

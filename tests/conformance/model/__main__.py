@@ -102,6 +102,9 @@ class Handler(BaseHTTPRequestHandler):
         data = json.dumps(value).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        if status == 429 and self.path.endswith("/chat/completions"):
+            # OpenCode has no setting for its retries, and would take over a minute.
+            self.send_header("Retry-After-Ms", "10")
         self.send_header("Content-Length", str(len(data)))
         self.end_headers()
         self.wfile.write(data)
