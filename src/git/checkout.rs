@@ -11,6 +11,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use tempfile::TempDir;
+
 use super::{
     Error,
     command::{Git, records},
@@ -94,7 +96,7 @@ impl<'a> Checkout<'a> {
     /// A snapshot to look at, which adds nothing to the repository.
     pub fn preview(&self) -> Result<Snapshot, Error> {
         let mut snapshot = self.blank_snapshot()?;
-        let objects = snapshot.scratch.join("objects");
+        let objects = snapshot.scratch.path().join("objects");
         let borrowed = self.common.join("objects");
         fs::create_dir_all(objects.join("info"))
             .and_then(|()| {
@@ -108,16 +110,17 @@ impl<'a> Checkout<'a> {
     }
 
     fn blank_snapshot(&self) -> Result<Snapshot, Error> {
-        let scratch = self.worktree.path.with_file_name(format!(".git-{}", uuid::Uuid::new_v4()));
-        let git = self.on_files()?.with("GIT_INDEX_FILE", scratch.join("index"));
-        fs::create_dir(&scratch).map_err(Error::io("create", &scratch))?;
+        let beside = self.worktree.path.with_file_name("");
+        let scratch = TempDir::with_prefix_in(".git-", &beside);
+        let scratch = scratch.map_err(Error::io("create a directory in", &beside))?;
+        let git = self.on_files()?.with("GIT_INDEX_FILE", scratch.path().join("index"));
         Ok(Snapshot { git, scratch })
     }
 
     /// Like `git add --all`, which would run `git status` in submodules, under their settings.
     fn fill(&self, Snapshot { git, scratch }: &Snapshot) -> Result<(), Error> {
         // The agent's index spares us reading the files that have not changed.
-        if copy_with_time(&self.admin.join("index"), &scratch.join("index")).is_err() {
+        if copy_with_time(&self.admin.join("index"), &scratch.path().join("index")).is_err() {
             git.run(&["read-tree", &self.worktree.base])?;
         }
         let changed =
@@ -134,7 +137,7 @@ impl<'a> Checkout<'a> {
             let mut git = git.clone();
             if !prefix.is_empty() {
                 let dir = self.worktree.path.join(OsStr::from_bytes(&prefix));
-                git = git.on_files(&dir).with("GIT_INDEX_FILE", scratch.join("none"));
+                git = git.on_files(&dir).with("GIT_INDEX_FILE", scratch.path().join("none"));
             }
             for name in records(&git.run(&["ls-files", "--others", "--exclude-standard", "-z"])?) {
                 let list = if name.ends_with(b"/") { &mut repositories } else { &mut present };
@@ -196,14 +199,7 @@ impl<'a> Checkout<'a> {
 /// The worktree's files, staged in an index of our own.
 pub struct Snapshot {
     pub git: Git,
-    scratch: PathBuf,
-}
-
-impl Drop for Snapshot {
-    fn drop(&mut self) {
-        // What stays goes with the task's directory.
-        let _ = fs::remove_dir_all(&self.scratch);
-    }
+    scratch: TempDir,
 }
 
 /// Fails if there are files where the worktree belongs, although the repository knows of none.
