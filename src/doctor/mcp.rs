@@ -11,7 +11,6 @@ use std::{
 use reqwest::{
     Client, RequestBuilder, Response, StatusCode, Url,
     header::{ACCEPT, HeaderMap},
-    redirect,
 };
 use serde_json::{Value, json};
 use tokio::{net::TcpStream, time::timeout};
@@ -21,6 +20,7 @@ use super::{
     discover::{Env, is_executable},
     registrations::{Registration, Transport},
 };
+use crate::net;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_REPLY: usize = 1 << 20;
@@ -78,21 +78,15 @@ async fn service(
         _ if remote => Vec::new(),
         _ => return Err("it is not on loopback, so it is contacted only with --remote".into()),
     };
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let header = |(name, value): &(String, String)| Some((name.parse().ok()?, value.parse().ok()?));
-    let mut client = Client::builder()
-        .default_headers(headers.iter().filter_map(header).collect::<HeaderMap>())
-        // A redirect could lead off loopback, or take the headers elsewhere.
-        .redirect(redirect::Policy::none());
-    if url.scheme() == "http" {
-        client = client.tls_certs_only([]);
-    }
+    let mut client = if url.scheme() == "http" { net::local_client() } else { net::client() };
+    client = client.default_headers(headers.iter().filter_map(header).collect::<HeaderMap>());
     if !local.is_empty() {
         server.port_open = Some(is_open(&local).await);
         if server.port_open == Some(false) {
             return Err(format!("nothing listens on port {port}; start the server"));
         }
-        client = client.no_proxy().resolve_to_addrs(host, &local);
+        client = client.resolve_to_addrs(host, &local);
     }
     let client = client.build().map_err(|error| format!("cannot set up TLS: {error}"))?;
     let outcome = timeout(PATIENCE, initialize(&client, url, legacy_sse)).await;
