@@ -74,7 +74,7 @@ pub fn contain(program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> 
         }
     };
     let status = outlive(pid, &signals, Some(io::stdin().as_fd()), Duration::ZERO)?;
-    let code = status.and_then(|status| status.code().or(Some(128 + status.signal()?)));
+    let code = status.and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
     Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX).into())
 }
 

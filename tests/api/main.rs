@@ -3,4 +3,19 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod bad_input;
+mod bots;
+mod config;
+mod crashes;
+mod damage;
+mod limits;
+mod messages;
 mod orphans;
+mod output;
+mod protocol;
+mod queue;
+mod requests;
+mod streams;
+mod tokens;
+mod verbs;
+mod webhooks;

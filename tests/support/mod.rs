@@ -29,6 +29,30 @@ pub const PATIENCE: Duration = Duration::from_secs(90);
 const TOOLS: &str = "awk base64 basename bash cat chmod cp curl cut date dd dirname echo env false find git grep head \
     kill ln ls mkdir mkfifo mv nohup od printf rm sed seq setsid sh sleep sort stty tail tee touch tr true wc xargs yes";
 
+/// The profile of `tests/agents/puppet`, to end a config with.
+pub const PUPPET: &str =
+    "\n[agents.puppet]\nprotocol = 'claude'\ncommand = ['{tests}/agents/puppet']\n";
+/// A line of bash that waits for [`Daemon::open_gate`] with "go".
+pub const GATE: &str = "until [ -e go ]; do sleep 0.01; done";
+
+/// The values of one field in a list of events or tasks.
+pub fn pluck(items: &[Value], field: &str) -> Value {
+    items.iter().map(|item| item[field].clone()).collect()
+}
+
+/// Asserts that `actual` has these fields, whatever else it has.
+#[track_caller]
+pub fn assert_has(actual: &Value, expected: Value) {
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&actual[field], value, "`{field}` of {actual:#}");
+    }
+}
+
+/// The most that a process has had resident, in KiB.
+pub fn peak_memory(pid: u64) -> u64 {
+    procfs::process::Process::new(pid as i32).unwrap().status().unwrap().vmhwm.unwrap()
+}
+
 /// Waits until `check` gives something.
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     let deadline = Instant::now() + PATIENCE;
@@ -248,6 +272,21 @@ impl Daemon {
         let mut body = json!({"agent": "shell", "prompt": script, "cwd": self.path("project")});
         body.as_object_mut().unwrap().extend(options.as_object().cloned().unwrap_or_default());
         id(&self.start(&body))
+    }
+
+    /// The same for the agent of [`PUPPET`].
+    pub fn puppet(&self, orders: &str, mut options: Value) -> String {
+        options["agent"] = json!("puppet");
+        self.shell(orders, options)
+    }
+
+    /// Lets a script past `gate NAME`, or its like.
+    pub fn open_gate(&self, name: &str) {
+        fs::write(self.path("project").join(name), "").unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
     }
 
     /// Everything of the machine's that runs, but the daemon and its probes.
