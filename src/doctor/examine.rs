@@ -1,6 +1,6 @@
 //! One whole examination: every check side by side, then what they add up to.
 
-use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
+use std::{collections::BTreeMap, os::unix::fs::MetadataExt, path::PathBuf};
 
 use futures_util::future::{OptionFuture, join_all};
 
@@ -58,7 +58,7 @@ pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) ->
 }
 
 /// Which programs are where, and since when. It changes with any installation or upgrade.
-pub type Inventory = Vec<Option<(PathBuf, Option<SystemTime>)>>;
+pub type Inventory = Vec<Option<(PathBuf, Option<i64>)>>;
 
 pub fn inventory(config: &Config) -> Inventory {
     let specs = tool_specs(config);
@@ -66,9 +66,9 @@ pub fn inventory(config: &Config) -> Inventory {
     let subjects = agents.chain(specs.iter().map(|(name, spec)| Subject::tool(name, spec)));
     let stamp = |subject: Subject| {
         let (found, _) = subject.discover()?;
-        // npm gives every file the same time of modification, but not of birth.
-        let born = found.path.metadata().and_then(|file| file.created().or(file.modified()));
-        Some((found.path, born.ok()))
+        // Not the time of modification, which npm sets to the same day for every file.
+        let changed = found.path.metadata().map(|file| file.ctime());
+        Some((found.path, changed.ok()))
     };
     subjects.map(stamp).collect()
 }
