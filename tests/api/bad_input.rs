@@ -40,15 +40,24 @@ fn a_wrong_start_names_the_field_and_the_remedy() {
         (json!({"worktree": true}), "invalid_value", "needs a `cwd`"),
         (json!({"webhook": {"url": "file:///etc/passwd"}}), "invalid_value", "`webhook.url`"),
         (json!({"webhook": {"uri": "x"}}), "unknown_field", "did you mean `url`?"),
-        (json!({"attachments": [{"name": "a", "data": "!"}]}), "invalid_value", "`attachments[0].data`"),
+        (
+            json!({"attachments": [{"name": "a", "data": "!"}]}),
+            "invalid_value",
+            "`attachments[0].data`",
+        ),
     ];
     for (fields, code, words) in cases {
         let mut body = json!({"agent": "shell", "prompt": "true"});
         body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
-        daemon.with_header("idempotency-key", "k").post("/v1/tasks", &body).refused(400, code, words);
+        daemon
+            .with_header("idempotency-key", "k")
+            .post("/v1/tasks", &body)
+            .refused(400, code, words);
     }
     let good = json!({"agent": "shell", "prompt": "true"});
-    for (query, words) in [("wait=soon", "wait"), ("until=never", "until"), ("max_bytes=9999999", "max_bytes")] {
+    for (query, words) in
+        [("wait=soon", "wait"), ("until=never", "until"), ("max_bytes=9999999", "max_bytes")]
+    {
         daemon.post(&format!("/v1/tasks?{query}"), &good).refused(400, "invalid_value", words);
     }
     for body in [&b"{\"prompt\": "[..], b"[1]", b"prompt=x", b"{\"prompt\": \"\xff\"}"] {
@@ -67,7 +76,8 @@ fn with_no_coding_cli_a_prompt_is_never_run_as_a_script() {
 
 #[test]
 fn what_is_too_big_or_too_deep_is_refused() {
-    let daemon = Daemon::new("[limits]\nbody_bytes = 100000\nprompt_bytes = 1000\nattachment_bytes = 10");
+    let daemon =
+        Daemon::new("[limits]\nbody_bytes = 100000\nprompt_bytes = 1000\nattachment_bytes = 10");
     let start = |field: &str, value| {
         let mut body = json!({"agent": "shell", "prompt": "true"});
         body[field] = value;
@@ -76,9 +86,17 @@ fn what_is_too_big_or_too_deep_is_refused() {
     start("prompt", json!("x".repeat(5_000_000))).refused(413, "too_large", "limits.body_bytes");
     start("prompt", json!("x".repeat(1001))).refused(413, "too_large", "`prompt`");
     start("metadata", json!({"x": "x".repeat(17_000)})).refused(413, "too_large", "`metadata`");
-    start("attachments", json!([{"name": "a", "data": "A".repeat(16)}])).refused(413, "too_large", "`attachments`");
+    start("attachments", json!([{"name": "a", "data": "A".repeat(16)}])).refused(
+        413,
+        "too_large",
+        "`attachments`",
+    );
     for depth in [40, 40_000] {
-        let body = format!(r#"{{"prompt": "x", "metadata": {{"a": {}{}}}}}"#, "[".repeat(depth), "]".repeat(depth));
+        let body = format!(
+            r#"{{"prompt": "x", "metadata": {{"a": {}{}}}}}"#,
+            "[".repeat(depth),
+            "]".repeat(depth)
+        );
         daemon.call("POST", "/v1/tasks", body.as_bytes()).refused(400, "too_deep", "32 levels");
     }
     assert_nothing_on_disk(&daemon);
@@ -94,7 +112,14 @@ fn ids_routes_and_tokens_are_checked() {
     daemon.delete("/v1/tasks").refused(405, "method_not_allowed", "DELETE");
     daemon.get("/v1/tasks?status=done").refused(400, "invalid_value", "`status`");
     daemon.get("/v1/tasks?cursor=x").refused(400, "invalid_value", "`cursor`");
-    for path in ["/v1/tasks", "/v1/events", "/v1/agents", "/v1/doctor", "/metrics", "/v1/tasks/abcdef/final"] {
+    for path in [
+        "/v1/tasks",
+        "/v1/events",
+        "/v1/agents",
+        "/v1/doctor",
+        "/metrics",
+        "/v1/tasks/abcdef/final",
+    ] {
         daemon.with_token("").get(path).refused(401, "unauthorized", "Bearer");
         daemon.with_token("wrong").get(path).refused(401, "unauthorized", "not valid");
     }
@@ -114,12 +139,21 @@ fn a_prompt_is_data_whatever_its_size_or_first_character() {
     assert!(fs::read_to_string(daemon.file(&task, "prompt.txt")).unwrap() == huge);
     daemon.wait(&daemon.shell(&huge, json!({"agent": "deaf"})), "success");
 
-    for (prompt, echoed) in [("--version", " --version\n"), ("$(touch x) {prompt_file}", "$(touch x) {prompt_file}\n")] {
-        assert_eq!(daemon.wait(&daemon.shell(prompt, json!({"agent": "argument"})), "success")["final"], echoed);
+    for (prompt, echoed) in
+        [("--version", " --version\n"), ("$(touch x) {prompt_file}", "$(touch x) {prompt_file}\n")]
+    {
+        assert_eq!(
+            daemon.wait(&daemon.shell(prompt, json!({"agent": "argument"})), "success")["final"],
+            echoed
+        );
     }
     let too_long = daemon.wait(&daemon.shell(&huge, json!({"agent": "argument"})), "error");
     assert!(too_long["error"]["hint"].as_str().unwrap().contains("{prompt_file}"));
 
-    let with_mark = daemon.call("POST", "/v1/tasks", "\u{feff}{\"agent\": \"shell\", \"prompt\": \"cat\\necho on\"}\r\n".as_bytes());
+    let with_mark = daemon.call(
+        "POST",
+        "/v1/tasks",
+        "\u{feff}{\"agent\": \"shell\", \"prompt\": \"cat\\necho on\"}\r\n".as_bytes(),
+    );
     assert_eq!(daemon.wait(&id(&with_mark.expect(202)), "success")["final"], "on\n");
 }

@@ -10,7 +10,10 @@ use crate::support::Machine;
 fn the_example_loads_as_it_is_and_with_every_setting_switched_on() {
     let example = include_str!("../../config/example.toml");
     let is_setting = |line: &&str| line.starts_with('[') || line.split(' ').nth(1) == Some("=");
-    let all_on: Vec<_> = example.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line)).collect();
+    let all_on: Vec<_> = example
+        .lines()
+        .map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line))
+        .collect();
     assert!(Machine::new(example).cli_ok(&["config", "check"]).contains("is valid"));
     assert!(Machine::new(&all_on.join("\n")).cli_ok(&["config", "check"]).contains("mytool"));
 }
@@ -24,9 +27,20 @@ fn a_byte_order_mark_crlf_utf16_and_a_tilde_load() {
         fs::write(machine.path("config.toml"), bytes).unwrap();
         fs::write(machine.path("user/file"), "found").unwrap();
         fs::write(machine.path("user/mine"), "#!/bin/sh\ncat $1").unwrap();
-        assert!(machine.program("chmod").arg("+x").arg(machine.path("user/mine")).status().unwrap().success());
+        assert!(
+            machine
+                .program("chmod")
+                .arg("+x")
+                .arg(machine.path("user/mine"))
+                .status()
+                .unwrap()
+                .success()
+        );
         let daemon = machine.serve();
-        assert_eq!(daemon.wait(&daemon.shell("x", json!({"agent": "mine"})), "success")["final"], "found");
+        assert_eq!(
+            daemon.wait(&daemon.shell("x", json!({"agent": "mine"})), "success")["final"],
+            "found"
+        );
     }
 }
 
@@ -52,7 +66,12 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
         for command in [&["config", "check"][..], &["serve"]] {
             let output = machine.cli(command);
             let said = String::from_utf8(output.stderr).unwrap();
-            assert!(!output.status.success() && said.contains(&format!("config.toml:{line}: ")) && said.contains(remedy), "{said}");
+            assert!(
+                !output.status.success()
+                    && said.contains(&format!("config.toml:{line}: "))
+                    && said.contains(remedy),
+                "{said}"
+            );
         }
     }
     assert!(!machine.path("home").exists());

@@ -5,7 +5,9 @@ use std::fs;
 use nix::sys::signal::Signal::{SIGCONT, SIGINT, SIGKILL, SIGSTOP, SIGTERM, SIGUSR2};
 use serde_json::{Value, json};
 
-use crate::support::{BINARY, Daemon, GATE, Machine, PUPPET, assert_has, is_alive, pluck, signal, until};
+use crate::support::{
+    BINARY, Daemon, GATE, Machine, PUPPET, assert_has, is_alive, pluck, signal, until,
+};
 
 fn daemon() -> Daemon {
     Daemon::new(&format!("grace = '200ms'\n{PUPPET}"))
@@ -21,11 +23,16 @@ fn busy(daemon: &Daemon) -> (String, [u64; 3]) {
 }
 
 fn assert_ended_and_resumable(daemon: &Daemon, id: &str, reason: &str) {
-    assert_has(&daemon.wait(id, "error"), json!({"reason": reason, "exit_code": null, "final": "working", "pid": null}));
+    assert_has(
+        &daemon.wait(id, "error"),
+        json!({"reason": reason, "exit_code": null, "final": "working", "pid": null}),
+    );
     assert_eq!(daemon.task_processes(), []);
     daemon.send(id, "result again", "now");
     assert_has(&daemon.wait(id, "success"), json!({"final": "again", "turn": 2}));
-    assert!(fs::read_to_string(daemon.file(id, "session.json")).unwrap().contains("--resume=session"));
+    assert!(
+        fs::read_to_string(daemon.file(id, "session.json")).unwrap().contains("--resume=session")
+    );
     assert_eq!(pluck(&daemon.events_of(id, "turn_end"), "outcome"), json!(["error", "success"]));
 }
 
@@ -34,7 +41,8 @@ fn tasks_requests_and_deadlines_outlive_a_killed_daemon() {
     let mut daemon = daemon();
     let (running, _) = busy(&daemon);
     let asking = daemon.puppet("try make; result done", json!({}));
-    let ending = daemon.shell("echo up; until [ -e end ]; do sleep 0.01; done; echo last; exit 7", json!({}));
+    let ending = daemon
+        .shell("echo up; until [ -e end ]; do sleep 0.01; done; echo last; exit 7", json!({}));
     daemon.wait(&asking, "waiting");
     let keeper = daemon.wait_for_output(&ending, "up")["keeper_pid"].as_u64().unwrap();
     let timed = daemon.shell("sleep 3000", json!({"timeout": 1}));
@@ -43,7 +51,11 @@ fn tasks_requests_and_deadlines_outlive_a_killed_daemon() {
     daemon.end(SIGKILL);
     daemon.open_gate("end");
     until("a task to end by itself", || !is_alive(keeper));
-    until("a deadline to fire", || fs::read_to_string(daemon.file(&timed, "session.json")).unwrap().contains("\"reason\": \"timeout\""));
+    until("a deadline to fire", || {
+        fs::read_to_string(daemon.file(&timed, "session.json"))
+            .unwrap()
+            .contains("\"reason\": \"timeout\"")
+    });
     daemon.launch();
 
     assert_has(&daemon.wait(&ending, "error"), json!({"exit_code": 7, "final": "up\nlast\n"}));
@@ -58,7 +70,16 @@ fn an_upgrade_keeps_tasks_and_the_order_of_the_queue() {
     let installed = machine.path("subagentd");
     // By another process: a file that this one has had open for writing may not be executable yet.
     let install = |machine: &Machine| {
-        assert!(machine.program("cp").arg("--remove-destination").arg(BINARY).arg(&installed).status().unwrap().success());
+        assert!(
+            machine
+                .program("cp")
+                .arg("--remove-destination")
+                .arg(BINARY)
+                .arg(&installed)
+                .status()
+                .unwrap()
+                .success()
+        );
     };
     install(&machine);
     let mut command = machine.program(&installed);
@@ -66,7 +87,8 @@ fn an_upgrade_keeps_tasks_and_the_order_of_the_queue() {
     let mut daemon = machine.serve_with(command);
     install(&daemon.machine);
     let first = daemon.shell(&format!("echo up; {GATE}"), json!({}));
-    let ids: Vec<_> = (0..5).map(|n| daemon.shell(&format!("echo {n} >> order"), json!({}))).collect();
+    let ids: Vec<_> =
+        (0..5).map(|n| daemon.shell(&format!("echo {n} >> order"), json!({}))).collect();
     let pid = daemon.wait_for_output(&first, "up")["pid"].clone();
 
     assert!(daemon.end(SIGUSR2).success());
@@ -108,7 +130,10 @@ fn a_killed_keeper_is_lost_and_what_it_held_is_reported_dropped() {
     daemon.send(&id, "result never", "next");
     signal(keeper, SIGKILL);
     assert_ended_and_resumable(&daemon, &id, "lost");
-    assert_has(&daemon.events_of(&id, "message")[3], json!({"state": "dropped", "text": "result never"}));
+    assert_has(
+        &daemon.events_of(&id, "message")[3],
+        json!({"state": "dropped", "text": "result never"}),
+    );
 }
 
 #[test]
@@ -138,7 +163,8 @@ fn after_a_reboot_torn_lines_are_cut_and_a_reused_pid_is_not_signalled() {
     daemon.end(SIGKILL);
     pids.into_iter().for_each(|pid| signal(pid, SIGKILL));
     let mut bystander = std::process::Command::new("sleep").arg("3000").spawn().unwrap();
-    let mut record: Value = serde_json::from_slice(&fs::read(daemon.file(&id, "session.json")).unwrap()).unwrap();
+    let mut record: Value =
+        serde_json::from_slice(&fs::read(daemon.file(&id, "session.json")).unwrap()).unwrap();
     (record["pid"], record["keeper_pid"]) = (json!(bystander.id()), json!(bystander.id()));
     record["pid_started"] = json!(1);
     fs::write(daemon.file(&id, "session.json"), record.to_string()).unwrap();
@@ -175,14 +201,20 @@ fn an_inotify_overflow_loses_no_change() {
     let id = daemon.puppet("say up; gate go; try make", json!({}));
     daemon.wait_for_output(&id, "up");
     signal(daemon.pid(), SIGSTOP);
-    let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events").unwrap().trim().parse().unwrap();
+    let room: usize = fs::read_to_string("/proc/sys/fs/inotify/max_queued_events")
+        .unwrap()
+        .trim()
+        .parse()
+        .unwrap();
     // Two files in turn, or the kernel would merge the events.
     let files = ["a", "b"].map(|name| fs::File::create(daemon.file(&id, name)).unwrap());
     for mut file in files.iter().cycle().take(room + 5000) {
         std::io::Write::write_all(&mut file, b"x").unwrap();
     }
     daemon.open_gate("go");
-    until("the request", || fs::read_to_string(daemon.file(&id, "session.json")).unwrap().contains("\"waiting\""));
+    until("the request", || {
+        fs::read_to_string(daemon.file(&id, "session.json")).unwrap().contains("\"waiting\"")
+    });
     signal(daemon.pid(), SIGCONT);
     daemon.wait(&id, "waiting");
     assert!(daemon.log().contains("notifications were lost"));

@@ -21,13 +21,18 @@ fn a_damaged_or_newer_record_is_reported_left_alone_and_harms_no_other() {
     fs::write(daemon.path("home/tasks/notes.txt"), "mine").unwrap();
     daemon.launch();
 
-    for (id, words) in [(&torn, "is damaged"), (&newer, "upgrade subagentd"), (&missing, "cannot read")] {
+    for (id, words) in
+        [(&torn, "is damaged"), (&newer, "upgrade subagentd"), (&missing, "cannot read")]
+    {
         daemon.get(&format!("/v1/tasks/{id}")).refused(409, "damaged", words);
         daemon.delete(&format!("/v1/tasks/{id}")).refused(409, "damaged", words);
         assert!(daemon.log().contains(id.as_str()));
     }
     assert_eq!(daemon.get("/v1/tasks").json()["damaged"].as_array().unwrap().len(), 3);
-    assert_eq!(daemon.post("/v1/prune", &json!({"older_than": 0})).expect(200)["tasks"], json!([good]));
+    assert_eq!(
+        daemon.post("/v1/prune", &json!({"older_than": 0})).expect(200)["tasks"],
+        json!([good])
+    );
     assert_eq!(fs::read_to_string(daemon.file(&newer, "session.json")).unwrap(), "{\"format\": 2}");
 }
 
@@ -45,7 +50,11 @@ fn a_directory_deleted_by_hand_is_reported_and_its_task_can_still_be_stopped() {
     assert_eq!(daemon.task_processes(), []);
     for id in [&running, &queued] {
         assert!(daemon.status(id)["warnings"].to_string().contains("has been deleted"));
-        daemon.post(&format!("/v1/tasks/{id}/send"), &json!({"message": "true"})).refused(409, "damaged", "delete the task");
+        daemon.post(&format!("/v1/tasks/{id}/send"), &json!({"message": "true"})).refused(
+            409,
+            "damaged",
+            "delete the task",
+        );
         assert!(!daemon.file(id, "").exists());
         daemon.delete(&format!("/v1/tasks/{id}")).expect(204);
     }
@@ -57,9 +66,20 @@ fn fields_and_events_of_a_later_release_are_passed_over() {
     let id = daemon.shell("echo one", json!({}));
     let seq = daemon.wait(&id, "success")["seq"].as_u64().unwrap();
     daemon.end(SIGTERM);
-    let edit = |name, change: &dyn Fn(String) -> String| fs::write(daemon.file(&id, name), change(fs::read_to_string(daemon.file(&id, name)).unwrap())).unwrap();
+    let edit = |name, change: &dyn Fn(String) -> String| {
+        fs::write(
+            daemon.file(&id, name),
+            change(fs::read_to_string(daemon.file(&id, name)).unwrap()),
+        )
+        .unwrap()
+    };
     edit("session.json", &|record| record.replacen('{', "{\"novel\": true,", 1));
-    edit("events.jsonl", &|events| format!("{events}{}\n", json!({"seq": seq + 1, "time": "2030-01-01T00:00:00Z", "turn": 1, "type": "novel"})));
+    edit("events.jsonl", &|events| {
+        format!(
+            "{events}{}\n",
+            json!({"seq": seq + 1, "time": "2030-01-01T00:00:00Z", "turn": 1, "type": "novel"})
+        )
+    });
     daemon.launch();
     daemon.send(&id, "echo two", "now");
     assert_eq!(daemon.wait(&id, "success")["stdout_tail"], "one\ntwo\n");
@@ -83,12 +103,20 @@ fn a_full_disk_refuses_new_work_fails_what_writes_and_still_stops() {
     let mut command = machine.program(which::which("unshare").unwrap());
     let mount = which::which("mount").unwrap();
     // The token comes from the environment, since the home is hidden from this process.
-    let script = format!("mkdir $SUBAGENTD_HOME; {} -t tmpfs -o size=8m none $SUBAGENTD_HOME; exec \"$0\" serve", mount.display());
-    command.args(["--map-root-user", "--mount", "bash", "-ec", &script, BINARY]).env("SUBAGENTD_TOKEN", "token");
+    let script = format!(
+        "mkdir $SUBAGENTD_HOME; {} -t tmpfs -o size=8m none $SUBAGENTD_HOME; exec \"$0\" serve",
+        mount.display()
+    );
+    command
+        .args(["--map-root-user", "--mount", "bash", "-ec", &script, BINARY])
+        .env("SUBAGENTD_TOKEN", "token");
     let mut machine = machine;
     machine.env.insert("SUBAGENTD_TOKEN".into(), "token".into());
     let daemon = machine.serve_with(command);
-    let (writer, quiet) = (daemon.shell(&format!("echo up; {GATE}; yes"), json!({})), daemon.shell("echo up; sleep 3000", json!({"cwd": "~"})));
+    let (writer, quiet) = (
+        daemon.shell(&format!("echo up; {GATE}; yes"), json!({})),
+        daemon.shell("echo up; sleep 3000", json!({"cwd": "~"})),
+    );
     for id in [&writer, &quiet] {
         daemon.wait_for_output(id, "up");
     }
@@ -98,8 +126,16 @@ fn a_full_disk_refuses_new_work_fails_what_writes_and_still_stops() {
         std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
     };
     fill();
-    daemon.post("/v1/tasks", &json!({"agent": "shell", "prompt": "true"})).refused(507, "disk_full", "free space");
-    daemon.post(&format!("/v1/tasks/{quiet}/send"), &json!({"message": "true"})).refused(507, "disk_full", "free space");
+    daemon.post("/v1/tasks", &json!({"agent": "shell", "prompt": "true"})).refused(
+        507,
+        "disk_full",
+        "free space",
+    );
+    daemon.post(&format!("/v1/tasks/{quiet}/send"), &json!({"message": "true"})).refused(
+        507,
+        "disk_full",
+        "free space",
+    );
     daemon.open_gate("go");
     assert_has(&daemon.wait(&writer, "error"), json!({"reason": "storage", "warnings": []}));
     fill();

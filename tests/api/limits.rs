@@ -54,9 +54,11 @@ fn a_client_that_stalls_or_never_reads_is_dropped_and_delays_nobody() {
     let daemon = Daemon::new("[limits]\nclient_timeout = 1");
     let id = daemon.shell(&format!("{GATE}; head -c 30000000 /dev/zero | tr '\\0' x"), json!({}));
     let authorized = "HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer TOKEN\r\n";
-    let mut deaf = connect(&daemon, &format!("GET /v1/tasks/{id}/stdout?follow=true {authorized}\r\n"));
+    let mut deaf =
+        connect(&daemon, &format!("GET /v1/tasks/{id}/stdout?follow=true {authorized}\r\n"));
     let mut half_head = connect(&daemon, "GET /healthz HT");
-    let mut half_body = connect(&daemon, &format!("POST /v1/tasks {authorized}Content-Length: 99\r\n\r\n{{"));
+    let mut half_body =
+        connect(&daemon, &format!("POST /v1/tasks {authorized}Content-Length: 99\r\n\r\n{{"));
     daemon.open_gate("go");
     daemon.wait(&id, "success");
 
@@ -65,7 +67,9 @@ fn a_client_that_stalls_or_never_reads_is_dropped_and_delays_nobody() {
     assert!(reply.starts_with("HTTP/1.1 408"), "{reply}");
     half_head.read_to_string(&mut reply).unwrap();
     let port = deaf.local_addr().unwrap().port();
-    let established = |socket: &procfs::net::TcpNetEntry| socket.remote_address.port() == port && socket.inode != 0;
+    let established = |socket: &procfs::net::TcpNetEntry| {
+        socket.remote_address.port() == port && socket.inode != 0
+    };
     until("the deaf client to be dropped", || !procfs::net::tcp().unwrap().iter().any(established));
     assert!(deaf.read_to_end(&mut Vec::new()).unwrap_or(0) < 30_000_000);
 }
@@ -78,7 +82,12 @@ fn with_no_descriptor_left_tasks_go_on_and_are_settled_afterwards() {
     daemon.wait_for_output(&running, "up");
     let pid = rustix::process::Pid::from_raw(daemon.pid() as i32);
     let limit = |current, maximum| {
-        rustix::process::prlimit(pid, rustix::process::Resource::Nofile, rustix::process::Rlimit { current, maximum }).unwrap()
+        rustix::process::prlimit(
+            pid,
+            rustix::process::Resource::Nofile,
+            rustix::process::Rlimit { current, maximum },
+        )
+        .unwrap()
     };
     let hard = rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum;
     let before = limit(Some(3), hard);
@@ -97,7 +106,9 @@ fn the_daemon_raises_its_descriptor_limit_but_not_its_agents_and_leaks_none() {
     command.args(["-c", "ulimit -Sn 256; exec \"$0\" serve", BINARY]);
     let daemon = machine.serve_with(command);
     daemon.get("/v1/agents");
-    let run = || assert_eq!(daemon.wait(&daemon.shell("ulimit -Sn", json!({})), "success")["final"], "256\n");
+    let run = || {
+        assert_eq!(daemon.wait(&daemon.shell("ulimit -Sn", json!({})), "success")["final"], "256\n")
+    };
     run();
     let before = descriptors(&daemon);
     (0..10).for_each(|_| run());
@@ -115,13 +126,23 @@ fn prune_and_retention_never_touch_a_live_task() {
     let done = [0, 1, 2, 3].map(finish);
     let prune = |body| daemon.post("/v1/prune", &body).expect(200)["tasks"].clone();
     assert_eq!(prune(json!({"older_than": "30d"})), json!([]));
-    assert_eq!(prune(json!({"older_than": 0, "dry_run": true})), json!([done[3], done[2], done[1], done[0]]));
+    assert_eq!(
+        prune(json!({"older_than": 0, "dry_run": true})),
+        json!([done[3], done[2], done[1], done[0]])
+    );
     assert_eq!(prune(json!({"keep": 3})), json!([done[0]]));
 
-    for (setting, kept) in [("max_count = 1", json!([done[3], live])), ("max_age = 1", json!([live]))] {
+    for (setting, kept) in
+        [("max_count = 1", json!([done[3], live])), ("max_age = 1", json!([live]))]
+    {
         daemon.machine.configure(&format!("[retention]\n{setting}"));
         daemon.crash_and_restart();
-        let list = || crate::support::pluck(daemon.get("/v1/tasks").json()["tasks"].as_array().unwrap(), "task_id");
+        let list = || {
+            crate::support::pluck(
+                daemon.get("/v1/tasks").json()["tasks"].as_array().unwrap(),
+                "task_id",
+            )
+        };
         eventually(setting, || (list() == kept).then_some(()));
     }
 }

@@ -20,32 +20,47 @@ fn pieces(daemon: &Daemon, id: &str) -> Vec<u8> {
 #[test]
 fn every_byte_is_kept_and_only_text_is_shown() {
     let daemon = Daemon::new("");
-    let script = format!(r"printf '\e[31mred\e[0m \xff\0 "" \\ \xe8\xaa'; printf '\e[1mbad\xfe' >&2; {GATE}; printf '\x9e \e[3'; printf '2mend\xe8'");
+    let script = format!(
+        r"printf '\e[31mred\e[0m \xff\0  \\ \xe8\xaa'; printf '\e[1mbad\xfe' >&2; {GATE}; printf '\x9e \e[3'; printf '2mend\xe8'"
+    );
     let id = daemon.shell(&script, json!({}));
     daemon.wait_for_output(&id, "red");
     daemon.open_gate("go");
     let shown = "red \u{fffd}  \\ 語 end\u{fffd}";
-    assert_has(&daemon.wait(&id, "success"), json!({"stdout_tail": shown, "final": shown, "stderr_tail": "bad\u{fffd}"}));
+    assert_has(
+        &daemon.wait(&id, "success"),
+        json!({"stdout_tail": shown, "final": shown, "stderr_tail": "bad\u{fffd}"}),
+    );
     assert_eq!(pieces(&daemon, &id), b"\x1b[31mred\x1b[0m \xff\0  \\ \xe8\xaa\x9e \x1b[32mend\xe8");
 }
 
 #[test]
 fn a_cut_tail_is_a_success_and_falls_between_characters() {
     let daemon = Daemon::new("");
-    let id = daemon.shell("for i in $(seq 3000); do printf 語語語語語語語語語語; printf 語 >&2; done", json!({}));
+    let id = daemon.shell(
+        "for i in $(seq 3000); do printf 語語語語語語語語語語; printf 語 >&2; done",
+        json!({}),
+    );
     let task = daemon.wait(&id, "success");
     let all = json!(["stdout_tail", "stderr_tail", "final"]);
-    assert_has(&task, json!({"stdout_tail": "語".repeat(666), "stderr_tail": "語".repeat(666), "truncated": all}));
+    assert_has(
+        &task,
+        json!({"stdout_tail": "語".repeat(666), "stderr_tail": "語".repeat(666), "truncated": all}),
+    );
     let small = daemon.get(&format!("/v1/tasks/{id}?max_bytes=7")).expect(200);
     assert_has(&small, json!({"stdout_tail": "語語", "stderr_tail": "語語", "final": "語語"}));
-    assert_eq!(daemon.get(&format!("/v1/tasks/{id}?max_bytes=1048576")).expect(200)["truncated"], json!([]));
+    assert_eq!(
+        daemon.get(&format!("/v1/tasks/{id}?max_bytes=1048576")).expect(200)["truncated"],
+        json!([])
+    );
     assert!(daemon.get(&format!("/v1/tasks/{id}/final")).text() == "語".repeat(30_000));
 }
 
 #[test]
 fn one_enormous_line_is_kept_in_bounded_memory() {
     let daemon = Daemon::new("");
-    let id = daemon.shell(&format!("head -c 60000000 /dev/zero | tr '\\0' x; echo end; {GATE}"), json!({}));
+    let id = daemon
+        .shell(&format!("head -c 60000000 /dev/zero | tr '\\0' x; echo end; {GATE}"), json!({}));
     let keeper = daemon.wait_for_output(&id, "end")["keeper_pid"].as_u64().unwrap();
     assert!(peak_memory(keeper) < 32 * 1024, "{} KiB", peak_memory(keeper));
     daemon.open_gate("go");
@@ -65,7 +80,9 @@ fn a_protocol_line_of_100_mb_is_stored_whole_and_skipped() {
     let task = daemon.wait(&id, "idle");
     assert_eq!(task["final"], "done");
     assert!(peak_memory(task["keeper_pid"].as_u64().unwrap()) < 32 * 1024);
-    assert!(daemon.events_of(&id, "notice")[0]["text"].as_str().unwrap().contains("100000010 bytes"));
+    assert!(
+        daemon.events_of(&id, "notice")[0]["text"].as_str().unwrap().contains("100000010 bytes")
+    );
     let log = fs::read_to_string(daemon.file(&id, "stdout.jsonl")).unwrap();
     assert!(log.lines().any(|line| line.len() == 100_000_010 && line.starts_with("{\"big\":\"x")));
 }
@@ -77,14 +94,21 @@ fn stray_broken_and_unfinished_protocol_lines_do_not_break_the_turn() {
         printf 'ta":{"text":"split \\ud83d \xfe"}}}\n{"type":"result","subtype":"success","result":"done"}'"#;
     fs::write(daemon.path("project/odd"), script).unwrap();
     let id = daemon.puppet("exec bash odd", json!({}));
-    assert_has(&daemon.wait(&id, "success"), json!({"final": "done", "stdout_tail": "split \u{fffd} \u{fffd}"}));
+    assert_has(
+        &daemon.wait(&id, "success"),
+        json!({"final": "done", "stdout_tail": "split \u{fffd} \u{fffd}"}),
+    );
     assert!(pieces(&daemon, &id).starts_with(b"warning \xff\n"));
 }
 
 #[test]
 fn too_much_output_is_a_failure() {
     let daemon = Daemon::new(&format!("[limits]\noutput_bytes = 2000000\n{PUPPET}"));
-    let ids = [daemon.shell("yes", json!({})), daemon.shell("yes >&2", json!({})), daemon.puppet("cat /dev/zero", json!({}))];
+    let ids = [
+        daemon.shell("yes", json!({})),
+        daemon.shell("yes >&2", json!({})),
+        daemon.puppet("cat /dev/zero", json!({})),
+    ];
     for id in ids {
         assert_eq!(daemon.wait(&id, "error")["reason"], "output_overflow");
     }

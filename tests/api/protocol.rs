@@ -11,10 +11,14 @@ fn daemon() -> Daemon {
 #[test]
 fn the_tail_reads_like_a_terminal_and_the_answer_leaves_out_the_narration() {
     let daemon = daemon();
-    let id = daemon.puppet("say Looking.; call ls; gate go; returned a.txt; say Found it.; result", json!({}));
+    let id = daemon
+        .puppet("say Looking.; call ls; gate go; returned a.txt; say Found it.; result", json!({}));
     assert_eq!(daemon.wait_for_output(&id, "$ ls")["activity"], "Running: ls");
     daemon.open_gate("go");
-    assert_has(&daemon.wait(&id, "success"), json!({"stdout_tail": "Looking.\n$ ls\na.txt\nFound it.", "final": "Found it."}));
+    assert_has(
+        &daemon.wait(&id, "success"),
+        json!({"stdout_tail": "Looking.\n$ ls\na.txt\nFound it.", "final": "Found it."}),
+    );
 }
 
 #[test]
@@ -27,7 +31,10 @@ fn a_message_steers_the_turn_unless_it_asks_for_the_next() {
     daemon.open_gate("go");
     daemon.wait(&id, "success");
     let turns = daemon.events_of(&id, "turn_end");
-    assert_eq!((pluck(&turns, "message_ids"), pluck(&turns, "final")), (json!([[1, 2], [3]]), json!(["steered", "second"])));
+    assert_eq!(
+        (pluck(&turns, "message_ids"), pluck(&turns, "final")),
+        (json!([[1, 2], [3]]), json!(["steered", "second"]))
+    );
 }
 
 #[test]
@@ -37,7 +44,10 @@ fn an_interrupt_goes_through_the_protocol() {
     let pid = daemon.wait_for_output(&id, "up")["pid"].clone();
     daemon.send(&id, "result instead", "interrupt");
     assert_has(&daemon.wait(&id, "idle"), json!({"final": "instead", "pid": pid}));
-    assert_eq!(pluck(&daemon.events_of(&id, "turn_end"), "outcome"), json!(["interrupted", "success"]));
+    assert_eq!(
+        pluck(&daemon.events_of(&id, "turn_end"), "outcome"),
+        json!(["interrupted", "success"])
+    );
 }
 
 #[test]
@@ -61,7 +71,10 @@ fn an_idle_task_stays_warm_and_ends_as_a_success() {
 #[test]
 fn background_work_keeps_the_task_running() {
     let daemon = daemon();
-    let id = daemon.puppet("background 1; result first; gate go; background; begin; result second", json!({"stall_timeout": "1h"}));
+    let id = daemon.puppet(
+        "background 1; result first; gate go; background; begin; result second",
+        json!({"stall_timeout": "1h"}),
+    );
     let task = daemon.wait_until(&id, "the first answer", |task| task["final"] == "first");
     assert_eq!(task["status"], "running");
     daemon.open_gate("go");

@@ -8,7 +8,8 @@ use crate::support::{Daemon, GATE, assert_has};
 fn tasks_beyond_max_running_wait_oldest_first() {
     let daemon = Daemon::new("max_running = 1");
     daemon.shell(GATE, json!({}));
-    let ids: Vec<_> = (0..4).map(|n| daemon.shell(&format!("echo {n} >> order"), json!({}))).collect();
+    let ids: Vec<_> =
+        (0..4).map(|n| daemon.shell(&format!("echo {n} >> order"), json!({}))).collect();
     assert_has(&daemon.status(&ids[0]), json!({"status": "queued", "started_at": null}));
     assert_has(&daemon.stop(&ids[1]), json!({"status": "stopped", "turn": 0, "final": null}));
     assert_eq!(daemon.send(&ids[0], "echo again >> order", "now")["delivery"], "queued");
@@ -19,7 +20,9 @@ fn tasks_beyond_max_running_wait_oldest_first() {
 
 #[test]
 fn one_agents_limit_holds_back_no_other() {
-    let daemon = Daemon::new("[agents.shell]\nmax_running = 1\n[agents.cat]\nprotocol = 'text'\ncommand = ['cat']");
+    let daemon = Daemon::new(
+        "[agents.shell]\nmax_running = 1\n[agents.cat]\nprotocol = 'text'\ncommand = ['cat']",
+    );
     daemon.shell(GATE, json!({}));
     let held = daemon.shell("true", json!({}));
     daemon.wait(&daemon.shell("hello", json!({"agent": "cat"})), "success");
@@ -52,6 +55,8 @@ fn two_live_tasks_that_may_write_in_one_directory_are_both_warned() {
     let reader = daemon.shell("ls", json!({"mode": "read-only"}));
     assert_eq!(daemon.wait(&reader, "success")["warnings"], json!([]));
     for id in [first, second] {
-        daemon.wait_until(&id, "the warning", |task| task["warnings"].to_string().contains("another live task"));
+        daemon.wait_until(&id, "the warning", |task| {
+            task["warnings"].to_string().contains("another live task")
+        });
     }
 }

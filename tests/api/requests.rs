@@ -11,9 +11,15 @@ fn daemon() -> Daemon {
 #[test]
 fn the_policy_answers_what_it_can_and_tells_the_agent_why() {
     let daemon = daemon();
-    let id = daemon.puppet("try git status; try cargo test -q; try make; try git push; result done", json!({"allow": ["make"]}));
+    let id = daemon.puppet(
+        "try git status; try cargo test -q; try make; try git push; result done",
+        json!({"allow": ["make"]}),
+    );
     assert_has(&daemon.wait(&id, "success"), json!({"denied_count": 1, "final": "done"}));
-    assert_eq!(pluck(&daemon.events_of(&id, "tool_result"), "outcome"), json!(["ok", "ok", "ok", "denied"]));
+    assert_eq!(
+        pluck(&daemon.events_of(&id, "tool_result"), "outcome"),
+        json!(["ok", "ok", "ok", "denied"])
+    );
     assert_has(&daemon.events_of(&id, "answer")[0], json!({"by": "policy", "decision": "deny"}));
     assert!(daemon.read("project/replies").contains("Denied by policy"));
 }
@@ -21,19 +27,33 @@ fn the_policy_answers_what_it_can_and_tells_the_agent_why() {
 #[test]
 fn an_approval_waits_for_the_caller_and_can_be_remembered() {
     let daemon = daemon();
-    let id = daemon.puppet("try npm install; try npm install; try npm publish; result done", json!({}));
+    let id =
+        daemon.puppet("try npm install; try npm install; try npm publish; result done", json!({}));
     let task = daemon.wait(&id, "waiting");
     assert_eq!(task["activity"], "Waiting for approval: npm install");
-    assert_has(&task["requests"][0], json!({"request_id": 1, "kind": "approval", "tool": "shell", "detail": "npm install"}));
-    assert_eq!(daemon.get(&format!("/v1/tasks/{id}?wait=50ms&until=done")).expect(200)["status"], "waiting");
+    assert_has(
+        &task["requests"][0],
+        json!({"request_id": 1, "kind": "approval", "tool": "shell", "detail": "npm install"}),
+    );
+    assert_eq!(
+        daemon.get(&format!("/v1/tasks/{id}?wait=50ms&until=done")).expect(200)["status"],
+        "waiting"
+    );
     daemon.answer(&id, 2, &json!({"decision": "allow"})).refused(404, "not_found", "no request 2");
     daemon.answer(&id, 1, &json!({"answer": "yes"})).refused(400, "invalid_value", "`decision`");
 
     let allow = json!({"decision": "allow", "remember": true, "actor": "chat:7"});
     daemon.answer(&id, 1, &allow).expect(200);
-    assert_has(&daemon.wait(&id, "waiting")["requests"][0], json!({"request_id": 2, "detail": "npm publish"}));
+    assert_has(
+        &daemon.wait(&id, "waiting")["requests"][0],
+        json!({"request_id": 2, "detail": "npm publish"}),
+    );
     daemon.answer(&id, 1, &allow).expect(200);
-    let conflict = daemon.answer(&id, 1, &json!({"decision": "deny"})).refused(409, "already_answered", "allow");
+    let conflict = daemon.answer(&id, 1, &json!({"decision": "deny"})).refused(
+        409,
+        "already_answered",
+        "allow",
+    );
     assert_has(&conflict["answer"], json!({"decision": "allow", "actor": "chat:7", "by": "main"}));
 
     assert_eq!(daemon.send(&id, "yes, go ahead", "now")["delivery"], "answered");
@@ -48,7 +68,9 @@ fn of_two_answers_at_once_exactly_one_stands() {
     daemon.wait(&id, "waiting");
     let mut statuses = std::thread::scope(|threads| {
         let (client, id) = (&daemon.client, &id);
-        let answer = |decision| threads.spawn(move || client.answer(id, 1, &json!({"decision": decision})).status);
+        let answer = |decision| {
+            threads.spawn(move || client.answer(id, 1, &json!({"decision": decision})).status)
+        };
         ["allow", "deny"].map(answer).map(|thread| thread.join().unwrap())
     });
     statuses.sort_unstable();
@@ -59,13 +81,19 @@ fn of_two_answers_at_once_exactly_one_stands() {
 fn a_question_takes_an_answer_or_a_message() {
     let daemon = daemon();
     let id = daemon.puppet("question Colour; question Shade; result done", json!({}));
-    assert_has(&daemon.wait(&id, "waiting")["requests"][0], json!({"kind": "question", "options": ["Red", "Blue"]}));
+    assert_has(
+        &daemon.wait(&id, "waiting")["requests"][0],
+        json!({"kind": "question", "options": ["Red", "Blue"]}),
+    );
     daemon.answer(&id, 1, &json!({"answer": "Blue"})).expect(200);
     daemon.wait(&id, "waiting");
     daemon.send(&id, "Navy", "now");
     daemon.wait(&id, "success");
     let replies = daemon.read("project/replies");
-    assert!(replies.contains(r#""Colour":"Blue""#) && replies.contains(r#""Shade":"Navy""#), "{replies}");
+    assert!(
+        replies.contains(r#""Colour":"Blue""#) && replies.contains(r#""Shade":"Navy""#),
+        "{replies}"
+    );
 }
 
 #[test]
@@ -85,14 +113,22 @@ fn stop_withdraws_a_request() {
     let id = daemon.puppet("try make", json!({}));
     daemon.wait(&id, "waiting");
     assert_has(&daemon.stop(&id), json!({"status": "stopped", "requests": [], "denied_count": 0}));
-    daemon.answer(&id, 1, &json!({"decision": "allow"})).refused(409, "already_answered", "withdrawn");
+    daemon.answer(&id, 1, &json!({"decision": "allow"})).refused(
+        409,
+        "already_answered",
+        "withdrawn",
+    );
 }
 
 #[test]
 fn a_script_is_judged_before_it_runs() {
     let daemon = daemon();
     daemon.wait(&daemon.shell("ls | wc -l", json!({"mode": "read-only"})), "success");
-    for (script, mode) in [("touch made", "read-only"), ("touch made; git push", "full"), ("touch made; cat $SUBAGENTD_HOME/token", "full")] {
+    for (script, mode) in [
+        ("touch made", "read-only"),
+        ("touch made; git push", "full"),
+        ("touch made; cat $SUBAGENTD_HOME/token", "full"),
+    ] {
         let task = daemon.wait(&daemon.shell(script, json!({"mode": mode})), "error");
         assert_has(&task, json!({"reason": "denied", "exit_code": null}));
     }

@@ -23,7 +23,8 @@ fn a_tasks_stream_resumes_after_a_restart_and_ends_with_the_task() {
     assert_eq!(pluck(&rest, "type"), json!(["text", "turn_end", "status"]));
 
     let reply = daemon.with_header("accept", "text/event-stream").get(&path);
-    let headers = ["content-type", "cache-control", "x-accel-buffering"].map(|name| reply.header(name));
+    let headers =
+        ["content-type", "cache-control", "x-accel-buffering"].map(|name| reply.header(name));
     assert_eq!(headers, ["text/event-stream", "no-cache, no-transform", "no"]);
 }
 
@@ -33,7 +34,10 @@ fn events_can_be_paged_and_long_polled_and_the_log_followed() {
     let id = daemon.shell(&format!("echo one; {GATE}; echo two"), json!({}));
     let seq = daemon.wait_for_output(&id, "one")["seq"].clone();
     let page = |query: String| daemon.get(&format!("/v1/tasks/{id}/events?{query}")).expect(200);
-    assert_eq!(pluck(page("after=1&limit=2".into())["events"].as_array().unwrap(), "seq"), json!([2, 3]));
+    assert_eq!(
+        pluck(page("after=1&limit=2".into())["events"].as_array().unwrap(), "seq"),
+        json!([2, 3])
+    );
     assert_eq!(page(format!("after={seq}&wait=20ms")), json!({"events": [], "seq": seq}));
     let mut log = daemon.lines(&format!("/v1/tasks/{id}/stdout?follow=true"));
     assert_eq!(log.next().unwrap(), "one");

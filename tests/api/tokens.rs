@@ -32,14 +32,23 @@ fn a_named_token_is_stored_hashed_and_revoked_at_once() {
 #[test]
 fn a_token_sees_only_its_own_tasks_conversations_and_keys() {
     let daemon = Daemon::new("");
-    let [ours, theirs] = ["ours", "theirs"].map(|name| token(&daemon, &[name]).with_header("idempotency-key", "k"));
+    let [ours, theirs] =
+        ["ours", "theirs"].map(|name| token(&daemon, &[name]).with_header("idempotency-key", "k"));
     let mut heard = ours.stream("/v1/events");
-    let say = |client: &Client| id(&client.post("/v1/conversations/c/messages", &json!({"agent": "shell", "message": "true"})).expect(202));
+    let say = |client: &Client| {
+        id(&client
+            .post("/v1/conversations/c/messages", &json!({"agent": "shell", "message": "true"}))
+            .expect(202))
+    };
     let (other, own) = (say(&theirs), say(&ours));
     assert_ne!(own, other);
     assert_eq!(heard.next().unwrap().1["task_id"], own);
     assert_eq!(ours.get("/v1/conversations/c").json()["task_id"], own);
-    assert_eq!([&ours, &daemon.client].map(|client| client.get("/v1/tasks").json()["tasks"].as_array().unwrap().len()), [1, 2]);
+    assert_eq!(
+        [&ours, &daemon.client]
+            .map(|client| client.get("/v1/tasks").json()["tasks"].as_array().unwrap().len()),
+        [1, 2]
+    );
     for route in ["", "/events", "/stdout", "/final", "/files/prompt.txt", "/diff"] {
         ours.get(&format!("/v1/tasks/{other}{route}")).refused(404, "not_found", "no task");
     }
@@ -53,7 +62,12 @@ fn a_token_sees_only_its_own_tasks_conversations_and_keys() {
 fn a_read_only_token_sees_everything_changes_nothing_and_alone_may_be_in_a_url() {
     let daemon = Daemon::new("");
     let viewer = token(&daemon, &["viewer", "--read-only"]);
-    let task = id(&daemon.post("/v1/conversations/c/messages", &json!({"agent": "shell", "message": "touch x", "mode": "ask"})).expect(202));
+    let task = id(&daemon
+        .post(
+            "/v1/conversations/c/messages",
+            &json!({"agent": "shell", "message": "touch x", "mode": "ask"}),
+        )
+        .expect(202));
     viewer.wait(&task, "waiting");
     let calls = [
         ("/v1/tasks".to_owned(), json!({"agent": "shell", "prompt": "true"})),
@@ -70,7 +84,8 @@ fn a_read_only_token_sees_everything_changes_nothing_and_alone_may_be_in_a_url()
     for path in [&format!("/v1/tasks/{task}"), "/v1/conversations/c"] {
         viewer.delete(path).refused(403, "forbidden", "read-only");
     }
-    let in_url = |token: &str| daemon.with_token("").get(&format!("/v1/tasks?access_token={token}"));
+    let in_url =
+        |token: &str| daemon.with_token("").get(&format!("/v1/tasks?access_token={token}"));
     in_url(&viewer.token).expect(200);
     in_url(&daemon.token).refused(401, "unauthorized", "only a read-only token");
 }
@@ -78,7 +93,18 @@ fn a_read_only_token_sees_everything_changes_nothing_and_alone_may_be_in_a_url()
 #[test]
 fn limits_hold_on_start_and_on_resume_with_links_resolved() {
     let daemon = Daemon::new(PUPPET);
-    let limits = ["bot", "--root", ".", "--agent", "shell", "--max-mode", "edit", "--no-answer", "--webhook", "http://127.0.0.1:9/hooks"];
+    let limits = [
+        "bot",
+        "--root",
+        ".",
+        "--agent",
+        "shell",
+        "--max-mode",
+        "edit",
+        "--no-answer",
+        "--webhook",
+        "http://127.0.0.1:9/hooks",
+    ];
     let bot = token(&daemon, &limits);
     let inside = daemon.path("project/inside");
     fs::create_dir(&inside).unwrap();
@@ -92,17 +118,29 @@ fn limits_hold_on_start_and_on_resume_with_links_resolved() {
     start("agent", json!("puppet")).refused(403, "forbidden", "`agent`");
     start("mode", json!("full")).refused(403, "forbidden", "`mode`");
     start("allow", json!(["rm"])).refused(403, "forbidden", "`allow`");
-    for url in ["http://127.0.0.1:9/hooks/../admin", "http://127.0.0.1:9/hooksx", "http://127.0.0.1:99/hooks"] {
+    for url in [
+        "http://127.0.0.1:9/hooks/../admin",
+        "http://127.0.0.1:9/hooksx",
+        "http://127.0.0.1:99/hooks",
+    ] {
         start("webhook", json!({"url": url})).refused(403, "forbidden", "`webhook`");
     }
 
     let asking = id(&start("prompt", json!("make")).expect(202));
-    bot.answer(&asking, 1, &json!({"decision": "allow"})).refused(403, "forbidden", "may not answer");
+    bot.answer(&asking, 1, &json!({"decision": "allow"})).refused(
+        403,
+        "forbidden",
+        "may not answer",
+    );
     assert_eq!(bot.send(&asking, "ls", "now")["delivery"], "queued");
     bot.stop(&asking);
     fs::remove_dir(&inside).unwrap();
     symlink(daemon.path("user"), &inside).unwrap();
-    bot.post(&format!("/v1/tasks/{asking}/send"), &json!({"message": "ls"})).refused(403, "forbidden", "`cwd`");
+    bot.post(&format!("/v1/tasks/{asking}/send"), &json!({"message": "ls"})).refused(
+        403,
+        "forbidden",
+        "`cwd`",
+    );
 }
 
 #[test]
@@ -110,8 +148,16 @@ fn cors_admits_listed_origins_only_and_covers_errors() {
     let daemon = Daemon::new("cors_origins = ['http://localhost:5173']");
     let from = |origin| daemon.with_token("").with_header("origin", origin);
     let refused = from("http://localhost:5173").get("/v1/tasks");
-    assert_eq!((refused.status, refused.header("access-control-allow-origin")), (401, "http://localhost:5173"));
-    let preflight = from("http://localhost:5173").with_header("access-control-request-method", "POST").call("OPTIONS", "/v1/tasks", b"");
+    assert_eq!(
+        (refused.status, refused.header("access-control-allow-origin")),
+        (401, "http://localhost:5173")
+    );
+    let preflight = from("http://localhost:5173")
+        .with_header("access-control-request-method", "POST")
+        .call("OPTIONS", "/v1/tasks", b"");
     assert!(preflight.header("access-control-allow-headers").contains("idempotency-key"));
-    assert_eq!(from("http://localhost:9999").get("/healthz").header("access-control-allow-origin"), "");
+    assert_eq!(
+        from("http://localhost:9999").get("/healthz").header("access-control-allow-origin"),
+        ""
+    );
 }

@@ -27,8 +27,14 @@ impl Endpoint {
     fn take(&self, status: u16) -> (String, Value) {
         let (mut stream, _) = eventually("a webhook", || self.0.accept().ok());
         let mut reader = BufReader::new(&stream);
-        let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-        let header = |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap().to_owned();
+        let head: Vec<_> = reader
+            .by_ref()
+            .lines()
+            .map(Result::unwrap)
+            .take_while(|line| !line.is_empty())
+            .collect();
+        let header =
+            |name| head.iter().find_map(|line| line.strip_prefix(name)).unwrap().to_owned();
         assert!(head[0].starts_with("POST /hook "));
         let mut body = vec![0; header("content-length: ").parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
@@ -42,8 +48,13 @@ fn webhooks_come_in_order_and_a_failed_one_again_with_the_same_id_after_a_restar
     let (mut daemon, endpoint) = (Daemon::new(PUPPET), Endpoint::new());
     let id = daemon.puppet("try vim; try make; result done", json!({"webhook": endpoint.hook()}));
     let (first, request) = endpoint.take(307);
-    assert_eq!((&request["type"], &request["data"]["event"]["detail"]), (&json!("task.request"), &json!("make")));
-    daemon.wait_until(&id, "the failure to show", |task| task["warnings"].to_string().contains("307"));
+    assert_eq!(
+        (&request["type"], &request["data"]["event"]["detail"]),
+        (&json!("task.request"), &json!("make"))
+    );
+    daemon.wait_until(&id, "the failure to show", |task| {
+        task["warnings"].to_string().contains("307")
+    });
     daemon.answer(&id, 2, &json!({"decision": "allow"})).expect(200);
     daemon.wait(&id, "success");
 
@@ -67,7 +78,9 @@ fn a_dead_endpoint_delays_no_other_and_progress_is_never_retried() {
     let mut hook = alive.hook();
     hook["progress"] = json!("10ms");
     daemon.shell(&format!("echo one; {GATE}"), json!({"webhook": hook}));
-    let refused: Vec<_> = std::iter::repeat_with(|| alive.take(500)).take_while(|(_, body)| body["data"]["event"]["text"] != "one\n").collect();
+    let refused: Vec<_> = std::iter::repeat_with(|| alive.take(500))
+        .take_while(|(_, body)| body["data"]["event"]["text"] != "one\n")
+        .collect();
     assert!(refused.iter().all(|(_, body)| body["type"] == "task.progress"));
     daemon.open_gate("go");
     assert_eq!(alive.take(200).1["type"], "task.turn_end");
@@ -76,7 +89,14 @@ fn a_dead_endpoint_delays_no_other_and_progress_is_never_retried() {
 #[test]
 fn a_conversations_new_webhook_gets_what_the_old_one_refused() {
     let (daemon, old, new) = (Daemon::new(""), Endpoint::new(), Endpoint::new());
-    let say = |script, hook| daemon.post("/v1/conversations/c/messages", &json!({"agent": "shell", "message": script, "webhook": hook})).expect(202);
+    let say = |script, hook| {
+        daemon
+            .post(
+                "/v1/conversations/c/messages",
+                &json!({"agent": "shell", "message": script, "webhook": hook}),
+            )
+            .expect(202)
+    };
     say("echo one", old.hook());
     let (refused, _) = old.take(500);
     drop(old);
