@@ -79,6 +79,30 @@ impl Daemon {
         doctor: Doctor,
     ) -> io::Result<Arc<Self>> {
         let (dispatcher, wakes) = mpsc::sync_channel(1);
+        let daemon = Self::load(config, home, tokens, doctor, dispatcher)?;
+        daemon.start_dispatcher(wakes)?;
+        daemon.resume_webhooks();
+        daemon.start_retention();
+        Ok(daemon)
+    }
+
+    /// As [`Self::open`], but it starts no task, and deletes none unless it is told to.
+    pub fn open_dormant(
+        config: Arc<Config>,
+        home: Home,
+        tokens: Tokens,
+        doctor: Doctor,
+    ) -> io::Result<Arc<Self>> {
+        Self::load(config, home, tokens, doctor, mpsc::sync_channel(1).0)
+    }
+
+    fn load(
+        config: Arc<Config>,
+        home: Home,
+        tokens: Tokens,
+        doctor: Doctor,
+        dispatcher: mpsc::SyncSender<()>,
+    ) -> io::Result<Arc<Self>> {
         let registry = registry::Registry::load(&home)?;
         let daemon = Arc::new_cyclic(|daemon| Self {
             config,
@@ -97,9 +121,6 @@ impl Daemon {
             leaving: AtomicBool::new(false),
         });
         daemon.take_over();
-        daemon.start_dispatcher(wakes)?;
-        daemon.resume_webhooks();
-        daemon.start_retention();
         Ok(daemon)
     }
 
