@@ -13,7 +13,7 @@ use crate::{
     api::{Until, Wait},
     os::Lifeline,
     store::{Progress, TaskDir},
-    task::{Record, Span, Status, TaskId, Time},
+    task::{Reason, Record, Span, Status, TaskId, Time},
 };
 
 #[derive(Debug)]
@@ -37,6 +37,8 @@ pub struct State {
     pub(super) posted: u64,
     /// Counts the keepers that have come and gone.
     pub(super) keepers_gone: u64,
+    /// Why the keeper was told to stop, in case it cannot say so itself.
+    pub(super) stopping: Option<Reason>,
     /// Changes with anything that a reply shows.
     pub(super) version: u64,
     /// When this daemon last saw it change, which is a little after its keeper changed it.
@@ -68,6 +70,7 @@ impl Entry {
             record: Arc::new(record),
             keeper: None,
             keepers_gone: 0,
+            stopping: None,
             version: 0,
             webhook_trouble: None,
             deleted: false,

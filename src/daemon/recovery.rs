@@ -72,10 +72,7 @@ impl Daemon {
                     let grace = self.config.grace.duration().unwrap_or_default();
                     os::end_strays(entry.id, recorded_cli(&entry.record()), grace);
                     let message = format!("cannot use the task's directory: {error}");
-                    self.finish_in_memory(
-                        entry,
-                        Outcome::Failed(Failure::new(Reason::Storage, message)),
-                    );
+                    self.finish_in_memory(entry, entry.unless_stopping(Reason::Storage, &message));
                     break;
                 }
             }
@@ -138,11 +135,11 @@ impl Daemon {
         let record = journal.record();
         match (record.status, departure) {
             (Status::Running | Status::Waiting | Status::Idle, _) => {
-                self.close_lost_run(&mut journal)?
+                self.close_lost_run(entry, &mut journal)?
             }
             // Starting another keeper could go on for ever.
             (Status::Queued, Departure::Launched { seq }) if record.seq == seq => {
-                self.close_lost_run(&mut journal)?;
+                self.close_lost_run(entry, &mut journal)?;
             }
             (Status::Queued | Status::Success | Status::Error | Status::Stopped, _) => {}
         }
@@ -155,17 +152,14 @@ impl Daemon {
         Ok(())
     }
 
-    fn close_lost_run(&self, journal: &mut Journal) -> io::Result<()> {
+    fn close_lost_run(&self, entry: &Entry, journal: &mut Journal) -> io::Result<()> {
         let record = journal.record();
         let grace = self.config.grace.duration().unwrap_or_default();
         let survivors = os::end_strays(record.task_id, recorded_cli(record), grace);
-        let outcome = match journal.dir().command(record.inbox_seen + 1)? {
+        let outcome = match record.status {
             // Its turn was seen to succeed, and nothing was lost with the keeper.
-            _ if record.status == Status::Idle && record.pending.is_empty() => Outcome::Success,
-            Some(Command::Stop { reason, .. }) => Outcome::Stopped(reason),
-            _ => {
-                Outcome::Failed(Failure::new(Reason::Lost, "its keeper died, so nobody saw it end"))
-            }
+            Status::Idle if record.pending.is_empty() => Outcome::Success,
+            _ => entry.unless_stopping(Reason::Lost, "its keeper died, so nobody saw it end"),
         };
         if !survivors.is_empty() {
             journal.record_mut().warn(os::unkillable(&survivors));
@@ -217,12 +211,20 @@ impl Daemon {
         }
         entry.update(|state| {
             state.keepers_gone += u64::from(state.keeper.take().is_some());
-            state.posted = state.posted.max(record.inbox_seen);
+            (state.posted, state.stopping) = (state.posted.max(record.inbox_seen), None);
             state.record = Arc::new(record);
         });
         *lock(&entry.reply) = None;
         self.announce(entry);
         self.dispatch();
+    }
+}
+
+impl Entry {
+    /// A stop is never an error, whatever became of the keeper during it.
+    fn unless_stopping(&self, reason: Reason, message: &str) -> Outcome {
+        let failed = || Outcome::Failed(Failure::new(reason, message));
+        self.peek(|state| state.stopping).map_or_else(failed, Outcome::Stopped)
     }
 }
 

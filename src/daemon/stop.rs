@@ -59,6 +59,7 @@ impl Daemon {
             return None;
         }
         let reason = Reason::Requested;
+        entry.update(|state| state.stopping = Some(reason));
         if self.post(entry, &Command::Stop { reason, grace }).is_err() {
             // The disk is full or the directory is gone, and stop must still work.
             match &state.keeper {
@@ -95,6 +96,9 @@ impl Daemon {
                 let state = entry.state();
                 match state.keeper {
                     Some(keeper) => {
+                        entry.update(|state| {
+                            state.stopping = state.keeper.as_ref().map(|_| Reason::Shutdown)
+                        });
                         keeper.ring(Ring::Shutdown);
                         self.outlast_keeper(entry, state.keepers_gone, None).await;
                     }
