@@ -1,5 +1,73 @@
-//! The dashboard.
+//! The dashboard: its files, embedded as they are, and the one route that it adds to the API.
+//!
+//! The files hold no secret and need no token. The page is a client like any other.
 
-pub fn routes() -> crate::http::Routes {
-    crate::http::Routes::new()
+mod markdown;
+
+use axum::{http::header, routing::get};
+use utoipa_axum::routes;
+
+use crate::http::Routes;
+
+/// Only our own files run or load, and only the `markdown` policy may turn a string into elements.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types markdown";
+
+/// A route, its media type and its content.
+type File = (&'static str, &'static str, &'static str);
+
+macro_rules! assets {
+    ($($media_type:literal: [$($name:literal),* $(,)?]),* $(,)?) => {
+        &[$($((concat!("/assets/", $name), $media_type, include_str!(concat!("assets/", $name))),)*)*]
+    };
+}
+
+const PAGE: File = ("/", "text/html; charset=utf-8", include_str!("assets/index.html"));
+
+const ASSETS: &[File] = assets! {
+    "image/svg+xml": ["icon.svg"],
+    "text/css; charset=utf-8": ["css/base.css", "css/list.css", "css/pages.css", "css/task.css"],
+    "text/javascript; charset=utf-8": [
+        "js/api.js",
+        "js/dom.js",
+        "js/format.js",
+        "js/icons.js",
+        "js/list.js",
+        "js/main.js",
+        "js/markdown.js",
+        "js/pages/doctor.js",
+        "js/pages/reference.js",
+        "js/pages/signin.js",
+        "js/pages/start.js",
+        "js/pages/timeline.js",
+        "js/rows.js",
+        "js/store.js",
+        "js/task/answer.js",
+        "js/task/blocks.js",
+        "js/task/composer.js",
+        "js/task/conversation.js",
+        "js/task/details.js",
+        "js/task/diff.js",
+        "js/task/history.js",
+        "js/task/page.js",
+        "js/task/requests.js",
+        "js/types.js",
+        "js/widgets.js",
+    ],
+};
+
+pub fn routes() -> Routes {
+    let serve = |routes: Routes, &(path, media_type, content): &File| {
+        let headers = [
+            (header::CONTENT_TYPE, media_type),
+            (header::CONTENT_SECURITY_POLICY, POLICY),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+            (header::REFERRER_POLICY, "no-referrer"),
+            // After an upgrade, an old module must not meet a new one.
+            (header::CACHE_CONTROL, "no-cache"),
+        ];
+        routes.route(path, get(async move || (headers, content)))
+    };
+    ASSETS.iter().chain([&PAGE]).fold(Routes::new().routes(routes!(markdown::render)), serve)
 }

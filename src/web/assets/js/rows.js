@@ -1,0 +1,132 @@
+/** @file The rows of the task list. Only those in sight exist, so its length costs nothing. */
+
+/** @import { Summary } from "./types.js" */
+import { arrange, h, refill } from "./dom.js";
+import { age, count, duration, joined, place, spent, STATUS_NAMES } from "./format.js";
+import { icon } from "./icons.js";
+import { agentTag, diffStat } from "./widgets.js";
+
+const HEIGHT = 68;
+/** Rows beyond each edge, so that fast scrolling shows no gap. */
+const SPARE = 6;
+
+export class Rows {
+  #list = h("ul", { "aria-label": "Tasks" });
+  element = h(
+    "div.rows",
+    { onscroll: () => this.draw(), onkeydown: this.#navigate.bind(this) },
+    this.#list,
+  );
+  /** @type {Summary[]} */
+  tasks = [];
+  /** The open task's id, or its start. @type {string | undefined} */
+  selected;
+  /** @type {Map<string, Row>} */
+  #shown = new Map();
+
+  constructor() {
+    this.#list.style.setProperty("--row", `${HEIGHT}px`);
+    new ResizeObserver(() => this.draw()).observe(this.element);
+  }
+
+  draw() {
+    const { scrollTop, clientHeight } = this.element;
+    const first = Math.max(0, Math.min(Math.floor(scrollTop / HEIGHT), this.tasks.length) - SPARE);
+    const inSight = this.tasks.slice(first, first + Math.ceil(clientHeight / HEIGHT) + 2 * SPARE);
+    this.#list.style.height = `${this.tasks.length * HEIGHT}px`;
+    this.#shown = new Map(
+      inSight.map(({ task_id }) => [task_id, this.#shown.get(task_id) ?? new Row(task_id)]),
+    );
+    const items = [...this.#shown.values()].map((row, offset) => {
+      row.show(inSight[offset]);
+      row.link.ariaCurrent = this.#isSelected(inSight[offset]) ? "true" : null;
+      row.item.style.top = `${(first + offset) * HEIGHT}px`;
+      [row.item.ariaPosInSet, row.item.ariaSetSize] = [
+        `${first + offset + 1}`,
+        `${this.tasks.length}`,
+      ];
+      return row.item;
+    });
+    arrange(this.#list, items);
+  }
+
+  /** Moves the focus by some rows, from the row that has it or else the open task's. @param {number} rows */
+  step(rows) {
+    const focused = this.tasks.findIndex(
+      (task) => this.#shown.get(task.task_id)?.link === document.activeElement,
+    );
+    const from = focused >= 0 ? focused : this.tasks.findIndex((task) => this.#isSelected(task));
+    const to = Math.max(0, Math.min(from + rows, this.tasks.length - 1));
+    const { scrollTop, clientHeight } = this.element;
+    this.element.scrollTop = Math.min(
+      to * HEIGHT,
+      Math.max(scrollTop, (to + 1) * HEIGHT - clientHeight),
+    );
+    this.draw();
+    this.#shown.get(this.tasks[to]?.task_id)?.link.focus();
+  }
+
+  /** @param {Summary} task */
+  #isSelected(task) {
+    return !!this.selected && task.task_id.startsWith(this.selected);
+  }
+
+  /** @param {KeyboardEvent} event */
+  #navigate(event) {
+    const page = Math.floor(this.element.clientHeight / HEIGHT);
+    const rows = {
+      ArrowDown: 1,
+      ArrowUp: -1,
+      PageDown: page,
+      PageUp: -page,
+      End: Infinity,
+      Home: -Infinity,
+    }[event.key];
+    if (!rows) return;
+    event.preventDefault();
+    this.step(rows);
+  }
+}
+
+class Row {
+  /** @type {Summary | undefined} */
+  #task;
+  #cells = Object.fromEntries(
+    ["state", "title", "who", "doing", "where", "usage", "age"].map((name) => [
+      name,
+      h(`span.${name}`),
+    ]),
+  );
+
+  /** @param {string} id */
+  constructor(id) {
+    this.link = h("a.row", { href: `#/tasks/${id}` }, ...Object.values(this.#cells));
+    this.item = h("li", this.link);
+  }
+
+  /** @param {Summary} task */
+  show(task) {
+    const { state, title, who, doing, where, usage } = this.#cells;
+    refill(this.#cells.age, age(task.created_at));
+    if (task === this.#task) return;
+    this.#task = task;
+    this.link.dataset.tone = task.status;
+    refill(state, icon(task.status, STATUS_NAMES[task.status]));
+    refill(title, task.title || "Untitled");
+    refill(who, agentTag(task.agent));
+    refill(doing, ...activity(task));
+    refill(where, place(task));
+    refill(usage, spent(task.usage));
+  }
+}
+
+/** What it is doing, or how it ended. @param {Summary} task */
+function activity(task) {
+  const said = task.activity ?? task.error?.message;
+  if (said) return [said];
+  const [took, changes] = [duration(task), task.worktree?.changes];
+  const ending = `${STATUS_NAMES[task.status]}${took ? ` ${task.status === "success" ? "in" : "after"} ${took}` : ""}`;
+  return changes?.files_changed
+    ? [joined(ending, count(changes.files_changed, "file")), " ", diffStat(changes)]
+    : [ending];
+}

@@ -1,0 +1,87 @@
+/** @file The details tab: the task's warnings, its record and its files. */
+
+/** @import { Child } from "../dom.js" */
+/** @import { Task } from "../types.js" */
+/** @import { LiveTask } from "./page.js" */
+import { download } from "../api.js";
+import { h, refill } from "../dom.js";
+import { joined, moment } from "../format.js";
+import { icon } from "../icons.js";
+import { Actions, callout } from "../widgets.js";
+
+const FILES = [
+  "prompt.txt",
+  "final.md",
+  "events.jsonl",
+  "stdout.jsonl",
+  "stderr.log",
+  "session.json",
+];
+
+/** @param {LiveTask} live */
+export function detailsTab(live) {
+  const [warnings, record, actions] = [h("div.stack"), h("dl.record"), new Actions()];
+  /** @param {string} name @param {string} route */
+  const button = (name, route) => {
+    const onclick = actions.run(() =>
+      download(`${live.path}/${route}`, `${live.now.task_id.slice(0, 8)}-${name}`),
+    );
+    return h("button", { onclick }, icon("download"), name);
+  };
+  const files = h(
+    "div.downloads",
+    button("log.txt", "stdout"),
+    ...FILES.map((name) => button(name, `files/${name}`)),
+  );
+  live.watch((task) => {
+    refill(warnings, ...task.warnings.map((warning) => callout("waiting", warning)));
+    refill(
+      record,
+      ...Object.entries(facts(task)).flatMap(([name, value]) =>
+        value ? [h("dt", name), h("dd", value)] : [],
+      ),
+    );
+  });
+  const column = h(
+    "div.column",
+    warnings,
+    h("h2", "Downloads"),
+    files,
+    actions.alert,
+    h("h2", "Record"),
+    record,
+  );
+  return h("div.panel", h("div.scroller", column));
+}
+
+/** @param {Task} task @returns {Record<string, Child>} */
+function facts(task) {
+  /** @param {string | undefined | null} text */
+  const code = (text) => text && h("code", text);
+  /** @param {number?} value */
+  const number = (value) => value?.toLocaleString("en");
+  return {
+    Id: code(task.task_id),
+    Status: joined(task.status, task.reason),
+    Agent: joined(task.agent, task.model, `${task.mode} mode`),
+    "Working directory": code(task.cwd),
+    Branch: code(task.worktree?.branch),
+    "Base commit": code(task.worktree?.base),
+    "Started by": task.owner,
+    Parent: task.parent && h("a", { href: `#/tasks/${task.parent}` }, task.parent),
+    Conversation: code(task.conversation),
+    Created: moment(task.created_at),
+    Started: task.started_at && moment(task.started_at),
+    Finished: task.finished_at && moment(task.finished_at),
+    Turns: number(task.turn),
+    Denials: number(task.denied_count),
+    "Input tokens": number(task.usage.input_tokens),
+    "Output tokens": number(task.usage.output_tokens),
+    Cost: task.usage.cost_usd !== null && `$${task.usage.cost_usd}`,
+    Process: task.pid?.toString(),
+    "Exit code": task.exit_code?.toString(),
+    Files: code(task.dir),
+    Metadata:
+      Object.keys(task.metadata).length > 0 && h("pre", JSON.stringify(task.metadata, null, 2)),
+  };
+}

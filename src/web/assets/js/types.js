@@ -1,0 +1,114 @@
+/** @file The parts of the API's bodies that the page reads. `/openapi.json` has them in full. */
+
+/**
+ * @typedef {"queued" | "running" | "waiting" | "idle" | "success" | "error" | "stopped"} Status
+ * @typedef {"read-only" | "ask" | "edit" | "full"} Mode
+ * @typedef {"shell" | "read" | "edit" | "search" | "fetch" | "other"} Tool
+ * @typedef {{ message: string, hint: string }} Problem
+ * @typedef {{ input_tokens: number?, output_tokens: number?, cost_usd: number? }} Usage
+ * @typedef {{ files_changed: number, insertions: number, deletions: number }} Changes
+ * @typedef {{ path: string, branch: string, base: string, repository: string, changes: Changes? }} Worktree
+ */
+
+/**
+ * @typedef {object} Request
+ * @property {number} request_id
+ * @property {"approval" | "question"} kind
+ * @property {Tool} tool
+ * @property {string} summary
+ * @property {string} detail
+ * @property {string[]} options
+ * @property {string?} why
+ * @property {string?} expires_at
+ */
+
+/**
+ * @typedef {object} Answer
+ * @property {number} request_id
+ * @property {"allow" | "deny" | null} decision
+ * @property {string?} answer
+ * @property {string?} note
+ * @property {boolean} remember
+ * @property {string?} actor
+ * @property {string} by
+ */
+
+/**
+ * @typedef {object} Summary
+ * @property {string} task_id
+ * @property {Status} status
+ * @property {string?} reason
+ * @property {Problem?} error
+ * @property {string[]} warnings
+ * @property {string} agent
+ * @property {Mode} mode
+ * @property {string?} model
+ * @property {string} cwd
+ * @property {string} title
+ * @property {number} turn
+ * @property {number} seq
+ * @property {string?} activity
+ * @property {number?} final_turn
+ * @property {Request[]} requests
+ * @property {number} denied_count
+ * @property {Usage} usage
+ * @property {number?} pid
+ * @property {number?} exit_code
+ * @property {string} created_at
+ * @property {string?} started_at
+ * @property {string?} finished_at
+ * @property {string?} conversation
+ * @property {string?} parent
+ * @property {Worktree?} worktree
+ * @property {object} metadata
+ * @property {string} owner
+ * @property {string} dir
+ */
+
+/**
+ * @typedef {Summary & { stdout_tail: string, stderr_tail: string, final: string?, truncated: string[] }} Task
+ * @typedef {{ task_id: string, problem: string }} Damaged
+ * @typedef {{ tasks: Summary[], cursor: string?, damaged?: Damaged[] }} TaskPage
+ */
+
+/**
+ * @typedef {{ seq: number, time: string, turn: number } & (
+ *   | { type: "status", status: Status, reason: string?, error: Problem? }
+ *   | { type: "message", message_id: number, state: string, text: string, truncated: boolean }
+ *   | { type: "text", text: string }
+ *   | { type: "thinking", text: string }
+ *   | { type: "notice", text: string }
+ *   | { type: "tool_call", call_id: string, tool: Tool, name: string, summary: string }
+ *   | { type: "tool_result", call_id: string, outcome: "ok" | "failed" | "denied", output: string, truncated: boolean }
+ *   | { type: "request" } & Request
+ *   | { type: "answer" } & Answer
+ *   | { type: "turn_end", outcome: string, final: string, truncated: boolean, usage: Usage, error: Problem? }
+ * )} TaskEvent
+ */
+
+/**
+ * @template {TaskEvent["type"]} T
+ * @typedef {Extract<TaskEvent, { type: T }>} EventOf
+ */
+
+/**
+ * @typedef {{ name: string, read_only: boolean, no_answer: boolean, agents: string[], roots: string[], max_mode: Mode? }} Grant
+ * @typedef {{ name: string, state: string, version: string?, path: string?, hint: string?, output: string?, install: string? }} Program
+ * @typedef {{ modes: Mode[], default_mode: Mode, model: boolean }} Capabilities
+ * @typedef {{ state: string, source: string? }} Login
+ * @typedef {Program & { protocol: string, ready: boolean, login: Login, warnings: string[], capabilities: Capabilities }} Agent
+ */
+
+/**
+ * @typedef {object} Report
+ * @property {string} checked_at
+ * @property {boolean} ready
+ * @property {Agent[]} agents
+ * @property {(Program & { purpose: string? })[]} tools
+ * @property {{ name: string, target: string, registered: { agent: string }[], initialized: boolean?, hint: string? }[]} mcp_servers
+ * @property {{ name: string, purpose: string?, ready: boolean, hint: string? }[]} capabilities
+ * @property {{ name: string, ok: boolean, detail: string, hint: string? }[]} system
+ * @property {string[]} warnings
+ */
+
+export {};

@@ -1,0 +1,134 @@
+// The real daemon, on a temporary machine: a cleared environment, its own HOME, and a PATH that
+// holds no coding CLI.
+import { execFileSync, spawn } from "node:child_process";
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import * as fs from "node:fs";
+import { tmpdir } from "node:os";
+import { dirname, join, resolve } from "node:path";
+
+const HERE = import.meta.dirname;
+const BINARY = resolve(HERE, "../..", process.env.CARGO_TARGET_DIR ?? "target", "debug/subagentd");
+const TOOLS = ["bash", "cat", "git", "mv", "rm", "seq", "sleep"];
+const BUILT_IN = ["claude", "codex", "qwen", "opencode", "gemini", "vibe"];
+
+export class Daemon {
+  root = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "subagentd-browser-")));
+  project = this.path("storefront");
+  env = {
+    HOME: this.path("user"),
+    PATH: this.path("bin"),
+    SUBAGENTD_HOME: this.path("home"),
+    SUBAGENTD_CONFIG: this.path("config.toml"),
+  };
+
+  // The agents named in `scripted` run agent.js. The other built-in ones are never found.
+  constructor(scripted = ["claude"]) {
+    for (const name of ["user/scripts", "bin", "storefront"])
+      fs.mkdirSync(this.path(name), { recursive: true });
+    for (const tool of TOOLS) fs.symlinkSync(`/usr/bin/${tool}`, this.path(`bin/${tool}`));
+    this.write(
+      "bin/scripted",
+      `#!/bin/sh\nexec '${process.execPath}' '${HERE}/agent.js' "$@"\n`,
+      0o755,
+    );
+    const profile = (name) =>
+      scripted.includes(name)
+        ? `[agents.${name}]\nprotocol = "claude"\ncommand = ["scripted"]\nenv = { ANTHROPIC_API_KEY = "dummy" }\n`
+        : `[agents.${name}]\ncommand = ["absent-${name}"]\n`;
+    this.write("config.toml", BUILT_IN.map(profile).join(""));
+  }
+
+  path(name) {
+    return join(this.root, name);
+  }
+
+  write(name, content, mode) {
+    fs.mkdirSync(dirname(this.path(name)), { recursive: true });
+    fs.writeFileSync(this.path(name), content, { mode });
+  }
+
+  // Starts it, or starts it again on the same port.
+  async launch() {
+    const listen = this.url ? new URL(this.url).host : "127.0.0.1:0";
+    const stdio = ["ignore", "pipe", fs.openSync(this.path("daemon.log"), "a")];
+    this.child = spawn(BINARY, ["serve", "--listen", listen], {
+      env: this.env,
+      cwd: this.root,
+      stdio,
+    });
+    this.exited = once(this.child, "exit");
+    const greeted = await Promise.race([
+      once(this.child.stdout, "data"),
+      this.exited.then(() => false),
+    ]);
+    if (!greeted) throw new Error(fs.readFileSync(this.path("daemon.log"), "utf8"));
+    this.url = fs.readFileSync(this.path("home/url"), "utf8").trim();
+    this.token = this.cli("token");
+  }
+
+  async end(signal) {
+    this.child.kill(signal);
+    await this.exited;
+  }
+
+  // SIGTERM ends every task, but only a daemon that runs can get it.
+  async remove() {
+    if (this.child.signalCode || this.child.exitCode !== null) await this.launch();
+    await this.end("SIGTERM");
+    fs.rmSync(this.root, { recursive: true });
+  }
+
+  cli(...words) {
+    return execFileSync(BINARY, words, { env: this.env, encoding: "utf8" }).trim();
+  }
+
+  async call(method, path, body) {
+    const headers = { authorization: `Bearer ${this.token}` };
+    const reply = await fetch(this.url + path, { method, headers, body: JSON.stringify(body) });
+    if (!reply.ok) throw new Error(await reply.text());
+    return reply.status === 204 ? null : reply.json();
+  }
+
+  status(id, query = "") {
+    return this.call("GET", `/v1/tasks/${id}${query}`);
+  }
+
+  // Returns the task's id.
+  async shell(prompt, options = {}) {
+    const body = { agent: "shell", prompt, cwd: this.project, ...options };
+    return (await this.call("POST", "/v1/tasks", body)).task_id;
+  }
+
+  scripted(prompt, steps, options = {}) {
+    this.write(`user/scripts/${encodeURIComponent(prompt.split("\n")[0])}`, JSON.stringify(steps));
+    return this.shell(prompt, { agent: "claude", ...options });
+  }
+
+  // Waits until the task needs the caller, and returns its id.
+  async settled(started) {
+    return (await this.status(await started, "?wait=60s")).task_id;
+  }
+
+  // Makes the project a repository with these files in its first commit.
+  commit(files) {
+    for (const [name, content] of Object.entries(files)) this.write(`storefront/${name}`, content);
+    const script =
+      "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm first";
+    execFileSync("/bin/sh", ["-c", script], { env: this.env, cwd: this.project });
+  }
+
+  // Restarts with copies of a finished task's record, each changed by one of `changes`.
+  async multiply(id, changes) {
+    await this.end("SIGUSR2");
+    const record = JSON.parse(fs.readFileSync(this.path(`home/tasks/${id}/session.json`), "utf8"));
+    for (const change of changes) {
+      const task_id = randomUUID();
+      this.write(
+        `home/tasks/${task_id}/session.json`,
+        JSON.stringify({ ...record, task_id, ...change }),
+      );
+    }
+    await this.launch();
+  }
+}
