@@ -1,0 +1,1 @@
+"""A chat bot for subagentd. `bot` has what it does; `telegram` and `feishu` have the platforms."""
