@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::rig::{Rig, eventually};
+use crate::{rig::Rig, support::until};
 
 pub fn answers_and_reports_usage(cli: &str) {
     let rig = Rig::new(cli, &[]);
@@ -20,7 +20,7 @@ pub fn streams_text_before_the_turn_ends(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let gate = rig.path("gate");
     let task = rig.start(&format!("SAY: early\nWAIT: {gate}\nSAY: late"), json!({}));
-    eventually("the first words", || task.said().starts_with("ea"));
+    until("the first words", || task.said().starts_with("ea"));
     assert_eq!(task.status()["status"], "running");
     fs::write(gate, "").unwrap();
     assert!(task.answer().ends_with("late"));
@@ -44,7 +44,7 @@ pub fn steers_a_running_turn(cli: &str) {
     let task = rig.start(&format!("RUN: {}\nSAY: unsteered", rig.gated()), json!({"mode": "full"}));
     rig.await_gated();
     assert_eq!(task.send("SAY: steered", "now")["delivery"], "steered");
-    eventually("the keeper to take the message", || task.events("message").len() >= 3);
+    until("the keeper to take the message", || task.events("message").len() >= 3);
     rig.open_gate();
     task.succeeds_with("steered");
     assert_eq!(task.only("turn_end")["message_ids"].as_array().unwrap().len(), 2);

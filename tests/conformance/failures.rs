@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::rig::{Rig, eventually};
+use crate::{rig::Rig, support::until};
 
 /// With the CLI's own retries. If they were sat out, the task would time out instead.
 pub fn rejected_key_fails_as_auth(cli: &str) {
@@ -25,9 +25,7 @@ pub fn retries_show_as_activity(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let mended = rig.path("mended");
     let task = rig.start(&format!("FAIL: 500 {mended}\nSAY: at last"), json!({}));
-    eventually("a retry", || {
-        task.status()["activity"].to_string().to_lowercase().contains("retry")
-    });
+    until("a retry", || task.status()["activity"].to_string().to_lowercase().contains("retry"));
     fs::write(mended, "").unwrap();
     task.succeeds_with("at last");
 }

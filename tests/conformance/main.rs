@@ -4,11 +4,12 @@
 
 mod approvals;
 mod conversation;
-mod daemon;
 mod failures;
 mod modes;
 mod processes;
 mod rig;
+#[path = "../support/mod.rs"]
+mod support;
 mod task;
 
 /// Makes a module of tests for a CLI: the scenarios for all, and those that only some can play.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Rig, eventually};
+use crate::{rig::Rig, support::until};
 
 pub fn interrupt_ends_the_command(cli: &str) {
     let rig = Rig::new(cli, &[]);
@@ -17,7 +17,7 @@ pub fn interrupt_ends_the_command(cli: &str) {
     assert_eq!((&status["status"], &status["pid"]), (&json!("idle"), &pid));
     assert_eq!(status["final"], "second");
     assert_eq!(task.each("turn_end", "outcome"), ["interrupted", "success"]);
-    eventually("the command to end", || rig.gated_processes() == 0);
+    until("the command to end", || rig.gated_processes() == 0);
     task.stop();
 }
 
@@ -26,7 +26,7 @@ pub fn stop_ends_detached_children(cli: &str) {
     let gated = rig.gated();
     let detach = format!("setsid env -i {gated} >/dev/null 2>&1 & nohup {gated} >/dev/null 2>&1 &");
     let task = rig.start(&format!("RUN: {detach} {gated}"), json!({"mode": "full"}));
-    eventually("three commands to run", || rig.gated_processes() >= 3);
+    until("three commands to run", || rig.gated_processes() >= 3);
     let status = task.stop();
     assert_eq!((&status["status"], &status["reason"]), (&json!("stopped"), &json!("requested")));
     assert_eq!(rig.gated_processes(), 0);
@@ -38,7 +38,7 @@ pub fn stop_ends_detached_children(cli: &str) {
 pub fn background_work_keeps_the_task_running(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let task = rig.start(&format!("SPAWN: {}\nSAY: started", rig.gated()), json!({"mode": "full"}));
-    eventually("the first turn to end", || task.status()["final"] == "started");
+    until("the first turn to end", || task.status()["final"] == "started");
     rig.await_gated();
     assert_eq!(task.status()["status"], "running");
     rig.open_gate();

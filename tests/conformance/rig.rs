@@ -6,25 +6,18 @@ use std::{
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
-    time::{Duration, Instant},
 };
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subagentd::config::{Capabilities, Config};
-use tempfile::TempDir;
 
-use crate::{daemon::Daemon, task::Task};
+use crate::{
+    support::{Daemon, Machine, until},
+    task::Task,
+};
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    while !holds() {
-        assert!(Instant::now() < deadline, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
 
 /// A table of `clis/NAME.toml`. `base` always applies, and a scenario may add others to it:
 /// `impatient` shortens retries, `seeing` gives the model eyes, and `permissive` lets the CLI do anything unasked. `{url}` stands
@@ -66,7 +59,6 @@ impl Drop for Model {
 pub struct Rig {
     daemon: Daemon,
     _model: Model,
-    root: TempDir,
     cli: String,
     configuration: BTreeMap<PathBuf, String>,
 }
@@ -77,35 +69,32 @@ impl Rig {
         let online = interfaces.iter().any(|(name, it)| name != "lo" && it.sent_packets > 0);
         assert!(!online, "the CLIs phone home: run them with tests/conformance/run");
 
-        // Not in /tmp, which Codex's sandbox leaves writable and where it will not keep its home.
-        let root = tempfile::Builder::new().prefix("conformance").tempdir_in("/var/tmp").unwrap();
-        let at = |name: &str| root.path().join(name);
-        for directory in ["user", "project", "outside"] {
-            fs::create_dir(at(directory)).unwrap();
+        // The daemon would spend seconds on probing the others.
+        let mut config = "policy.deny = ['mkfifo']\n".to_owned();
+        for other in built_in().order.iter().filter(|name| *name != cli) {
+            config += &format!("agents.{other}.enabled = false\n");
         }
+        let mut machine = Machine::new(&config);
+        let root = machine.path("").components().as_path().to_owned();
+        let at = |name: &str| root.join(name);
+        fs::create_dir(at("outside")).unwrap();
         nix::unistd::mkfifo(&at("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
         let (model, url) = Model::start(&at("model.jsonl"));
 
         let text = fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml"));
-        let text =
-            text.unwrap().replace("{url}", &url).replace("{root}", root.path().to_str().unwrap());
+        let text = text.unwrap().replace("{url}", &url).replace("{root}", root.to_str().unwrap());
         let mut known: BTreeMap<String, Layer> = toml::from_str(&text).unwrap();
-        let mut env = BTreeMap::from([
-            ("HOME".to_owned(), at("user").display().to_string()),
-            ("PATH".to_owned(), format!("{REPOSITORY}/.tools/bin:/usr/bin:/bin")),
-        ]);
+        machine.env.insert("PATH".to_owned(), format!("{REPOSITORY}/.tools/bin:/usr/bin:/bin"));
         let mut configuration = BTreeMap::<_, String>::new();
         for layer in ["base"].iter().chain(layers).filter_map(|name| known.remove(*name)) {
-            env.extend(layer.env);
+            machine.env.extend(layer.env);
             for (name, content) in layer.files {
                 configuration.entry(at("user").join(name)).or_default().push_str(&content);
             }
         }
 
-        let daemon = Daemon::start(root.path(), "policy.deny = ['mkfifo']", &env);
-        let rig = Self { daemon, _model: model, root, cli: cli.to_owned(), configuration };
-        rig.reset_home();
-        rig
+        write_all(&configuration);
+        Self { daemon: machine.serve(), _model: model, cli: cli.to_owned(), configuration }
     }
 
     /// Starts a task in `project`, with `options` for the other fields of the request.
@@ -117,11 +106,11 @@ impl Rig {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        Config::parse("", Path::new("")).unwrap().agents[&self.cli].capabilities()
+        built_in().agents[&self.cli].capabilities()
     }
 
     pub fn path(&self, name: &str) -> String {
-        self.root.path().join(name).display().to_string()
+        self.daemon.path(name).display().to_string()
     }
 
     /// Runs git in `project`.
@@ -148,10 +137,7 @@ impl Rig {
     pub fn reset_home(&self) {
         fs::remove_dir_all(self.path("user")).unwrap();
         fs::create_dir(self.path("user")).unwrap();
-        for (path, content) in &self.configuration {
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, content).unwrap();
-        }
+        write_all(&self.configuration);
     }
 
     /// Every text that the model has been sent.
@@ -172,11 +158,22 @@ impl Rig {
     }
 
     pub fn await_gated(&self) {
-        eventually("the command to start", || self.gated_processes() > 0);
+        until("the command to start", || self.gated_processes() > 0);
     }
 
     pub fn gated_processes(&self) -> usize {
         let processes = procfs::process::all_processes().unwrap().flatten();
         processes.filter(|it| it.cmdline().is_ok_and(|argv| argv.join(" ") == self.gated())).count()
+    }
+}
+
+fn built_in() -> Config {
+    Config::parse("", Path::new("")).unwrap()
+}
+
+fn write_all(files: &BTreeMap<PathBuf, String>) {
+    for (path, content) in files {
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::daemon::Daemon;
+use crate::support::Daemon;
 
 pub struct Task<'a> {
     daemon: &'a Daemon,
@@ -11,16 +11,17 @@ pub struct Task<'a> {
 
 impl<'a> Task<'a> {
     pub fn start(daemon: &'a Daemon, body: &Value) -> Self {
-        let task = daemon.post("/v1/tasks", body);
+        let task = daemon.start(body);
         Self { daemon, path: format!("/v1/tasks/{}", task["task_id"].as_str().unwrap()) }
     }
 
     fn get(&self, rest: &str) -> Value {
-        self.daemon.get(&format!("{}{rest}", self.path))
+        self.daemon.get(&format!("{}{rest}", self.path)).expect(200)
     }
 
     fn post(&self, rest: &str, body: &Value) -> Value {
-        self.daemon.post(&format!("{}{rest}", self.path), body)
+        let reply = self.daemon.post(&format!("{}{rest}", self.path), body);
+        reply.expect(if rest == "/send" { 202 } else { 200 })
     }
 
     pub fn status(&self) -> Value {
