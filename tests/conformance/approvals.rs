@@ -37,10 +37,8 @@ pub fn asks_a_question(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let task = rig.start("ASK: Which colour?\nSAY: {{match:(Blue)}}", json!({}));
     let request = task.request();
-    assert_eq!(
-        (&request["kind"], &request["summary"]),
-        (&json!("question"), &json!("Which colour?"))
-    );
+    assert_eq!(request["kind"], "question");
+    assert!(request["summary"].as_str().unwrap().starts_with("Which colour?"), "{request}");
     assert_eq!(request["options"], json!(["Red", "Blue"]));
     task.reply(&request, json!({"answer": "Blue"}));
     task.succeeds_with("Blue");

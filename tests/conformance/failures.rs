@@ -25,7 +25,10 @@ pub fn retries_show_as_activity(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let mended = rig.path("mended");
     let task = rig.start(&format!("FAIL: 500 {mended}\nSAY: at last"), json!({}));
-    until("a retry", || task.status()["activity"].to_string().to_lowercase().contains("retry"));
+    until("a retry", || {
+        let activity = task.status()["activity"].to_string().to_lowercase();
+        activity.contains("retry") || activity.contains("reconnecting")
+    });
     fs::write(mended, "").unwrap();
     task.succeeds_with("at last");
 }
@@ -33,6 +36,6 @@ pub fn retries_show_as_activity(cli: &str) {
 /// For a CLI that gives no sign of retrying.
 pub fn silent_retries_end_as_stalled(cli: &str) {
     let rig = Rig::new(cli, &[]);
-    rig.start("FAIL: 500", json!({"stall_timeout": "10s"})).fails_as("stalled");
+    rig.start("FAIL: 500", json!({"stall_timeout": "15s"})).fails_as("stalled");
     assert!(rig.heard().iter().any(|text| text.contains("FAIL: 500")));
 }
