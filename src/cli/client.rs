@@ -1,32 +1,44 @@
 //! Calls to a running daemon.
 
-use anyhow::{Context, Result, anyhow};
-use reqwest::{Method, RequestBuilder, Response};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde::de::DeserializeOwned;
 
-use super::Places;
-use crate::{api::ProblemDetails, daemon::Tokens, net};
+use super::{Places, output};
+use crate::{api::ProblemDetails, daemon::Tokens, net, store::Home};
+
+/// How long a command that follows a task waits for the daemon to come back.
+const RESTART_PATIENCE: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
 pub struct Client {
     http: reqwest::Client,
     pub url: String,
     pub token: String,
+    /// Where the URL came from, unless it was given. A restart may change it.
+    home: Option<Home>,
 }
+
+/// A failure that a restart of the daemon would explain.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot reach the daemon at {0}")]
+struct Unreachable(String);
 
 impl Client {
     /// The daemon at `SUBAGENTD_URL`, or else the one that holds the home, if one does.
     pub fn find(places: &Places) -> Result<Option<Self>> {
-        let home = places.home()?;
+        let home = places.client_home()?;
         let named = std::env::var("SUBAGENTD_URL").ok().filter(|url| !url.is_empty());
-        let Some(url) = named.or_else(|| home.daemon_url()) else { return Ok(None) };
+        let Some(url) = named.clone().or_else(|| home.daemon_url()) else { return Ok(None) };
         let token = Tokens::open(&home).context("cannot read the token")?.main().to_owned();
-        let http = if url.starts_with("https:") { net::client() } else { net::local_client() };
-        Ok(Some(Self { http: http.build()?, url: url.trim_end_matches('/').to_owned(), token }))
+        Self::new(&url, token, named.is_none().then_some(home)).map(Some)
     }
 
     pub fn connect(places: &Places) -> Result<Self> {
-        let home = places.home()?;
+        let home = places.client_home()?;
         Self::find(places)?.with_context(|| {
             format!(
                 "no daemon is running in {}; start one with `subagentd serve`",
@@ -35,28 +47,92 @@ impl Client {
         })
     }
 
+    pub fn new(url: &str, token: String, home: Option<Home>) -> Result<Self> {
+        let http = match url.split_once("://") {
+            Some(("http", _)) => net::local_client(),
+            Some(("https", _)) => net::client(),
+            _ => bail!("the daemon's URL {url:?} must begin with http:// or https://"),
+        };
+        let http = http.connect_timeout(Duration::from_secs(10)).build()?;
+        Ok(Self { http, url: url.trim_end_matches('/').to_owned(), token, home })
+    }
+
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
     }
 
+    /// A request to one of a task's routes. `rest` is what follows the id.
+    pub fn task(&self, method: Method, id: impl std::fmt::Display, rest: &str) -> RequestBuilder {
+        self.request(method, &format!("/v1/tasks/{id}{rest}"))
+    }
+
     /// Turns a refusal into an error with the daemon's own words.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let reply = request.send().await.map_err(reqwest::Error::without_url);
-        let reply = reply.with_context(|| format!("cannot reach the daemon at {}", self.url))?;
+        let reply = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = reply.status();
         if status.is_success() {
             return Ok(reply);
         }
-        let problem = reply.json::<ProblemDetails>().await;
-        Err(anyhow!(
-            problem.map_or_else(
-                |_| format!("{} answered {status}", self.url),
-                |problem| problem.detail
-            )
-        ))
+        let detail = match reply.json::<ProblemDetails>().await {
+            Ok(problem) => problem.detail,
+            Err(_) => format!("{} answered {status}", self.url),
+        };
+        Err(match status {
+            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => {
+                anyhow!(detail).context(Unreachable(self.url.clone()))
+            }
+            StatusCode::UNAUTHORIZED => {
+                anyhow!("{} refuses the token; set SUBAGENTD_TOKEN to one that it knows", self.url)
+            }
+            _ => anyhow!(detail),
+        })
+    }
+
+    pub async fn bytes(&self, request: RequestBuilder) -> Result<bytes::Bytes> {
+        self.send(request).await?.bytes().await.map_err(|error| self.unreachable(error))
     }
 
     pub async fn json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        self.send(request).await?.json().await.context("cannot read the daemon's reply")
+        serde_json::from_slice(&self.bytes(request).await?)
+            .context("cannot read the daemon's reply")
+    }
+
+    /// Makes a call that is safe to repeat, again and again while the daemon restarts.
+    pub async fn persist<T>(&self, call: impl AsyncFn(&Self) -> Result<T>) -> Result<T> {
+        let (mut lost, mut told) = (None, false);
+        loop {
+            let began = Instant::now();
+            let outcome = match self.relocated() {
+                Some(client) => call(&client).await,
+                None => Err(Unreachable(self.url.clone()).into()),
+            };
+            let error = match outcome {
+                Err(error) if error.is::<Unreachable>() => error,
+                outcome => return outcome,
+            };
+            // A call that was held for a while had reached a daemon, so this is a new loss.
+            let connected = !error.downcast_ref().is_some_and(reqwest::Error::is_connect);
+            if connected && began.elapsed() > RETRY * 10 {
+                lost = None;
+            }
+            if lost.get_or_insert_with(Instant::now).elapsed() > RESTART_PATIENCE {
+                let remedy = "its tasks go on, and `subagentd serve` takes them over";
+                return Err(error.context(format!("the daemon did not come back; {remedy}")));
+            }
+            if !std::mem::replace(&mut told, true) {
+                output::warn("the daemon is away; waiting for it to come back");
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+    }
+
+    /// The daemon that holds the home now. Whatever has its old port must not get the token.
+    fn relocated(&self) -> Option<Self> {
+        let url = self.home.as_ref().map_or(Some(self.url.clone()), Home::daemon_url)?;
+        Some(Self { url, ..self.clone() })
+    }
+
+    fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
+        anyhow!(error.without_url()).context(Unreachable(self.url.clone()))
     }
 }

@@ -1,12 +1,25 @@
 //! The command line: every role that the one binary plays.
 
+mod ask;
+mod attend;
 mod client;
 mod config;
+mod connect;
+mod control;
 mod doctor;
+mod events;
+mod logs;
+mod options;
+mod outcome;
+mod output;
 mod policy;
+mod progress;
 mod prune;
+mod run;
 mod serve;
 mod service;
+mod show;
+mod temporary;
 mod token;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
@@ -18,9 +31,15 @@ use crate::{config::Config, keeper, os, store::Home};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 
+const EXAMPLES: &str = "Examples:
+  subagentd run 'fix the failing test'     needs no daemon
+  subagentd serve &
+  subagentd start -a codex --worktree 'add a --verbose flag'
+  subagentd ls";
+
 /// Runs coding CLIs as sub-agents: start, status, stop and send, over HTTP.
 #[derive(Debug, Parser)]
-#[command(name = "subagentd", version)]
+#[command(name = "subagentd", version, after_help = EXAMPLES)]
 struct Cli {
     #[command(flatten)]
     places: Places,
@@ -30,13 +49,28 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Run(run::Run),
+    Start(run::Start),
+    Status(show::Status),
+    #[command(alias = "list")]
+    Ls(show::List),
+    Logs(logs::Logs),
+    Send(run::Send),
+    Answer(control::Answer),
+    Wait(run::Wait),
+    Stop(control::Stop),
+    Diff(logs::Diff),
+    Rm(control::Remove),
     Serve(serve::Serve),
+    Ui(connect::Ui),
+    Mcp(connect::Mcp),
     Doctor(doctor::Doctor),
     Policy(policy::Policy),
     Token(token::Token),
     Prune(prune::Prune),
     Config(config::Check),
     Service(service::Service),
+    Completions(connect::Completions),
 }
 
 /// Where the daemon keeps its files.
@@ -60,6 +94,13 @@ impl Places {
         Home::new(&path).with_context(|| format!("cannot use {} as the home", path.display()))
     }
 
+    /// Inside a task, a client's default is the daemon that runs that task. The daemon's `--home`
+    /// is in no variable, and Codex would hide that from its MCP servers anyway.
+    fn client_home(&self) -> Result<Home> {
+        let enclosing = || Home::of(&keeper::enclosing_task(std::process::id())?);
+        self.home.is_none().then(enclosing).flatten().map_or_else(|| self.home(), Ok)
+    }
+
     fn config(&self) -> Result<Config> {
         Ok(Config::load(self.config.as_deref().map(expand).as_deref())?)
     }
@@ -80,16 +121,34 @@ pub fn main() -> ExitCode {
         [role, program, rest @ ..] if role == "contain" => {
             os::contain(program, rest).map_err(Into::into)
         }
+        [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),
         _ => run(Cli::parse_from(arguments)),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("subagentd: {}", crate::task::text::plain(&format!("{error:#}")));
+        if error.is::<output::Closed>() {
+            return ExitCode::SUCCESS;
+        }
+        output::complain(&error);
         ExitCode::FAILURE
     })
 }
 
 fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
     match command {
+        Command::Run(command) => block_on(command.run(&places)),
+        Command::Start(command) => block_on(command.run(&places)),
+        Command::Status(command) => block_on(command.run(&places)),
+        Command::Ls(command) => block_on(command.run(&places)),
+        Command::Logs(command) => block_on(command.run(&places)),
+        Command::Send(command) => block_on(command.run(&places)),
+        Command::Answer(command) => block_on(command.run(&places)),
+        Command::Wait(command) => block_on(command.run(&places)),
+        Command::Stop(command) => block_on(command.run(&places)),
+        Command::Diff(command) => block_on(command.run(&places)),
+        Command::Rm(command) => block_on(command.run(&places)),
+        Command::Mcp(command) => block_on(command.run(&places)),
+        Command::Ui(command) => command.run(&places),
+        Command::Completions(command) => command.run(),
         Command::Serve(command) => command.run(&places),
         Command::Doctor(command) => block_on(command.run(&places)),
         Command::Policy(command) => command.run(&places),

@@ -1,5 +1,56 @@
-//! The MCP server.
+//! The MCP server, through which an agent starts and steers others.
+//!
+//! The tools run in the daemon, at `/mcp`, where the caller's token and the `[mcp]` settings bound
+//! them. `subagentd mcp` passes calls from stdio on to there, so it can neither widen those rights
+//! nor be left behind by a restart. No session is kept: each request stands alone.
 
-pub fn routes(_daemon: &std::sync::Arc<crate::daemon::Daemon>) -> crate::http::Routes {
-    crate::http::Routes::new()
+mod arguments;
+mod origin;
+mod report;
+mod stdio;
+mod tools;
+
+use std::sync::Arc;
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    response::Response,
+    routing::any,
+};
+use origin::Origin;
+use rmcp::transport::streamable_http_server::{
+    StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+};
+pub use stdio::serve_stdio;
+use tools::Tools;
+
+use crate::{
+    api::Refusal,
+    daemon::{Caller, Daemon},
+    http::{self, Routes},
+};
+
+pub fn routes(daemon: &Arc<Daemon>) -> Routes {
+    Routes::new().route("/mcp", any(serve).with_state(daemon.clone()))
+}
+
+async fn serve(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    request: Request,
+) -> Result<Response, Refusal> {
+    let (parts, body) = request.into_parts();
+    // Read here, so that the limits of every other route hold.
+    let body = http::extract::read(Request::from_parts(parts.clone(), body), &daemon).await?;
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true)
+        .with_max_request_body_bytes(daemon.config.limits.body_bytes)
+        // A page that rebinds its name to us has no token, and a proxy may use any name.
+        .disable_allowed_hosts();
+    let tools = Tools::new(daemon, caller, Origin::of(&parts));
+    let sessions = Arc::new(NeverSessionManager::default());
+    let service = StreamableHttpService::new(move || Ok(tools.clone()), sessions, config);
+    Ok(service.handle(Request::from_parts(parts, Body::from(body))).await.map(Body::new))
 }

@@ -6,6 +6,7 @@ mod guard;
 mod lifeline;
 mod process;
 mod resources;
+pub mod socket;
 mod sweep;
 mod waiting;
 

@@ -1,0 +1,118 @@
+//! Putting an agent's requests to the user.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, IsTerminal},
+    os::fd::AsFd,
+    sync::Arc,
+};
+
+use nix::sys::termios::{FlushArg, tcflush};
+use tokio::sync::mpsc;
+
+use super::output::{BOLD, DIM, PLAIN, Page, YELLOW, visible};
+use crate::{
+    api::Respond,
+    task::{Decision, Request, RequestKind},
+};
+
+/// The user's keyboard.
+#[derive(Debug)]
+pub struct Keyboard {
+    terminal: Arc<File>,
+    /// Nothing is read before the first question: a read would suspend a background job.
+    lines: Option<mpsc::UnboundedReceiver<String>>,
+}
+
+impl Keyboard {
+    /// None unless someone would see a question on stderr. Stdin may have carried the prompt.
+    pub fn open() -> Option<Self> {
+        let terminal = match (io::stderr().is_terminal(), io::stdin().is_terminal()) {
+            (true, true) => io::stdin().as_fd().try_clone_to_owned().ok()?.into(),
+            (true, false) => File::open("/dev/tty").ok()?,
+            (false, _) => return None,
+        };
+        Some(Self { terminal: Arc::new(terminal), lines: None })
+    }
+
+    /// What was typed before a question was shown must not answer it.
+    pub fn discard_typed(&mut self) {
+        let _ = tcflush(&*self.terminal, FlushArg::TCIFLUSH);
+        while self.lines.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
+    }
+
+    /// None at the end of input.
+    pub async fn line(&mut self) -> Option<String> {
+        let start_reading = || {
+            let ((sender, lines), terminal) = (mpsc::unbounded_channel(), self.terminal.clone());
+            std::thread::spawn(move || {
+                let mut typed = BufReader::new(terminal).split(b'\n').map_while(Result::ok);
+                typed.try_for_each(|line| sender.send(String::from_utf8_lossy(&line).into_owned()))
+            });
+            lines
+        };
+        let line = self.lines.get_or_insert_with(start_reading).recv().await;
+        // A terminal can be read again after Ctrl-D.
+        self.lines.take_if(|_| line.is_none());
+        line
+    }
+}
+
+/// Shows the whole of what is asked.
+pub fn describe(page: &mut Page, request: &Request) {
+    let title = match request.kind {
+        RequestKind::Approval => "The agent asks for approval:",
+        RequestKind::Question => "The agent asks:",
+    };
+    page.line(YELLOW, title);
+    let summary = request.summary.trim_end_matches('…');
+    let summary = Some(summary).filter(|summary| !request.detail.contains(summary));
+    for line in summary.into_iter().chain(request.detail.split_terminator('\n')) {
+        page.line(BOLD, format!("  {}", visible(line)));
+    }
+    for (number, option) in (1..).zip(&request.options) {
+        page.line(PLAIN, format!("  {number}. {}", visible(option)));
+    }
+    if let Some(why) = &request.why {
+        page.line(DIM, format!("  ({})", visible(why)));
+    }
+}
+
+/// Shows a request, and the command that answers it.
+pub fn refer(page: &mut Page, task: &str, request: &Request) {
+    describe(page, request);
+    let answer = if request.kind == RequestKind::Approval { "allow|deny" } else { "TEXT" };
+    let number = request.request_id;
+    page.line(PLAIN, format!("Answer with: subagentd answer {task} --request {number} {answer}"));
+}
+
+pub fn prompt(page: &mut Page, request: &Request) {
+    let prompt = match request.kind {
+        RequestKind::Approval => "Allow? [y]es, [a]lways, [n]o, or say what to do instead: ",
+        RequestKind::Question if request.options.is_empty() => "Answer: ",
+        RequestKind::Question => "Answer, or choose a number: ",
+    };
+    page.add(YELLOW, prompt);
+}
+
+/// What a typed line means; None if it says nothing. The end of input denies.
+pub fn interpret(request: &Request, line: Option<&str>) -> Option<Respond> {
+    let decide = |decision| Respond { decision: Some(decision), ..Respond::default() };
+    let Some(line) = line.map(str::trim) else { return Some(decide(Decision::Deny)) };
+    Some(match (request.kind, &*line.to_lowercase()) {
+        (_, "") => return None,
+        (RequestKind::Question, _) => {
+            let numbered = |number: usize| request.options.get(number.checked_sub(1)?).cloned();
+            let chosen = line.parse().ok().and_then(numbered);
+            Respond { answer: chosen.or(Some(line.to_owned())), ..Respond::default() }
+        }
+        (RequestKind::Approval, "y" | "yes") => decide(Decision::Allow),
+        (RequestKind::Approval, "a" | "always") => {
+            Respond { remember: Some(true), ..decide(Decision::Allow) }
+        }
+        (RequestKind::Approval, "n" | "no") => decide(Decision::Deny),
+        (RequestKind::Approval, _) => {
+            Respond { note: Some(line.to_owned()), ..decide(Decision::Deny) }
+        }
+    })
+}

@@ -1,0 +1,103 @@
+//! How `run`, `send --follow` and `wait` end: the answer on stdout, the rest on stderr, and an
+//! exit code.
+
+use anyhow::Result;
+use reqwest::Method;
+
+use super::{
+    ask,
+    client::Client,
+    output::{self, Closed, DIM, PLAIN, Page, RED, YELLOW},
+};
+use crate::{
+    api::{Task, TaskSummary, Wait},
+    task::{Reason, Status, TaskId},
+};
+
+pub const EXIT_CODES: &str = "Exit codes:
+  0    the task succeeded
+  1    it failed, or this command did
+  2    the arguments are wrong
+  3    it was stopped from elsewhere
+  4    it is waiting for an answer (`wait`)
+  124  it is still at work (`wait --timeout`)
+  130  Ctrl-C stopped it (143: SIGTERM did)";
+
+pub fn exit_code(status: Status) -> u8 {
+    match status {
+        Status::Success | Status::Idle => 0,
+        Status::Error => 1,
+        Status::Stopped => 3,
+        Status::Waiting => 4,
+        Status::Queued | Status::Running => 124,
+    }
+}
+
+/// The task, as `wait` asks for it, even if the daemon restarts meanwhile.
+pub async fn fetch(client: &Client, id: TaskId, wait: impl Fn() -> Wait) -> Result<Task> {
+    let get =
+        async |client: &Client| client.json(client.task(Method::GET, id, "").query(&wait())).await;
+    client.persist(get).await
+}
+
+/// The whole answer of a task that is done.
+pub async fn answer(client: &Client, task: &Task) -> Result<String> {
+    let TaskSummary { task_id, status, turn, final_turn, .. } = task.summary;
+    if !status.is_done() || final_turn != Some(turn) {
+        return Ok(String::new());
+    } else if !task.truncated.iter().any(|field| field == "final") {
+        return Ok(task.answer.clone().unwrap_or_default());
+    }
+    let get = async |client: &Client| {
+        client.bytes(client.task(Method::GET, task_id, "/final").query(&[("turn", turn)])).await
+    };
+    Ok(String::from_utf8_lossy(&client.persist(get).await?).into_owned())
+}
+
+pub fn print_answer(answer: &str) -> Result<()> {
+    if answer.is_empty() { Ok(()) } else { even_if_unread(output::print(answer)) }
+}
+
+/// The exit code must tell the task's outcome, also to a pipeline that reads one line.
+pub fn even_if_unread(printed: Result<()>) -> Result<()> {
+    printed.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
+}
+
+/// Says on stderr why the task is no plain success, and where its work is.
+pub fn explain(task: &Task) -> Result<()> {
+    let (summary, mut page) = (&task.summary, Page::stderr());
+    let id = summary.task_id.short();
+    match (summary.status, summary.reason) {
+        (Status::Success | Status::Idle, _) => {}
+        (Status::Error, reason) => {
+            if !task.stderr_tail.trim().is_empty() {
+                page.line(DIM, &task.stderr_tail);
+            }
+            let reason = reason.map_or(String::new(), |reason| format!(" ({reason})"));
+            page.add(RED, format!("task {id} failed{reason}"));
+            match &summary.error {
+                Some(error) => page.line(PLAIN, format!(": {}\n{}", error.message, error.hint)),
+                None => page.line(PLAIN, ""),
+            };
+        }
+        (Status::Stopped, Some(Reason::Shutdown)) => _ = page.line(YELLOW, shut_down(&id)),
+        (Status::Stopped, _) => _ = page.line(YELLOW, format!("task {id} was stopped")),
+        (Status::Waiting, _) => {
+            summary.requests.iter().for_each(|request| ask::refer(&mut page, &id, request));
+        }
+        (status @ (Status::Queued | Status::Running), _) => {
+            page.line(YELLOW, format!("task {id} is still {status}"));
+        }
+    }
+    if summary.denied_count > 0 {
+        page.line(YELLOW, format!("{} of its requests were denied", summary.denied_count));
+    }
+    if let Some(worktree) = summary.worktree.as_ref().filter(|_| summary.status.is_done()) {
+        page.line(DIM, format!("worktree: {}", super::show::worktree(worktree)));
+    }
+    page.show()
+}
+
+pub fn shut_down(id: &str) -> String {
+    format!("task {id} was stopped, as the daemon shut down")
+}

@@ -1,0 +1,234 @@
+//! `subagentd status` and `ls`: tasks, for people.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use reqwest::Method;
+
+use super::{
+    Places, ask,
+    client::Client,
+    options::{key_value, task_id},
+    output::{self, BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, Style, YELLOW},
+};
+use crate::{
+    api::{Filter, Task, TaskPage, TaskSummary, Wait},
+    task::{self, Span, Usage, Worktree, text},
+};
+
+/// Show a task: its state, what it asks, and its answer or latest output
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  subagentd status 0b6f6c
+  subagentd status 0b6f6c --json | jq -r .status")]
+pub struct Status {
+    /// The task's id, or its first six or more characters
+    #[arg(value_parser = task_id)]
+    id: String,
+    /// First wait, for at most this long, until it is done or needs an answer
+    #[arg(long, value_name = "DURATION")]
+    wait: Option<Span>,
+    /// Print the task as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl Status {
+    pub async fn run(self, places: &Places) -> Result<ExitCode> {
+        let client = Client::connect(places)?;
+        let wait = Wait { wait: self.wait, ..Wait::default() };
+        let task: Task = client.json(client.task(Method::GET, &self.id, "").query(&wait)).await?;
+        if self.json { output::print_json(&task) } else { describe(&task).show() }?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn describe(task: &Task) -> Page {
+    let (it, mut page) = (&task.summary, Page::stdout());
+    let mut field = |name: &str, style, value: Option<String>| {
+        if let Some(value) = value {
+            let value = text::plain(&value).replace('\n', &format!("\n{:10}", ""));
+            page.add(DIM, format!("{name:10}")).line(style, value);
+        }
+    };
+    let reason = it.reason.map_or(String::new(), |reason| format!(" ({reason})"));
+    let model = it.model.as_ref().map_or(String::new(), |model| format!(", model {model}"));
+    field("task", BOLD, Some(it.task_id.to_string()));
+    field("title", PLAIN, Some(it.title.clone()));
+    field("status", style_of(it.status), Some(format!("{}{reason}", it.status)));
+    field("activity", PLAIN, it.activity.clone());
+    field("error", RED, it.error.as_ref().map(|error| error.message.clone()));
+    field("hint", PLAIN, it.error.as_ref().map(|error| error.hint.clone()));
+    field("agent", PLAIN, Some(format!("{}, mode {}{model}", it.agent, it.mode)));
+    field("directory", PLAIN, Some(it.cwd.display().to_string()));
+    field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
+    field("parent", PLAIN, it.parent.map(|parent| parent.to_string()));
+    field("created", PLAIN, Some(format!("{} ago", brief(it.created_at.age()))));
+    field("turn", PLAIN, (it.turn > 1).then(|| it.turn.to_string()));
+    field("usage", PLAIN, usage(it.usage));
+    field("denied", YELLOW, (it.denied_count > 0).then(|| it.denied_count.to_string()));
+    let metadata = (!it.metadata.is_empty()).then(|| serde_json::json!(it.metadata).to_string());
+    field("metadata", PLAIN, metadata);
+    it.warnings.iter().for_each(|warning| field("warning", YELLOW, Some(warning.clone())));
+
+    let answer = task.answer.as_deref().filter(|answer| it.status.is_done() && !answer.is_empty());
+    let (name, body) =
+        answer.map_or(("stdout_tail", &*task.stdout_tail), |answer| ("final", answer));
+    if !body.trim().is_empty() {
+        page.line(PLAIN, "").line(PLAIN, body);
+    }
+    let id = it.task_id.short();
+    if task.truncated.iter().any(|field| field == name) {
+        page.line(DIM, format!("(cut short; `subagentd logs {id}` shows all)"));
+    }
+    if it.status == task::Status::Error && !task.stderr_tail.trim().is_empty() {
+        page.line(DIM, "\nstderr:").line(PLAIN, &task.stderr_tail);
+    }
+    it.requests.iter().for_each(|request| ask::refer(page.line(PLAIN, ""), &id, request));
+    page
+}
+
+pub fn worktree(Worktree { branch, changes, .. }: &Worktree) -> String {
+    match changes {
+        None => format!("branch {branch}"),
+        Some(changes) if changes.files_changed == 0 => "no changes".to_owned(),
+        Some(changes) => {
+            let (files, more, fewer) =
+                (changes.files_changed, changes.insertions, changes.deletions);
+            let plural = if files == 1 { "" } else { "s" };
+            format!("branch {branch}, {files} file{plural} changed, +{more} -{fewer}")
+        }
+    }
+}
+
+fn usage(usage: Usage) -> Option<String> {
+    let figures = [
+        usage.input_tokens.map(|tokens| format!("{tokens} tokens in")),
+        usage.output_tokens.map(|tokens| format!("{tokens} out")),
+        usage.cost_usd.map(|cost| format!("${cost:.4}")),
+    ];
+    figures.into_iter().flatten().reduce(|all, next| format!("{all}, {next}"))
+}
+
+fn style_of(status: task::Status) -> Style {
+    use task::Status::{Error, Idle, Queued, Running, Stopped, Success, Waiting};
+    match status {
+        Queued | Stopped => DIM,
+        Running => CYAN,
+        Waiting => YELLOW,
+        Idle | Success => GREEN,
+        Error => RED,
+    }
+}
+
+fn brief(age: Duration) -> String {
+    match age.as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+/// List tasks, newest first
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  subagentd ls --status running,waiting
+  subagentd ls --all --agent codex --json | jq '[.tasks[].usage.output_tokens] | add'")]
+pub struct List {
+    /// Only these statuses
+    #[arg(short, long, value_delimiter = ',',
+        value_parser = ["queued", "running", "waiting", "idle", "success", "error", "stopped"])]
+    status: Vec<String>,
+    /// Only this agent's
+    #[arg(short, long)]
+    agent: Option<String>,
+    /// Only the children of this task
+    #[arg(long, value_name = "ID", value_parser = task_id)]
+    parent: Option<String>,
+    /// Only this conversation's
+    #[arg(long, value_name = "KEY")]
+    conversation: Option<String>,
+    /// Only those with this note (repeatable)
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    metadata: Vec<(String, String)>,
+    /// How many to list
+    #[arg(short = 'n', long, value_name = "N", default_value_t = 50)]
+    limit: usize,
+    /// List them all
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Print only the ids
+    #[arg(short, long, conflicts_with = "json")]
+    quiet: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub async fn run(self, places: &Places) -> Result<ExitCode> {
+        let found = self.fetch(&Client::connect(places)?).await?;
+        if self.json {
+            return output::print_json(&found).map(|()| ExitCode::SUCCESS);
+        } else if self.quiet {
+            found.tasks.iter().try_for_each(|task| output::print(task.task_id.to_string()))?;
+        } else if found.tasks.is_empty() {
+            output::tell(DIM, "no tasks");
+        } else {
+            table(&found.tasks).show()?;
+        }
+        if found.cursor.is_some() {
+            output::tell(DIM, "there are more; --all lists them");
+        }
+        for damaged in &found.damaged {
+            output::warn(format!("task {} cannot be read: {}", damaged.task_id, damaged.problem));
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn fetch(&self, client: &Client) -> Result<TaskPage> {
+        let metadata = self.metadata.iter().map(|(key, value)| (format!("metadata.{key}"), value));
+        let metadata: Vec<_> = metadata.collect();
+        let wanted = if self.all { usize::MAX } else { self.limit };
+        let mut filter = Filter {
+            status: Some(self.status.join(",")),
+            agent: self.agent.clone(),
+            conversation: self.conversation.clone(),
+            parent: self.parent.clone(),
+            ..Filter::default()
+        };
+        let mut tasks = Vec::new();
+        loop {
+            filter.limit = Some(wanted - tasks.len());
+            let request = client.request(Method::GET, "/v1/tasks").query(&filter).query(&metadata);
+            let mut page: TaskPage = client.json(request).await?;
+            tasks.append(&mut page.tasks);
+            if page.cursor.is_none() || tasks.len() >= wanted {
+                return Ok(TaskPage { tasks, ..page });
+            }
+            filter.cursor = page.cursor;
+        }
+    }
+}
+
+fn table(tasks: &[TaskSummary]) -> Page {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(["ID", "STATUS", "AGENT", "AGE", "TITLE"]);
+    for task in tasks {
+        let title = text::one_line(&task.title, 100).replace('\t', " ");
+        let (status, age) = (task.status.to_string(), brief(task.created_at.age()));
+        table.add_row([task.task_id.short(), status, text::one_line(&task.agent, 40), age, title]);
+    }
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    let (table, mut page) = (table.trim_fmt(), Page::stdout());
+    let mut lines = table.lines();
+    page.line(BOLD, lines.next().unwrap_or_default());
+    for (line, task) in lines.zip(tasks) {
+        let status = task.status.to_string();
+        let (id, rest) = line.split_once(&status).unwrap_or((line, ""));
+        page.add(PLAIN, id).add(style_of(task.status), status).line(PLAIN, rest);
+    }
+    page
+}

@@ -1,0 +1,113 @@
+//! What a model is told: only what it can act on, in bounded space, and what to do next.
+
+use serde_json::{Value, json};
+
+use crate::{
+    api::{Task, TaskSummary},
+    doctor::Agent,
+    task::{Request, RequestKind, Status, text},
+};
+
+/// About 3,000 tokens of an answer come at a time.
+const ANSWER_BYTES: usize = 12_000;
+const DETAIL_BYTES: usize = 2000;
+const MOST_ITEMS: usize = 5;
+
+/// `answer` is the whole of it, of which the part from `offset` is shown.
+pub fn task(task: &Task, answer: Option<&str>, offset: usize, may_approve: bool) -> Value {
+    let it = &task.summary;
+    let start = answer.map_or(0, |answer| answer.floor_char_boundary(offset));
+    let part = answer.map(|answer| text::head(&answer[start..], ANSWER_BYTES));
+    let end = start + part.map_or(0, str::len);
+    let next_offset = answer.is_some_and(|answer| end < answer.len()).then_some(end);
+    let succeeded = matches!(it.status, Status::Success | Status::Idle);
+    // A program's long output has its result at the end.
+    let needs_tail = part.is_none_or(str::is_empty) || (start == 0 && next_offset.is_some());
+    let requests: Vec<_> = it.requests.iter().take(MOST_ITEMS).map(request).collect();
+    let warnings = it.warnings.iter().take(MOST_ITEMS).map(|warning| text::head(warning, 500));
+    compact(json!({
+        "task_id": it.task_id,
+        "status": it.status,
+        "reason": it.reason,
+        "error": it.error,
+        "agent": it.agent,
+        "mode": it.mode,
+        "cwd": it.cwd,
+        "activity": it.activity,
+        "requests": requests,
+        "final": part,
+        "next_offset": next_offset,
+        "stdout_tail": needs_tail.then_some(&task.stdout_tail),
+        "stderr_tail": (it.status == Status::Error).then_some(&task.stderr_tail),
+        "denied_count": (it.denied_count > 0).then_some(it.denied_count),
+        "worktree": it.worktree.as_ref().map(|tree| compact(json!({"branch": tree.branch, "changes": tree.changes}))),
+        "warnings": warnings.collect::<Vec<_>>(),
+        "next": match next_offset {
+            Some(_) => Some("The answer goes on: call `status` with `offset` set to `next_offset`.".into()),
+            None => (!succeeded).then(|| advice(it, may_approve)).flatten(),
+        },
+    }))
+}
+
+fn request(request: &Request) -> Value {
+    let detail = text::head(&request.detail, DETAIL_BYTES);
+    let options = request.options.iter().take(4 * MOST_ITEMS).map(|option| text::head(option, 200));
+    compact(json!({
+        "request_id": request.request_id,
+        "kind": request.kind,
+        "summary": request.summary,
+        "detail": (detail != request.summary).then_some(detail),
+        "detail_truncated": (detail.len() < request.detail.len()).then_some(true),
+        "options": options.collect::<Vec<_>>(),
+    }))
+}
+
+fn advice(task: &TaskSummary, may_approve: bool) -> Option<String> {
+    let id = task.task_id.short();
+    Some(match task.requests.first().map(|request| (request.kind, request.request_id)) {
+        Some((RequestKind::Question, _)) => "Answer the question with `send`.".to_owned(),
+        Some((RequestKind::Approval, _)) if may_approve => {
+            "Allow or deny the request with `answer`.".to_owned()
+        }
+        Some((RequestKind::Approval, number)) => format!(
+            "Only the user can approve this, in the dashboard or with `subagentd answer {id} \
+             --request {number} allow`. Tell them, then call `status` to wait; or `stop` the task."
+        ),
+        None if task.status.is_done() => return None,
+        None => "It is still at work: call `status` to wait for it.".to_owned(),
+    })
+}
+
+pub fn list(tasks: &[TaskSummary]) -> Value {
+    let brief = |task: &TaskSummary| {
+        let TaskSummary { task_id, status, agent, title, .. } = task;
+        json!({"task_id": task_id, "status": status, "agent": agent, "title": title})
+    };
+    json!({"tasks": tasks.iter().map(brief).collect::<Vec<_>>()})
+}
+
+/// `agent`'s modes are those that the caller may use.
+pub fn agent(agent: &Agent, is_script: bool) -> Value {
+    let modes = &agent.capabilities.modes;
+    let problem = match &agent.program.hint {
+        _ if modes.is_empty() => Some("it has no mode that you may use"),
+        hint => hint.as_deref().filter(|_| !agent.ready).map(|hint| text::head(hint, 300)),
+    };
+    let ready = agent.ready && !modes.is_empty();
+    compact(json!({
+        "name": agent.name,
+        "ready": ready,
+        "version": agent.program.version,
+        "modes": ready.then_some(modes),
+        "note": is_script.then_some("no model: its prompt is a script"),
+        "problem": problem,
+    }))
+}
+
+/// Leaves out the fields that say nothing.
+fn compact(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null() && *value != "" && *value != json!([]));
+    }
+    object
+}
