@@ -201,7 +201,8 @@ impl Watch<'_> {
 
     fn take_event(&mut self, event: Event) {
         match &event.kind {
-            EventKind::Request(request) => {
+            // One that was open when we began may come as an event too.
+            EventKind::Request(request) if self.shown.as_ref() != Some(request) => {
                 _ = self.open.insert(request.request_id, request.clone())
             }
             EventKind::Answer(answer) => {

@@ -56,6 +56,12 @@ impl Run {
             Err(error) = daemon.keep_running() => return Err(error),
         };
         let ended = daemon.end().await;
+        if ended.is_ok() && outcome.as_ref().is_ok_and(|code| *code == ExitCode::FAILURE) {
+            output::tell(
+                DIM,
+                "the task is not kept; to resume one, have `subagentd serve` running",
+            );
+        }
         outcome.and_then(|code| ended.map(|()| code))
     }
 
