@@ -1,1 +1,1 @@
-"""The benchmark."""
+"""Measures subagentd beside other supervisors. `run` is the command; `rows` has the methods."""

@@ -1,0 +1,31 @@
+"""The measurements. Each row's docstring is its method, which `--help` prints."""
+
+from collections.abc import Callable, Iterator
+
+from ..lab import Lab
+from ..table import Line
+from .faults import crash, orphans
+from .latency import line, start, stop
+from .memory import memory
+from .output import capture, tail
+from .scale import crowd, history
+from .status import status
+from .turn import turn
+
+ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
+    row.__name__: row
+    for row in (
+        status,
+        history,
+        tail,
+        start,
+        line,
+        stop,
+        capture,
+        memory,
+        turn,
+        crowd,
+        orphans,
+        crash,
+    )
+}
