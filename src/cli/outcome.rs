@@ -90,7 +90,11 @@ pub fn explain(task: &Task) -> Result<()> {
         }
     }
     if summary.denied_count > 0 {
-        page.line(YELLOW, format!("{} of its requests were denied", summary.denied_count));
+        let remedy = "--allow and --mode permit more";
+        page.line(
+            YELLOW,
+            format!("{} of its requests were denied; {remedy}", summary.denied_count),
+        );
     }
     if let Some(worktree) = summary.worktree.as_ref().filter(|_| summary.status.is_done()) {
         page.line(DIM, format!("worktree: {}", super::show::worktree(worktree)));

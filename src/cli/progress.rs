@@ -1,7 +1,7 @@
 //! What an agent is doing, live on stderr.
 
-use super::output::{CYAN, DIM, PLAIN, Page, Style, YELLOW};
-use crate::task::{Answer, Decision, Event, EventKind, Transcript, text};
+use super::output::{CYAN, DIM, PLAIN, Page, Style};
+use crate::task::{Event, EventKind, Transcript, text};
 
 /// How much of a tool's output is shown. `subagentd logs` has the rest.
 const RESULT_LINES: usize = 6;
@@ -32,10 +32,6 @@ impl Progress {
         let style = match &mut event.kind {
             _ if self.quiet => return,
             EventKind::Notice { text } => return self.remark(DIM, text),
-            EventKind::Answer(Answer { decision: Some(Decision::Deny), note, by, .. }) => {
-                let note = note.take().unwrap_or_else(|| format!("Denied by {by}."));
-                return self.remark(YELLOW, &note);
-            }
             EventKind::ToolCall { .. } => CYAN,
             EventKind::ToolResult { output, .. } => {
                 *output = last_lines(output);

@@ -50,8 +50,9 @@ impl Temporary {
         let home = Home::new(&path)?;
         let mut command = Command::from(os::own_binary());
         command.arg("temporary").arg(home.path());
-        // For the commands that its tasks run.
+        // Its tasks inherit these: they get its home, and none of our secrets.
         command.env("SUBAGENTD_HOME", home.path()).env_remove("SUBAGENTD_TOKEN");
+        command.env_remove("SUBAGENTD_WEBHOOK_SECRET");
         command.envs(places.config.as_deref().map(|path| ("SUBAGENTD_CONFIG", path)));
         // In a group of its own, where Ctrl-C does not reach it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());

@@ -22,7 +22,8 @@ async def exercise(client: Client) -> dict[str, Any]:
     async def call(tool: str, **arguments: object) -> None:
         result = await client.call_tool(tool, arguments)
         (content,) = result.content
-        assert isinstance(content, TextContent) and not result.is_error, result
+        assert not result.is_error, result
+        assert isinstance(content, TextContent)
         seen[tool] = json.loads(content.text)
 
     await call("agents")
