@@ -27,7 +27,15 @@ const PAGE: File = ("/", "text/html; charset=utf-8", include_str!("assets/index.
 
 const ASSETS: &[File] = assets! {
     "image/svg+xml": ["icon.svg"],
-    "text/css; charset=utf-8": ["css/base.css", "css/list.css", "css/pages.css", "css/task.css"],
+    "text/css; charset=utf-8": [
+        "css/base.css",
+        "css/conversation.css",
+        "css/frame.css",
+        "css/list.css",
+        "css/pages.css",
+        "css/task.css",
+        "css/widgets.css",
+    ],
     "text/javascript; charset=utf-8": [
         "js/api.js",
         "js/dom.js",

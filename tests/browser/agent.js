@@ -1,5 +1,5 @@
-// A scripted agent that speaks Claude Code's protocol. The first line of a prompt names its
-// script: `$HOME/scripts/<that line, URL-encoded>`, a JSON list of steps. Any other is echoed.
+// A scripted agent that speaks Claude Code's protocol. A prompt names its script, a JSON list of
+// steps in `$HOME/scripts/<the prompt, URL-encoded>`. Any other is echoed.
 import { randomUUID } from "node:crypto";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { dirname } from "node:path";
@@ -47,7 +47,7 @@ const steps = {
 
 async function turn({ uuid, message }) {
   const prompt = message.content.at(-1).text;
-  const file = `${process.env.HOME}/scripts/${encodeURIComponent(prompt.split("\n")[0])}`;
+  const file = `${process.env.HOME}/scripts/${encodeURIComponent(prompt)}`;
   const script = existsSync(file)
     ? JSON.parse(readFileSync(file, "utf8"))
     : [{ say: `Heard: ${prompt}` }];

@@ -6,11 +6,15 @@ import { once } from "node:events";
 import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
+import { chromium } from "@playwright/test";
+import config from "./playwright.config.js";
 
 const HERE = import.meta.dirname;
 const BINARY = resolve(HERE, "../..", process.env.CARGO_TARGET_DIR ?? "target", "debug/subagentd");
 const TOOLS = ["bash", "cat", "git", "mv", "rm", "seq", "sleep"];
 const BUILT_IN = ["claude", "codex", "qwen", "opencode", "gemini", "vibe"];
+
+const TERMINAL = '[agents.terminal]\nprotocol = "pty"\ncommand = ["bash", "--norc"]\n';
 
 export class Daemon {
   root = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "subagentd-browser-")));
@@ -36,7 +40,7 @@ export class Daemon {
       scripted.includes(name)
         ? `[agents.${name}]\nprotocol = "claude"\ncommand = ["scripted"]\nenv = { ANTHROPIC_API_KEY = "dummy" }\n`
         : `[agents.${name}]\ncommand = ["absent-${name}"]\n`;
-    this.write("config.toml", BUILT_IN.map(profile).join(""));
+    this.write("config.toml", BUILT_IN.map(profile).join("") + TERMINAL);
   }
 
   path(name) {
@@ -101,7 +105,7 @@ export class Daemon {
   }
 
   scripted(prompt, steps, options = {}) {
-    this.write(`user/scripts/${encodeURIComponent(prompt.split("\n")[0])}`, JSON.stringify(steps));
+    this.write(`user/scripts/${encodeURIComponent(prompt)}`, JSON.stringify(steps));
     return this.shell(prompt, { agent: "claude", ...options });
   }
 
@@ -130,5 +134,19 @@ export class Daemon {
       );
     }
     await this.launch();
+  }
+}
+
+// For the scripts that are not tests: runs `work` with a daemon and a page, and ends both.
+export async function withPage(scripted, screen, work) {
+  const daemon = new Daemon(scripted);
+  await daemon.launch();
+  let browser;
+  try {
+    browser = await chromium.launch(config.use.launchOptions);
+    await work(daemon, await browser.newPage(screen));
+  } finally {
+    await browser?.close();
+    await daemon.remove();
   }
 }

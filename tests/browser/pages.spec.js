@@ -7,10 +7,10 @@ const titles = (page) => page.locator(".row .title");
 test("a link signs in and leaves no token in the address, and a wrong token is refused", async ({
   page,
   daemon,
-  open,
   provoked,
 }) => {
-  await open();
+  await page.goto(daemon.cli("ui"));
+  await expect(page.getByRole("heading", { name: "No tasks yet" })).toBeVisible();
   expect(page.url()).toBe(`${daemon.url}/#/`);
   await page.reload();
   await page.getByRole("button", { name: "Sign out" }).click();
@@ -80,6 +80,30 @@ test("of ten thousand tasks only those in sight are on the page", async ({
   expect(await titles(page).count()).toBeLessThan(40);
   await page.getByLabel("Search tasks").fill("copy 4321.");
   await expect(titles(page)).toHaveText(["copy 4321."]);
+});
+
+test("a hidden tab lets go of its stream, counts in its title, and catches up", async ({
+  page,
+  daemon,
+  open,
+}) => {
+  const old = await daemon.settled(daemon.shell("echo old"));
+  await open();
+  await expect(titles(page)).toHaveText(["echo old"]);
+  const hide = (value) => {
+    Object.defineProperty(document, "hidden", { value, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+  };
+  const closed = page.waitForEvent("requestfailed", (request) =>
+    request.url().endsWith("/v1/events"),
+  );
+  await page.evaluate(hide, true);
+  await closed;
+  await daemon.call("DELETE", `/v1/tasks/${old}`);
+  await daemon.shell("rm new", { mode: "ask" });
+  await expect(page).toHaveTitle("(1) subagentd");
+  await page.evaluate(hide, false);
+  await expect(titles(page)).toHaveText(["rm new"]);
 });
 
 test("a read-only token sees everything and has no controls", async ({ page, daemon, open }) => {

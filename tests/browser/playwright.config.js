@@ -1,3 +1,4 @@
+import { execSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
 
 export default defineConfig({
@@ -15,7 +16,7 @@ export default defineConfig({
     reducedMotion: "reduce",
     screenshot: "only-on-failure",
     launchOptions: {
-      executablePath: process.env.CHROMIUM,
+      executablePath: process.env.CHROMIUM || execSync("command -v chromium").toString().trim(),
       args: ["--disable-gpu", "--disable-quic"],
     },
   },

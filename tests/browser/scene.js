@@ -121,19 +121,18 @@ export async function stage(daemon, agents = []) {
   const steps = [
     { say: "I'll reproduce the failure first." },
     bash("cargo test limiter", { output: FAILURE, failed: true }),
-    { tool: "Read", input: { file_path: "src/limiter.rs" }, output: LIMITER },
+
     {
       say: "Found it. `allow()` rounds the elapsed time **down to whole seconds** but still resets `refilled`, so a client that calls more than once a second never earns a token.",
     },
     write("src/limiter.rs", FIXED),
-    write("CHANGELOG.md", "# Changes\n\n- The rate limiter refills under steady load.\n"),
+
     bash("cargo test limiter", { output: "test result: ok. 42 passed; 0 failed" }),
     { say: "All 42 tests pass. I'll commit the fix." },
     bash('git commit -am "Keep partial seconds when the limiter refills"'),
     { say: "Committed." },
   ];
-  const prompt =
-    "Fix the flaky rate limiter test\nIt fails about once in ten runs on CI. Find the cause; don't just add a retry.";
+  const prompt = "Find out why the rate limiter test is flaky, and fix it";
   const fix = await daemon.settled(
     daemon.scripted(prompt, steps, as(0, { worktree: true, allow: ["cargo test"] })),
   );

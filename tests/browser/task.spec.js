@@ -41,7 +41,6 @@ test("a task is started, approved, watched, sent to, stopped and deleted", async
   await expect(status(page)).toHaveText("Done");
 
   await send(page, "echo again; sleep 600");
-  await button(page, "Allow").click();
   await expect(page.locator(".output").last()).toHaveText("again");
   await expect(page.getByLabel("Message")).toHaveValue("");
   await button(page, "Stop").click();
@@ -192,7 +191,7 @@ test("hostile HTML stays text wherever it is shown", async ({ page, daemon, open
   await page.locator(".call summary").first().click();
   await button(page, "Allow").click();
   await expect(status(page)).toHaveText("Done");
-  for (const place of [".row .title", ".task h1", ".message", ".call .box", ".markdown pre"]) {
+  for (const place of [".row .title", ".task h1", ".message", ".call .box", ".markdown p"]) {
     await expect(page.locator(place).first()).toHaveText(html);
   }
   await expect(page.locator(".markdown a[href]")).toHaveText(["picture", "picture"]);
@@ -247,4 +246,12 @@ test("a failure shows its cause and hint, and a deleted task says that it is gon
   provoked.push(/status of 404/);
   await daemon.call("DELETE", `/v1/tasks/${id}`);
   await expect(page.getByRole("heading", { name: "There is no such task" })).toBeVisible();
+});
+
+test("a terminal agent shows its screen", async ({ page, daemon, open }) => {
+  await open(`tasks/${await daemon.shell("echo $((6 * 7))", { agent: "terminal" })}`);
+  const screen = page.getByRole("figure", { name: "Screen" });
+  await expect(screen).toContainText("42");
+  await send(page, "echo $((700 * 8))");
+  await expect(screen).toContainText("5600");
 });

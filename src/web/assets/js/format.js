@@ -42,7 +42,7 @@ export function span(ms, units = 2) {
     `${s % 60}s`,
   ];
   const first = parts.findIndex((part) => !part.startsWith("0"));
-  return first < 0 ? "0s" : parts.slice(first, first + units).join(" ");
+  return first < 0 ? "<1s" : parts.slice(first, first + units).join(" ");
 }
 
 /** @param {string} time */

@@ -56,6 +56,7 @@ export class Markdown {
 const render = throttled(async () => {
   while (stale.size) {
     const batch = takeBatch();
+    if (!batch.length) return;
     try {
       /** @type {{ html: string[] }} */
       const { html } = await post("v1/markdown", {

@@ -57,6 +57,10 @@ class Reference {
         operation,
       })),
     );
+    // The document is in alphabetical order, which would put pruning before starting.
+    routes.sort(
+      (a, b) => Number(b.path.startsWith("/v1/tasks")) - Number(a.path.startsWith("/v1/tasks")),
+    );
     const groups = Map.groupBy(routes, ({ operation }) => operation.tags?.[0] ?? "Other");
     const lead = `Version ${this.api.info.version}. Send \`Authorization: Bearer TOKEN\` with each call. Bodies are JSON, and an error has a stable \`code\` and a \`detail\` that says what to do.`;
     const sections = [...new Set([...FIRST_TAGS, ...groups.keys()])].map((tag) => {
@@ -106,7 +110,8 @@ class Reference {
 
   /** A named value. One that has fields opens to show them. @param {string} name @param {Schema} schema @param {string | false} remark @param {string} [description] */
   #entry(name, schema, remark, description) {
-    const about = description ?? schema.description ?? this.#resolve(schema).description;
+    const sources = [{ description }, schema, ...(schema.oneOf ?? []), this.#resolve(schema)];
+    const about = sources.find((source) => source.description)?.description;
     const line = [
       h("code", name),
       h("div", h("small", joined(this.#typeOf(schema), remark)), about && h("p", sentence(about))),
@@ -122,8 +127,8 @@ class Reference {
     const { properties = {}, required = [], allOf = [], oneOf = [] } = this.#resolve(schema);
     return [
       ...allOf.flatMap((part) => this.#fields(part)),
-      ...Object.entries(properties).map(([name, field]) =>
-        this.#entry(name, field, required.includes(name) && "required"),
+      ...[...new Set([...required, ...Object.keys(properties)])].map((name) =>
+        this.#entry(name, properties[name] ?? {}, required.includes(name) && "required"),
       ),
       ...oneOf.map((variant) => {
         const tag = [variant, ...(variant.allOf ?? [])]

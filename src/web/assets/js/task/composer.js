@@ -63,8 +63,6 @@ export function composer(live) {
 /** What Send would do. @param {Task} task */
 function invitation({ status, requests, agent }) {
   if (requests.length)
-    return requests[0].kind === "question"
-      ? "Answer the question…"
-      : "Deny, and say what to do instead…";
+    return requests[0].kind === "question" ? "Answer the question…" : "Deny, and say what to do…";
   return status === "running" || status === "queued" ? `Message ${agent}…` : "Follow up…";
 }

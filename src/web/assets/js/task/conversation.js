@@ -8,7 +8,7 @@
 /** @import { Task, TaskEvent } from "../types.js" */
 /** @import { LiveTask } from "./page.js" */
 import { fill, h, refill, sleep, until } from "../dom.js";
-import { count } from "../format.js";
+import { count, isFinished } from "../format.js";
 import { icon } from "../icons.js";
 import { Actions, callout, codeBox, failure } from "../widgets.js";
 import { Blocks } from "./blocks.js";
@@ -97,13 +97,11 @@ class Conversation {
   }
 
   async #extend() {
-    const { path, signal } = this.#live;
-    const events = await readPage(
-      path,
-      { after: this.#events.at(-1)?.seq ?? 0, wait: "20s" },
-      signal,
-    );
-    if (!events.length || events.some(({ type }) => !OUTPUT.includes(type))) this.#live.refresh();
+    const [live, after] = [this.#live, this.#events.at(-1)?.seq ?? 0];
+    // A finished task needs no connection: the list's stream tells if it is resumed.
+    await until(live, "change", () => !isFinished(live.now) || live.now.seq > after, live.signal);
+    const events = await readPage(live.path, { after, wait: "20s" }, live.signal);
+    if (!events.length || events.some(({ type }) => !OUTPUT.includes(type))) live.refresh();
     this.#room -= weigh(events);
     if (this.#room <= 0) return;
     this.#events.push(...events);
@@ -112,7 +110,7 @@ class Conversation {
 
   async #jump() {
     const { path, signal } = this.#live;
-    await until(this.#scroller, "scroll", () => this.#atEnd, signal);
+    await until(this.element, "moved", () => this.#atEnd, signal);
     await this.#live.fetch();
     this.#show(await readBack(path, this.#live.now.seq, signal));
     this.#room = PORTION;
@@ -147,6 +145,7 @@ class Conversation {
       (this.#atEnd && scrollTop >= this.#scrolledTo);
     this.#scrolledTo = scrollTop;
     this.#latest.hidden = this.#atEnd;
+    this.element.dispatchEvent(new Event("moved"));
   }
 
   #toEnd() {

@@ -14,6 +14,9 @@ import { detailsTab } from "./details.js";
 import { changesTab } from "./diff.js";
 import { requestCards } from "./requests.js";
 
+/** Enough for a terminal's whole screen. */
+const TAIL_BYTES = 16 * 1024;
+
 /** A task's latest status. Sends `change`, and `gone` once it is deleted. */
 export class LiveTask extends EventTarget {
   /** @param {Task} task @param {string} protocol @param {AbortSignal} signal */
@@ -35,7 +38,7 @@ export class LiveTask extends EventTarget {
 
   async fetch() {
     /** @type {Task} */
-    const task = await get(`${this.path}?max_bytes=16384`, this.signal);
+    const task = await get(`${this.path}?max_bytes=${TAIL_BYTES}`, this.signal);
     if (task.seq < this.now.seq) return;
     this.now = task;
     this.dispatchEvent(new Event("change"));
@@ -65,13 +68,16 @@ export function taskPage(store, id, signal) {
     /** @type {Task} */
     let task;
     try {
-      task = await get(`v1/tasks/${id}?max_bytes=16384`, signal);
+      task = await get(`v1/tasks/${id}?max_bytes=${TAIL_BYTES}`, signal);
     } catch (error) {
       if (isMissing(error)) return [missing()];
       throw error;
     }
-    /** @type {{ protocol: string }} */
-    const { protocol } = await get(`v1/tasks/${id}/files/session.json`, signal);
+    // A task whose files are damaged must still open, so that it can be deleted.
+    const protocol = await get(`v1/tasks/${id}/files/session.json`, signal).then(
+      (/** @type {{ protocol: string }} */ record) => record.protocol,
+      () => "text",
+    );
     const present = new AbortController();
     const live = new LiveTask(task, protocol, AbortSignal.any([signal, present.signal]));
     live.addEventListener("gone", () => {

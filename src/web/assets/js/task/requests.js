@@ -4,7 +4,7 @@
 /** @import { LiveTask } from "./page.js" */
 import { post } from "../api.js";
 import { arrange, every, h, refill } from "../dom.js";
-import { span } from "../format.js";
+import { count, span } from "../format.js";
 import { icon } from "../icons.js";
 import { Actions, codeBox, sentence } from "../widgets.js";
 
@@ -29,7 +29,7 @@ export function requestCards(live, mayAnswer) {
   let cards = new Map();
   const countDown = () => {
     for (const time of element.querySelectorAll("time"))
-      refill(time, `Expires in ${span(Date.parse(time.dateTime) - Date.now(), 1)}`);
+      refill(time, `${span(Date.parse(time.dateTime) - Date.now(), 1)} left`);
   };
   live.watch(({ requests }) => {
     cards = new Map(
@@ -79,12 +79,20 @@ function card(live, request, mayAnswer) {
     );
   const isQuestion = request.kind === "question";
   const title = `${live.now.agent} ${isQuestion ? "has a question" : `wants to ${WISHES[request.tool] ?? WISHES.other}`}`;
+  // Its box scrolls, so say that there is more than meets the eye.
+  const lines = request.detail.trimEnd().split("\n").length;
+  const length = !isQuestion && lines > 3 && h("small", ` ${count(lines, "line")}`);
   const expiry =
-    request.expires_at && h("time", { datetime: request.expires_at, "aria-live": "off" });
+    request.expires_at &&
+    h("time", {
+      datetime: request.expires_at,
+      title: "It is denied if nobody answers in time",
+      "aria-live": "off",
+    });
   return h(
     "section.request",
     { "data-tone": "waiting" },
-    h("div.ask", icon("waiting"), h("h2", title), expiry),
+    h("div.ask", icon("waiting"), h("h2", title, length), expiry),
     subject(request),
     request.why && h("p.why", sentence(request.why)),
     mayAnswer
