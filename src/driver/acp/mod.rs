@@ -249,7 +249,7 @@ impl Acp {
     fn notified(&mut self, method: &str, params: Value, out: &mut Vec<Action>) {
         if self.setup.profile.acp.retry_method.as_deref() == Some(method) {
             let detail = params["detail"].as_str().unwrap_or("the model's service failed");
-            out.push(Action::Retrying(detail.to_owned()));
+            out.push(Action::Retrying(format!("{detail}; retrying")));
         } else if method == CLIENT_METHOD_NAMES.session_update
             // An update of a kind that is new to us does not parse.
             && let Ok(notification) = SessionNotification::deserialize(params)
