@@ -13,11 +13,13 @@ use serde_json::Value;
 use super::framing::{Framer, Line};
 use crate::{
     config::Limits,
-    store::{self, TaskDir},
+    os,
+    store::{self, Pointer, TaskDir},
     task::text::{self, Joiner},
 };
 
 const PIECE_BYTES: usize = 64 * 1024;
+const WRITE_BEHIND_BYTES: u64 = 8 * 1024 * 1024;
 
 /// What a protocol's line turned out to be.
 #[derive(Debug)]
@@ -31,7 +33,8 @@ pub enum Parsed {
 pub struct Capture {
     stdout: File,
     stderr: File,
-    stored: u64,
+    stdout_bytes: u64,
+    stderr_bytes: u64,
     limit: u64,
     framer: Framer,
     buffer: Vec<u8>,
@@ -44,7 +47,8 @@ impl Capture {
         let stderr =
             options.create(true).append(true).mode(0o600).open(dir.file(TaskDir::STDERR))?;
         Ok(Self {
-            stored: stdout.metadata()?.len() + stderr.metadata()?.len(),
+            stdout_bytes: stdout.metadata()?.len(),
+            stderr_bytes: stderr.metadata()?.len(),
             stdout,
             stderr,
             limit: limits.output_bytes,
@@ -54,32 +58,35 @@ impl Capture {
     }
 
     pub fn is_over_limit(&mut self) -> io::Result<bool> {
-        Ok(self.stored + self.framer.unfinished()? > self.limit)
+        Ok(self.stdout_bytes + self.stderr_bytes + self.framer.unfinished()? > self.limit)
     }
 
     pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
-        self.stored += bytes.len() as u64;
+        self.stderr_bytes += bytes.len() as u64;
         self.stderr.write_all(bytes)
     }
 
-    /// Stores output that is no protocol's, as one piece.
-    pub fn piece(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Stores output that is no protocol's, as one piece. Says where, if events may point there.
+    pub fn piece(&mut self, bytes: &[u8]) -> io::Result<Option<Pointer>> {
         if bytes.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
-        let mut line = std::mem::take(&mut self.buffer);
+        let (mut line, mut pointer) = (std::mem::take(&mut self.buffer), None);
         line.clear();
         match str::from_utf8(bytes) {
             Ok(text) => {
                 line.extend_from_slice(br#"{"text":"#);
+                let start = line.len() as u64;
                 serde_json::to_writer(&mut line, text)?;
+                let (offset, length) = (self.stdout_bytes + start, line.len() as u64 - start);
+                pointer = (offset >= Pointer::FROM).then_some(Pointer { offset, length });
             }
             Err(_) => write!(line, r#"{{"base64":"{}""#, BASE64_STANDARD.encode(bytes))?,
         }
         line.extend_from_slice(b"}\n");
         let written = self.append(&line);
         self.buffer = line;
-        written
+        written.map(|()| pointer)
     }
 
     /// Stores part of a protocol's stream; `None` ends it. Returns the lines that it completes.
@@ -111,7 +118,7 @@ impl Capture {
                 file.rewind()?;
                 let mut line = file.chain(&b"\n"[..]);
                 if is_json {
-                    self.stored += io::copy(&mut line, &mut self.stdout)?;
+                    self.stdout_bytes += io::copy(&mut line, &mut self.stdout)?;
                 } else {
                     self.pieces(line)?;
                 }
@@ -126,15 +133,20 @@ impl Capture {
         let (mut joiner, mut chunk) = (Joiner::default(), vec![0; PIECE_BYTES]);
         loop {
             match source.read(&mut chunk)? {
-                0 => return self.piece(&joiner.finish()),
-                count => self.piece(&joiner.join(&chunk[..count]))?,
+                0 => return self.piece(&joiner.finish()).map(drop),
+                count => _ = self.piece(&joiner.join(&chunk[..count]))?,
             }
         }
     }
 
     fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        self.stored += line.len() as u64;
-        self.stdout.write_all(line)
+        self.stdout.write_all(line)?;
+        let before = self.stdout_bytes;
+        self.stdout_bytes += line.len() as u64;
+        if before / WRITE_BEHIND_BYTES != self.stdout_bytes / WRITE_BEHIND_BYTES {
+            os::write_behind(&self.stdout);
+        }
+        Ok(())
     }
 
     pub fn sync(&self) -> io::Result<()> {

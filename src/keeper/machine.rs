@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     driver::{self, Action, Driver, Ending, Invocation, Reply},
-    store::{self, Journal},
+    store::{self, Journal, Pointer},
     task::{
         Command, Failure, Message, MessageId, MessageState, Outcome, Protocol, Reason, Span,
         Status, TurnOutcome, When, text,
@@ -173,8 +173,11 @@ impl<'a> Machine<'a> {
     }
 
     /// Output of a CLI that speaks no protocol.
-    pub fn output(&mut self, bytes: &[u8]) {
-        self.turn.text(&String::from_utf8_lossy(bytes), &mut self.journal);
+    pub fn output(&mut self, bytes: &[u8], stored: Option<Pointer>) {
+        // Many times quicker than the lossy way, for the usual case.
+        let text =
+            str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
+        self.turn.text(&text, stored, &mut self.journal);
         self.drive(|driver, out| driver.terminal_output(bytes, out));
         self.progress();
     }
@@ -410,7 +413,7 @@ impl<'a> Machine<'a> {
                     self.mailbox.put_back(ids)
                 }
             }
-            Action::Text(text) => self.turn.text(&text, journal),
+            Action::Text(text) => self.turn.text(&text, None, journal),
             Action::Thinking(text) => Turn::thinking(&text, journal),
             Action::ToolCall { call_id, tool, name, summary } => {
                 self.turn.call(call_id, tool, &name, &summary, journal);

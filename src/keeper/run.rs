@@ -307,7 +307,7 @@ impl<'a> Run<'a> {
                 if protocol == Protocol::Pty {
                     self.screen_due.get_or_insert_with(|| Instant::now() + SCREEN_DELAY);
                 }
-                capture.piece(&whole).map(|()| machine.output(&whole))
+                capture.piece(&whole).map(|stored| machine.output(&whole, stored))
             }
         };
         match stored.and_then(|()| capture.is_over_limit()) {

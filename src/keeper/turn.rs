@@ -1,9 +1,12 @@
 //! One turn: turns what the agent does into events, and remembers what its end must report.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+};
 
 use crate::{
-    store::{Journal, TurnSummary},
+    store::{Journal, Pointer, TurnSummary},
     task::{
         EventKind, MessageId, Problem, Tool, ToolOutcome, TurnOutcome, Usage,
         text::{self, Stripper},
@@ -37,13 +40,17 @@ impl Turn {
         self.answer.clear();
     }
 
-    pub fn text(&mut self, raw: &str, journal: &mut Journal) {
+    /// `stored` is where `raw` lies in `stdout.jsonl`.
+    pub fn text(&mut self, raw: &str, stored: Option<Pointer>, journal: &mut Journal) {
         let plain = self.stripper.strip(raw);
         if self.answer.len() > 3 * ANSWER_BYTES {
             let cut = self.answer.len() - text::tail(&self.answer, ANSWER_BYTES).len();
             self.answer.drain(..cut);
         }
         self.answer += &plain;
+        if let (Some(stored), Cow::Borrowed(_)) = (stored, &plain) {
+            return journal.emit_text_at(stored);
+        }
         for piece in pieces(&plain) {
             journal.emit(EventKind::Text { text: piece.to_owned() });
         }

@@ -4,7 +4,7 @@ use std::{fs::File, io, path::Path, sync::OnceLock};
 
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use rustix::{
-    fs::{FallocateFlags, fallocate},
+    fs::{Advice, FallocateFlags, fadvise, fallocate},
     io::Errno,
 };
 
@@ -34,6 +34,12 @@ pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<File> {
     let file = tempfile::tempfile_in(dir)?;
     fallocate(&file, FallocateFlags::empty(), 0, bytes)?;
     Ok(file)
+}
+
+/// Starts writing a log to the disk, and drops what is there already from memory. A flood then
+/// neither pushes out the user's cached files nor leaves one long sync for the end.
+pub fn write_behind(log: &File) {
+    let _ = fadvise(log, 0, None, Advice::DontNeed);
 }
 
 /// Descriptors, memory or processes have run out, so the same call may work later.

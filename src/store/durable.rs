@@ -4,7 +4,9 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    panic::resume_unwind,
     path::Path,
+    thread,
 };
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
@@ -21,11 +23,28 @@ pub(super) fn private() -> fs::OpenOptions {
     options
 }
 
-/// Writes and syncs a file that nobody is reading yet. The caller syncs its directory.
-pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// Writes a file that nobody is reading yet, without syncing it.
+pub(super) fn write(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let mut file = private().write(true).truncate(true).open(path)?;
     file.write_all(bytes)?;
-    file.sync_data()
+    Ok(file)
+}
+
+/// Writes and syncs a file that nobody is reading yet. The caller syncs its directory.
+pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    write(path, bytes)?.sync_data()
+}
+
+/// Syncs side by side, so that the disk can serve all with one flush.
+pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
+    thread::scope(|threads| {
+        let spawn =
+            |file| thread::Builder::new().spawn_scoped(threads, move || File::sync_all(file));
+        let syncs = files.iter().map(spawn).collect::<io::Result<Vec<_>>>()?;
+        syncs
+            .into_iter()
+            .try_for_each(|sync| sync.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
 }
 
 /// Replaces a file atomically. Only one writer at a time may replace a given path.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::{
-    TaskDir,
+    Pointer, TaskDir,
     lines::{Backwards, line_start, read_range},
 };
 use crate::task::{Event, EventKind};
@@ -20,8 +20,9 @@ pub struct StoredEvent {
 }
 
 impl StoredEvent {
-    fn from_line(line: Vec<u8>) -> Option<Self> {
-        Some(Self { seq: seq_of(&line)?, json: String::from_utf8(line).ok()? })
+    fn from_line(line: Vec<u8>, dir: &TaskDir) -> Option<Self> {
+        let (seq, json) = (seq_of(&line)?, String::from_utf8(line).ok()?);
+        Some(Self { seq, json: Pointer::follow(&json, dir).unwrap_or(json) })
     }
 
     /// Its `type`. Only `seq`, `time` and `turn` come before that.
@@ -82,11 +83,13 @@ impl EventReader {
             if line.pop() != Some(b'\n') {
                 break;
             }
-            if let Some(event) = StoredEvent::from_line(line).filter(|event| event.seq > self.seq) {
+            if let Some(event) =
+                StoredEvent::from_line(line, &self.dir).filter(|event| event.seq > self.seq)
+            {
                 if event.outruns(checkpoint) {
                     break;
                 }
-                (self.seq, bytes) = (event.seq, bytes + length);
+                (self.seq, bytes) = (event.seq, bytes + event.json.len());
                 events.push(event);
             }
             offset += length as u64;
@@ -127,7 +130,7 @@ impl TaskDir {
     pub fn events_backwards(&self, mut visit: impl FnMut(StoredEvent) -> bool) -> io::Result<()> {
         let mut lines = Backwards::open(&self.file(Self::EVENTS))?;
         while let Some(line) = lines.next()? {
-            if StoredEvent::from_line(line).is_some_and(|event| !visit(event)) {
+            if StoredEvent::from_line(line, self).is_some_and(|event| !visit(event)) {
                 break;
             }
         }

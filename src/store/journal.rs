@@ -8,7 +8,7 @@ use std::{
     io::{self, Write},
 };
 
-use super::{EventReader, TaskDir, durable, open_for_append};
+use super::{EventReader, Pointer, TaskDir, durable, open_for_append};
 use crate::task::{
     Answer, Command, Event, EventKind, Message, MessageId, MessageState, Outcome, Problem,
     Protocol, Record, Status, Time, TurnOutcome, Usage, text,
@@ -60,13 +60,17 @@ impl Journal {
         let mut journal = Self::begin(dir, record)?;
         journal.accept(1, &first);
         journal.set_status(Status::Queued);
-        journal.sync_events()?;
-        durable::write_new(&dir.file(TaskDir::PROMPT), first.text.as_bytes())?;
+        journal.write_events()?;
         durable::create_private_dir(&dir.file(TaskDir::INBOX))?;
-        durable::write_new(&dir.command_path(1), &serde_json::to_vec(&Command::Message(first))?)?;
-        durable::sync_dir(&dir.file(TaskDir::INBOX))?;
-        durable::write_new(&dir.file(TaskDir::RECORD), &journal.record_bytes()?)?;
-        durable::sync_dir(dir.path())?;
+        let files = [
+            durable::write(&dir.file(TaskDir::PROMPT), first.text.as_bytes())?,
+            durable::write(&dir.command_path(1), &serde_json::to_vec(&Command::Message(first))?)?,
+            durable::write(&dir.file(TaskDir::RECORD), &journal.record_bytes()?)?,
+            journal.events,
+            File::open(dir.file(TaskDir::INBOX))?,
+            File::open(dir.path())?,
+        ];
+        durable::sync_together(&files)?;
         Ok(journal.record)
     }
 
@@ -96,6 +100,12 @@ impl Journal {
         self.record.apply(&event);
         serde_json::to_writer(&mut self.unwritten, &event).expect("events are plain data");
         self.unwritten.push(b'\n');
+    }
+
+    /// Emits text that is in `stdout.jsonl` already.
+    pub fn emit_text_at(&mut self, pointer: Pointer) {
+        self.emit(EventKind::Text { text: String::new() });
+        pointer.append_to(&mut self.unwritten);
     }
 
     pub fn notice(&mut self, text: &str) {

@@ -10,6 +10,7 @@ mod history;
 mod home;
 mod journal;
 mod lines;
+mod pointer;
 mod tail;
 
 pub use dir::{RecordError, TaskDir};
@@ -19,4 +20,5 @@ pub use history::history;
 pub use home::Home;
 pub use journal::{Journal, TurnSummary};
 pub use lines::open_for_append;
+pub use pointer::Pointer;
 pub use tail::{Cut, Progress, file_head, file_tail};

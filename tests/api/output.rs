@@ -72,6 +72,22 @@ fn one_enormous_line_is_kept_in_bounded_memory() {
 }
 
 #[test]
+fn a_flood_is_written_once_and_read_back_whole() {
+    let daemon = Daemon::new("");
+    let id = daemon.shell(r#"seq -f '"%.0f" 語' 3000000; printf '\e[1mend'"#, json!({}));
+    assert!(
+        daemon.wait(&id, "success")["stdout_tail"]
+            .as_str()
+            .unwrap()
+            .ends_with("\"3000000\" 語\nend")
+    );
+    let expected: String = (1..=3_000_000).map(|n| format!("\"{n}\" 語\n")).collect();
+    assert!(daemon.get(&format!("/v1/tasks/{id}/stdout")).text() == expected + "end");
+    let size = |name| fs::metadata(daemon.file(&id, name)).unwrap().len();
+    assert!(size("events.jsonl") < size("stdout.jsonl") / 2);
+}
+
+#[test]
 fn a_protocol_line_of_100_mb_is_stored_whole_and_skipped() {
     let daemon = Daemon::new(PUPPET);
     let script = r#"printf '{"big":"'; head -c 100000000 /dev/zero | tr '\0' x; echo '"}'"#;

@@ -10,21 +10,21 @@ use serde_json::{Value, json};
 use crate::support::{Daemon, GATE, PUPPET, eventually, until};
 
 /// An endpoint that answers only when the test does.
-struct Endpoint(TcpListener);
+pub struct Endpoint(TcpListener);
 
 impl Endpoint {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         Self(listener)
     }
 
-    fn hook(&self) -> Value {
+    pub fn hook(&self) -> Value {
         json!({"url": format!("http://{}/hook", self.0.local_addr().unwrap())})
     }
 
     /// Answers the next call with `status`. Returns its `webhook-id` and body.
-    fn take(&self, status: u16) -> (String, Value) {
+    pub fn take(&self, status: u16) -> (String, Value) {
         let (mut stream, _) = eventually("a webhook", || self.0.accept().ok());
         let mut reader = BufReader::new(&stream);
         let head: Vec<_> = reader
