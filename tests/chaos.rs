@@ -53,11 +53,12 @@ impl World {
     /// Starts a task and does a few things to it.
     fn play(&self, random: &mut Rng) -> Acknowledged {
         let puppet = random.bool();
+        let asks = puppet && random.bool();
         let script = |mark: u64, random: &mut Rng| {
             let say = if puppet { "say" } else { "echo" };
             let extra = match random.u8(..8) {
                 0 => "setsid sleep 3000 & true",
-                1 if puppet => "try make",
+                1 if asks => "try make",
                 2..5 => "sleep 0.05",
                 _ => "true",
             };
@@ -83,12 +84,10 @@ impl World {
                     assert!([200, 404, 409].contains(&status), "{reply}");
                 }
                 _ => {
-                    // The puppet does not listen while it waits for a reply, so it is not steered.
-                    let when = if puppet {
-                        "next"
-                    } else {
-                        random.choice(["now", "next", "interrupt"]).unwrap()
-                    };
+                    // The puppet does not listen while it asks, and obeys only the last of the
+                    // messages that an interrupt joins.
+                    let ways = ["next", "now", "interrupt"];
+                    let when = ways[random.usize(..3 - usize::from(puppet) - usize::from(asks))];
                     let body = json!({"message": script(mark, random), "when": when});
                     let (status, sent) = self.post(&format!("{path}/send{wait}"), &body);
                     assert_eq!(status, 202, "{sent}");

@@ -130,4 +130,6 @@ pub struct Grant {
     pub no_answer: bool,
     /// Prefixes of the URLs that it may give as a webhook.
     pub webhooks: Vec<String>,
+    /// Null for the main token.
+    pub created_at: Option<Time>,
 }

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use super::Places;
+use super::{Places, output::print};
 
 /// Work with the config file
 #[derive(Debug, clap::Args)]
@@ -30,7 +30,7 @@ impl Check {
         let verdict =
             if config.path.exists() { "is valid" } else { "does not exist, so the defaults apply" };
         let agents: Vec<_> = config.profiles().map(|(name, _)| name).collect();
-        println!("{} {verdict}. Agents: {}.", config.path.display(), agents.join(", "));
+        print(format!("{} {verdict}. Agents: {}.", config.path.display(), agents.join(", ")))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -175,7 +175,7 @@ fn greet(daemon: &Daemon, url: &str, places: &Places) -> io::Result<()> {
     };
     let token = match std::env::var("SUBAGENTD_TOKEN") {
         Ok(token) if !token.trim().is_empty() => "$SUBAGENTD_TOKEN".to_owned(),
-        _ => format!("$(cat {})", quote(&daemon.home.path().join("token"))),
+        _ => format!("$(cat {})", quote(&daemon.home.token_file())),
     };
     // The shell costs nothing and needs no login, so this works on any machine.
     let body = match found.iter().find(|(_, profile)| profile.script) {

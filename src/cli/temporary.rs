@@ -44,7 +44,7 @@ pub struct Temporary {
 impl Temporary {
     pub async fn start(places: &Places) -> Result<(Self, Client)> {
         // Not in /tmp, where a sandboxed agent could write to its own inbox.
-        let path = places.home()?.path().join("runs").join(uuid::Uuid::new_v4().to_string());
+        let path = places.home()?.runs().join(uuid::Uuid::new_v4().to_string());
         store::create_private_dir(&path)
             .with_context(|| format!("cannot create {}", path.display()))?;
         let home = Home::new(&path)?;

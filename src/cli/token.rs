@@ -5,8 +5,15 @@ use std::{path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
 
-use super::{Places, expand};
-use crate::{api::Grant, daemon::Tokens, task::Mode};
+use super::{
+    Places, expand,
+    output::{print, print_json},
+};
+use crate::{
+    api::Grant,
+    daemon::Tokens,
+    task::{Mode, Time},
+};
 
 const EXAMPLES: &str = "Examples:
   curl -H \"Authorization: Bearer $(subagentd token)\" localhost:7420/v1/tasks
@@ -63,24 +70,20 @@ impl Token {
     pub fn run(self, places: &Places) -> Result<ExitCode> {
         let tokens = Tokens::open(&places.home()?).context("cannot read the token")?;
         match self.action {
-            None => println!("{}", tokens.main()),
-            Some(Action::Create(create)) => println!("{}", tokens.create(create.grant(places)?)?),
+            None => print(tokens.main())?,
+            Some(Action::Create(create)) => print(tokens.create(create.grant(places)?)?)?,
             Some(Action::Revoke { name }) => tokens.revoke(&name)?,
             Some(Action::List { json: true }) => {
-                let grants: Vec<_> = tokens.list()?.into_iter().map(|(grant, _)| grant).collect();
-                println!("{}", serde_json::to_string_pretty(&grants)?);
+                print_json(&tokens.list()?)?;
             }
             Some(Action::List { json: false }) => {
                 let mut table = Table::new();
                 table.load_style(presets::NOTHING).set_header(["NAME", "CREATED", "LIMITS"]);
-                for (grant, created) in tokens.list()? {
-                    table.add_row([
-                        grant.name.clone(),
-                        format!("{:.10}", created.to_string()),
-                        limits(&grant),
-                    ]);
+                for grant in tokens.list()? {
+                    let created = grant.created_at.map(|time| time.to_string()).unwrap_or_default();
+                    table.add_row([grant.name.clone(), format!("{created:.10}"), limits(&grant)]);
                 }
-                println!("{}", table.trim_fmt());
+                print(table.trim_fmt())?;
             }
         }
         Ok(ExitCode::SUCCESS)
@@ -109,6 +112,7 @@ impl Create {
         Ok(Grant {
             roots: self.root.iter().map(resolve).collect::<Result<_>>()?,
             webhooks: self.webhook.iter().map(ToString::to_string).collect(),
+            created_at: Some(Time::now()),
             name: self.name,
             read_only: self.read_only,
             agents: self.agent,

@@ -69,7 +69,12 @@ impl Config {
             let line = text::head(source, offset).rsplit('\n').next().unwrap_or_default();
             // The key alone: its value may be a secret.
             let key = line.split_once('=').map(|(key, _)| format!("`{}`: ", key.trim()));
-            invalid(offset, key.unwrap_or_default() + &text::suggest_field(error.message()))
+            let numbers = ["usize", "u64", "u32", "u16"].into_iter();
+            let message = numbers.fold(text::suggest_field(error.message()), |message, rusty| {
+                let message = message.replace(&format!("nonzero {rusty}"), "whole number above 0");
+                message.replace(&format!("expected {rusty}"), "expected a whole number")
+            });
+            invalid(offset, key.unwrap_or_default() + &message)
         };
         // The file is checked by itself first, because merging loses the line numbers.
         toml::from_str::<Self>(source).map_err(malformed)?;

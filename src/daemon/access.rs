@@ -7,6 +7,7 @@ use reqwest::Url;
 use super::Entry;
 use crate::{
     api::{Code, Grant, Refusal},
+    store::TaskDir,
     task::Mode,
 };
 
@@ -80,6 +81,14 @@ impl Caller {
             return self.refuse(format_args!("may have its `cwd` only under {}", roots.join(", ")));
         }
         Ok(())
+    }
+
+    /// A task may be older than its owner's limits, since a name can be given to a new token.
+    pub(super) fn may_continue(&self, entry: &Entry) -> Result<(), Refusal> {
+        let record = entry.record();
+        let origin = record.worktree.as_ref().map_or(&record.cwd, |worktree| &worktree.repository);
+        let scratch = *origin == entry.dir.file(TaskDir::WORKSPACE);
+        self.may_run(&record.agent, record.mode, (!scratch).then_some(origin))
     }
 
     /// A webhook makes the daemon connect where the caller says, so a named token needs leave.

@@ -49,14 +49,15 @@ pub struct State {
 }
 
 impl State {
-    /// A command that the keeper has not read yet may end its wait, so the task is not shown
-    /// as needing the caller meanwhile.
+    /// The task is not shown as needing the caller while a command may be about to change that,
+    /// nor while its CLI is being ended with a message or a withdrawn request outstanding.
     pub fn status(&self) -> Status {
-        match self.record.status {
-            Status::Waiting | Status::Idle if self.posted > self.record.inbox_seen => {
-                Status::Running
-            }
-            status => status,
+        let Record { status, inbox_seen, pending, requests, .. } = &*self.record;
+        match status {
+            Status::Waiting | Status::Idle if self.posted > *inbox_seen => Status::Running,
+            Status::Waiting if requests.is_empty() => Status::Running,
+            Status::Idle if !pending.is_empty() => Status::Running,
+            status => *status,
         }
     }
 }

@@ -95,13 +95,10 @@ impl Daemon {
             entry.update(|state| state.posted = number);
             entry.ring(Ring::Inbox);
         } else {
-            let posted =
-                self.amend(entry, Departure::Unseen, |journal| journal.dir().post(number, command));
-            if posted.is_err() && entry.dir.has_command(number) {
-                // It is stored, so it will be taken up; its number must not be given out again.
-                entry.update(|state| state.posted = number);
-            }
-            posted?;
+            let store = |journal: &mut Journal| journal.dir().post(number, command);
+            // What is refused must not take effect later.
+            self.amend(entry, Departure::Unseen, store)
+                .inspect_err(|_| entry.dir.retract(number))?;
         }
         Ok(number)
     }
@@ -145,7 +142,7 @@ impl Daemon {
         }
         change(&mut journal)?;
         take_up_inbox(&mut journal)?;
-        journal.commit()?;
+        journal.commit().inspect_err(|_| journal.roll_back())?;
         let _ = fs::remove_file(entry.dir.file(TaskDir::FIFO));
         held.unlock()?;
         self.publish(entry, journal.into_record());

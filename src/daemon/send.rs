@@ -75,9 +75,13 @@ impl Daemon {
         key: Option<&Key>,
     ) -> Result<Accepted, Refusal> {
         let record = entry.record();
-        let origin = record.worktree.as_ref().map_or(&record.cwd, |worktree| &worktree.repository);
-        let scratch = *origin == entry.dir.file(TaskDir::WORKSPACE);
-        caller.may_run(&record.agent, record.mode, (!scratch).then_some(origin))?;
+        caller.may_continue(entry)?;
+        if !record.allow.is_empty() {
+            caller.may_answer()?;
+        }
+        if let (None, Ok(webhook)) = (&replace.webhook, super::webhook::target(&entry.dir)) {
+            self.check_webhook(caller, &webhook)?;
+        }
         let files = Files::decode(follow_up.attachments, &self.config.limits)?;
         self.check_text("message", &follow_up.message, &files)?;
 
@@ -135,6 +139,7 @@ impl Daemon {
         respond: Respond,
     ) -> Result<(), Refusal> {
         caller.may_answer()?;
+        caller.may_continue(entry)?;
         let answer = check_answer(request_id, caller, respond)?;
         let (task, given) = (entry.clone(), answer.clone());
         let post = move |daemon: &Arc<Self>| {
@@ -156,7 +161,10 @@ impl Daemon {
                 (Some(RequestKind::Question), Some(Decision::Allow)) => {
                     Err(Refusal::invalid("answer", "is needed for a question; give the text"))
                 }
-                (Some(_), _) => Ok(daemon.post(&task, &Command::Answer(given))?),
+                (Some(_), _) => match task.unread_answer_to(request_id, record.inbox_seen) {
+                    Some(first) if !first.agrees_with(&given) => Err(already_answered(first)),
+                    _ => Ok(daemon.post(&task, &Command::Answer(given))?),
+                },
             }
         };
         entry.taken_up(self.blocking(post).await?).await;
@@ -171,6 +179,15 @@ impl Daemon {
 }
 
 impl Entry {
+    /// An answer that a busy keeper has yet to read.
+    fn unread_answer_to(&self, request_id: RequestId, seen: u64) -> Option<Answer> {
+        let mut unread = (seen + 1..).map_while(|number| self.dir.command(number).ok().flatten());
+        unread.find_map(|command| match command {
+            Command::Answer(answer) if answer.request_id == request_id => Some(answer),
+            _ => None,
+        })
+    }
+
     fn answer_to(&self, request_id: RequestId) -> std::io::Result<Option<Answer>> {
         let mut found = None;
         self.dir.events_backwards(|stored| {

@@ -62,6 +62,9 @@ impl Daemon {
         entry.update(|state| state.stopping = Some(reason));
         if self.post(entry, &Command::Stop { reason, grace }).is_err() {
             // The disk is full or the directory is gone, and stop must still work.
+            if entry.dir.post_bare_stop(state.posted + 1).is_ok() {
+                entry.update(|state| state.posted += 1);
+            }
             match &state.keeper {
                 Some(keeper) => keeper.ring(Ring::Stop),
                 None => self.finish_unkept(entry, Outcome::Stopped(reason)),

@@ -10,7 +10,7 @@ use super::Caller;
 use crate::{
     api::Grant,
     store::{self, Home},
-    task::{Answer, Time, text},
+    task::{Answer, text},
 };
 
 #[derive(Debug)]
@@ -24,7 +24,6 @@ pub struct Tokens {
 struct Stored {
     /// A token is 256 random bits, so a plain hash of it is as good as a slow one.
     sha256: String,
-    created_at: Time,
     #[serde(flatten)]
     grant: Grant,
 }
@@ -54,7 +53,7 @@ impl Tokens {
 
     /// For a stream that was opened earlier: revoking a token ends its streams too.
     pub fn still_valid(&self, caller: &Caller) -> bool {
-        caller.is_main() || self.path(caller.name()).is_ok_and(|path| path.exists())
+        caller.is_main() || self.list().map_or(true, |grants| grants.contains(&caller.0))
     }
 
     /// Returns the token, which is not stored and cannot be shown again.
@@ -67,15 +66,15 @@ impl Tokens {
             )));
         }
         let token = Home::new_token()?;
-        let stored = Stored { sha256: text::digest(&[&token]), created_at: Time::now(), grant };
+        let stored = Stored { sha256: text::digest(&[&token]), grant };
         store::create_private_dir(&self.dir)?;
         store::replace(&path, &serde_json::to_vec_pretty(&stored)?)?;
         Ok(token)
     }
 
-    pub fn list(&self) -> io::Result<Vec<(Grant, Time)>> {
-        let mut all: Vec<_> = self.stored()?.into_iter().map(|s| (s.grant, s.created_at)).collect();
-        all.sort_by_key(|(_, created_at)| *created_at);
+    pub fn list(&self) -> io::Result<Vec<Grant>> {
+        let mut all: Vec<_> = self.stored()?.into_iter().map(|stored| stored.grant).collect();
+        all.sort_by_key(|grant| grant.created_at);
         Ok(all)
     }
 

@@ -44,7 +44,7 @@ pub fn store_target(dir: &TaskDir, webhook: &Webhook) -> io::Result<()> {
 }
 
 /// Read for each attempt, so that a replaced URL also gets what the old one refused.
-fn target(dir: &TaskDir) -> io::Result<Webhook> {
+pub fn target(dir: &TaskDir) -> io::Result<Webhook> {
     Ok(serde_json::from_slice(&fs::read(dir.file(TaskDir::WEBHOOK))?)?)
 }
 

@@ -65,8 +65,7 @@ fn private_home(home: &Path) -> Finding {
 }
 
 fn space(home: &Path) -> Option<Finding> {
-    let disk = rustix::fs::statvfs(home).ok()?;
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    let free = crate::os::free_space(home).ok()?;
     let detail = format!("{} free", indicatif::HumanBytes(free));
     Some(verdict(free >= ENOUGH_SPACE, detail, "delete old tasks, or move the home with --home"))
 }

@@ -19,6 +19,7 @@ use crate::{
 
 pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 pub(super) const LAST_EVENT_ID: &str = "last-event-id";
+const MOST_VALUES: usize = 50_000;
 const LARGEST_VIEW: usize = 1024 * 1024;
 
 type App = Arc<Daemon>;
@@ -217,29 +218,56 @@ pub async fn read(request: Request, daemon: &Daemon) -> Result<Vec<u8>, Refusal>
 
 fn parse(bytes: &[u8], deepest: usize) -> Result<Value, Refusal> {
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes).trim_ascii_end();
-    let parsed = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes });
-    let too_deep =
-        || Code::TooDeep.because(format!("the body nests over {deepest} levels deep; flatten it"));
-    match parsed {
-        Ok(json) if depth(&json) > deepest => Err(too_deep()),
-        Ok(Value::Object(mut fields)) => {
-            fields.retain(|_, value| !value.is_null());
-            Ok(fields.into())
+    check_shape(bytes, deepest)?;
+    match serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes }) {
+        Ok(mut json @ Value::Object(_)) => {
+            drop_nulls(&mut json);
+            Ok(json)
         }
         Ok(_) => {
             Err(Code::InvalidJson.because("the body is not a JSON object; send {\"field\": …}"))
         }
-        Err(error) if error.to_string().starts_with("recursion limit") => Err(too_deep()),
         Err(error) => Err(Code::InvalidJson.because(format!(
             "the body is not JSON ({error}); check its quotes and commas, and send it as UTF-8"
         ))),
     }
 }
 
-fn depth(json: &Value) -> usize {
+/// Bounds the nesting and the number of values before parsing, which takes some seventy bytes of
+/// memory for each.
+fn check_shape(bytes: &[u8], deepest: usize) -> Result<(), Refusal> {
+    let (mut depth, mut values, mut in_string, mut escaped) = (0_usize, 0, false, false);
+    for byte in bytes {
+        match (in_string, byte) {
+            _ if std::mem::take(&mut escaped) => {}
+            (true, b'\\') => escaped = true,
+            (_, b'"') => in_string = !in_string,
+            (false, b'[' | b'{') => (depth, values) = (depth + 1, values + 1),
+            (false, b']' | b'}') => depth = depth.saturating_sub(1),
+            (false, b',') => values += 1,
+            _ => {}
+        }
+        if depth > deepest {
+            return Err(Code::TooDeep
+                .because(format!("the body nests over {deepest} levels deep; flatten it")));
+        } else if values > MOST_VALUES {
+            return Err(Code::TooLarge
+                .because(format!("the body holds over {MOST_VALUES} values; send fewer")));
+        }
+    }
+    Ok(())
+}
+
+/// Null counts as absent, except in `metadata`, which is the caller's own.
+fn drop_nulls(json: &mut Value) {
     match json {
-        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-        _ => 0,
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => fields.retain(|name, value| {
+            if name != "metadata" {
+                drop_nulls(value);
+            }
+            !value.is_null()
+        }),
+        _ => {}
     }
 }

@@ -73,7 +73,8 @@ struct Shown {
 impl Source for Firehose {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
         if !std::mem::replace(&mut self.opened, true) {
-            return Ok(Some(": open\n\n".into()));
+            // With an id, so that a client that has seen no event can resume too.
+            return Ok(Some(format!(": open\nid: {}\n\n", self.position.micros()).into()));
         }
         let heartbeat = Instant::now() + HEARTBEAT;
         let mut frames = String::new();

@@ -3,7 +3,6 @@
 use std::{
     fmt::Write,
     io::{self, Seek},
-    path::PathBuf,
     sync::Arc,
     time::Duration,
 };
@@ -27,7 +26,7 @@ use super::{
 use crate::{
     api::{Code, EventPage, Refusal},
     daemon::{Caller, Daemon, Feed},
-    git,
+    git, os,
     store::TaskDir,
     task::{Span, Transcript},
 };
@@ -171,7 +170,7 @@ pub async fn answer(
     Target(_, entry): Target,
     Params(query): Params<Turn>,
 ) -> Result<Response, Refusal> {
-    let file = tokio::fs::File::open(entry.answer_path(query.turn)?).await?;
+    let file = tokio::fs::File::from(os::open_plain(&entry.answer_path(query.turn)?)?);
     Ok(file.reply("text/markdown; charset=utf-8"))
 }
 
@@ -207,12 +206,17 @@ pub async fn file(
         return Err(Code::NotFound
             .because(format!("`name` is not one of a task's files; use one of {known}")));
     };
-    let path: PathBuf = entry.dir.file(name);
-    // An agent may have put a link there, to a file that this caller should not get.
-    if path.is_symlink() {
-        return Err(
-            Code::Damaged.because(format!("{name} has been replaced by a link; it is not served"))
-        );
+    let path = entry.dir.file(name);
+    match os::open_plain(&path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+        Err(_) if [TaskDir::STDOUT, TaskDir::STDERR].contains(&name) => {
+            return Ok(untrusted(content_type, ""));
+        }
+        Err(_) => {
+            return Err(Code::NotFound
+                .because(format!("the task has no {name} yet; wait for its turn to end")));
+        }
+        Ok(_) => {}
     }
     // Only the range: a file that grows within a second would pass for unmodified.
     let mut plain = Request::new(());
@@ -221,13 +225,6 @@ pub async fn file(
         .extend(request.headers().get(header::RANGE).map(|range| (header::RANGE, range.clone())));
     let reply = ServeFile::new(path).try_call(plain).await?;
     match reply.status() {
-        StatusCode::NOT_FOUND if [TaskDir::STDOUT, TaskDir::STDERR].contains(&name) => {
-            Ok(untrusted(content_type, ""))
-        }
-        StatusCode::NOT_FOUND => {
-            Err(Code::NotFound
-                .because(format!("the task has no {name} yet; wait for its turn to end")))
-        }
         StatusCode::RANGE_NOT_SATISFIABLE => {
             let size = reply
                 .headers()

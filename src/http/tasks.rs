@@ -9,6 +9,8 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
+use utoipa::IntoParams;
+
 use super::{
     extract::{Body, Params, Segments, Target},
     openapi::{IdempotencyKey, TaskPath},
@@ -20,6 +22,7 @@ use crate::{
         Wait,
     },
     daemon::{Accepted, Caller, Daemon, Entry},
+    task::text,
 };
 
 /// Start a task
@@ -125,9 +128,22 @@ pub async fn list(
     Params(filter): Params<Filter>,
     Params(all): Params<Vec<(String, String)>>,
 ) -> Result<Json<TaskPage>, Refusal> {
-    let of_metadata =
-        |(name, value): (String, _)| Some((name.strip_prefix("metadata.")?.to_owned(), value));
-    let metadata: Vec<_> = all.into_iter().filter_map(of_metadata).collect();
+    let known = Filter::into_params(|| None);
+    let mut metadata = Vec::new();
+    for (name, value) in all {
+        if let Some(key) = name.strip_prefix("metadata.") {
+            metadata.push((key.to_owned(), value));
+        } else if name != "access_token" && known.iter().all(|parameter| parameter.name != name) {
+            // Passing over a misspelt filter would list everything.
+            let known: Vec<_> = known.iter().map(|known| format!("`{}`", known.name)).collect();
+            let complaint = format!(
+                "unknown filter `{}`, expected one of {}",
+                text::head(&name, 60),
+                known.join(", ")
+            );
+            return Err(Code::UnknownField.because(text::suggest_field(&complaint)));
+        }
+    }
     daemon.list(&caller, &filter, &metadata).map(Json)
 }
 

@@ -1,7 +1,6 @@
 //! What the daemon hands to a new keeper, and the CLI's command line that follows from it.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io,
     path::{Path, PathBuf},
@@ -72,15 +71,17 @@ impl Launch {
         let home = Home::of(dir);
         let mut readable = vec![dir.file(TaskDir::ATTACHMENTS)];
         readable.extend(home.iter().flat_map(Home::tool_index));
-        let home = home.map(|home| home.path().to_owned());
+        // Another task's, if the caller has sent this one to work there.
+        let workspace = home.as_ref().and_then(|home| home.workspace_around(&record.cwd));
+        let homes = std::iter::successors(home, Home::outer).map(|home| home.path().to_owned());
         Policy {
             mode: record.mode,
             cwd: record.cwd.clone(),
             user_home: std::env::home_dir(),
             allow: [&self.lists.allow[..], &record.allow].concat(),
             deny: self.lists.deny.clone(),
-            protected: home.into_iter().chain([self.config_file.clone()]).collect(),
-            workspace: dir.file(TaskDir::WORKSPACE),
+            protected: homes.chain([self.config_file.clone()]).collect(),
+            workspace: workspace.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
             readable,
             config_paths: self.config_paths.clone(),
         }
@@ -132,8 +133,7 @@ impl Launch {
             });
         }
         let (beside, on_terminal) = (self.beside.as_deref(), invocation.terminal.is_some());
-        let extra: &BTreeMap<_, _> = &self.profile.env;
-        environment::prepare(&mut command, on_terminal, beside, extra);
+        environment::prepare(&mut command, on_terminal, beside, &self.profile.env);
         environment::mark(&mut command, record.task_id);
         command.envs(invocation.env.iter().cloned()).env("PWD", &record.cwd);
         command.current_dir(&record.cwd);

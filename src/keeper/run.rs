@@ -194,7 +194,11 @@ impl<'a> Run<'a> {
         while let Some(effect) = machine.next_effect() {
             match (effect, &mut self.child) {
                 (Effect::Spawn(invocation), _) => match self.prepare(&invocation, machine) {
-                    Ok(()) => self.spawn(&invocation, machine),
+                    Ok(true) => self.spawn(&invocation, machine),
+                    Ok(false) => {
+                        machine.cancel_spawn();
+                        self.overflowed(machine);
+                    }
                     Err(error) => {
                         machine.cancel_spawn();
                         self.storage_failed(&error, machine);
@@ -220,8 +224,9 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Writes what the CLI will read, and records the intent to start it.
-    fn prepare(&mut self, invocation: &Invocation, machine: &mut Machine) -> io::Result<()> {
+    /// Writes what the CLI will read, and records the intent to start it. Returns whether there
+    /// is room for its output.
+    fn prepare(&mut self, invocation: &Invocation, machine: &mut Machine) -> io::Result<bool> {
         if let Some(prompt) = &invocation.prompt_file {
             fs::write(self.dir.file(TaskDir::INPUT), prompt)?;
         }
@@ -231,8 +236,9 @@ impl<'a> Run<'a> {
         if self.launch.profile.protocol.is_structured() {
             store::create_private_dir(&self.dir.file(TaskDir::ATTACHMENTS))?;
         }
-        self.capture = Some(Capture::open(self.dir, &self.launch.limits)?);
-        machine.journal.sync_events()
+        let capture = self.capture.insert(Capture::open(self.dir, &self.launch.limits)?);
+        machine.journal.sync_events()?;
+        Ok(!capture.is_over_limit()?)
     }
 
     fn spawn(&mut self, invocation: &Invocation, machine: &mut Machine) {
@@ -312,13 +318,7 @@ impl<'a> Run<'a> {
         };
         match stored.and_then(|()| capture.is_over_limit()) {
             Ok(false) => {}
-            Ok(true) => {
-                let _ = capture.protocol(None);
-                self.capture = None;
-                let message =
-                    format!("the output passed {} bytes", self.launch.limits.output_bytes);
-                machine.fail(Failure::new(Reason::OutputOverflow, message));
-            }
+            Ok(true) => self.overflowed(machine),
             Err(error) => self.storage_failed(&error, machine),
         }
     }
@@ -348,6 +348,14 @@ impl<'a> Run<'a> {
         let draft = screen.with_added_extension("tmp");
         fs::write(&draft, machine.screen().unwrap_or_default())?;
         fs::rename(draft, screen)
+    }
+
+    fn overflowed(&mut self, machine: &mut Machine) {
+        if let Some(mut capture) = self.capture.take() {
+            let _ = capture.protocol(None).and_then(|_| capture.sync());
+        }
+        let message = format!("the output passed {} bytes", self.launch.limits.output_bytes);
+        machine.fail(Failure::new(Reason::OutputOverflow, message));
     }
 
     fn storage_failed(&mut self, error: &io::Error, machine: &mut Machine) {

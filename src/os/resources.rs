@@ -4,7 +4,7 @@ use std::{fs::File, io, path::Path, sync::OnceLock};
 
 use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use rustix::{
-    fs::{Advice, FallocateFlags, fadvise, fallocate},
+    fs::{Advice, FallocateFlags, Mode, OFlags, fadvise, fallocate, open, statvfs},
     io::Errno,
 };
 
@@ -27,6 +27,26 @@ pub(super) fn restore_descriptor_limit() -> impl Fn() {
             let _ = setrlimit(RLIMIT_NOFILE, soft, hard);
         }
     }
+}
+
+/// Opens a file in a directory that an agent can write to. A link would lead to a file that the
+/// caller should not get, and a FIFO would block.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    match open(path, flags, Mode::empty()).map(File::from) {
+        Ok(file) if file.metadata()?.is_file() => Ok(file),
+        Ok(_) | Err(Errno::LOOP) => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            format!("{} is not a plain file", path.display()),
+        )),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+/// Bytes that an ordinary user may still write where `path` is.
+pub fn free_space(path: &Path) -> io::Result<u64> {
+    let volume = statvfs(path)?;
+    Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
 }
 
 /// Holds disk space in `dir` until the file is dropped, or its process dies.

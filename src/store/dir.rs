@@ -9,7 +9,7 @@ use std::{
 use serde::Deserialize;
 
 use super::durable;
-use crate::task::{Command, FORMAT, Message, MessageId, Record};
+use crate::task::{Command, FORMAT, Message, MessageId, Reason, Record};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -103,12 +103,25 @@ impl TaskDir {
         durable::replace(&self.command_path(number), &serde_json::to_vec(command)?)
     }
 
+    /// Stores a stop as an empty file, for which even a full disk has room.
+    pub fn post_bare_stop(&self, number: u64) -> io::Result<()> {
+        durable::write_new(&self.command_path(number), b"")
+    }
+
+    /// Removes a command that no writer has taken up.
+    pub fn retract(&self, number: u64) {
+        let _ = fs::remove_file(self.command_path(number));
+    }
+
     pub fn has_command(&self, number: u64) -> bool {
         self.command_path(number).exists()
     }
 
     pub fn command(&self, number: u64) -> io::Result<Option<Command>> {
         match fs::read(self.command_path(number)) {
+            Ok(bytes) if bytes.is_empty() => {
+                Ok(Some(Command::Stop { reason: Reason::Requested, grace: None }))
+            }
             Ok(bytes) => Ok(Some(serde_json::from_slice(&bytes).unwrap_or(Command::Unknown))),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),

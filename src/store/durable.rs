@@ -50,10 +50,12 @@ pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
 /// Replaces a file atomically. Only one writer at a time may replace a given path.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let draft = path.with_added_extension("tmp");
+    // Opened first, so that a want of descriptors cannot fail a change that has happened.
+    let dir = File::open(path.parent().unwrap_or(path))?;
     write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
         let _ = fs::remove_file(&draft);
     })?;
-    path.parent().map_or(Ok(()), sync_dir)
+    dir.sync_all()
 }
 
 /// Removes a tree, also one with read-only directories, as Go's module cache has.

@@ -69,7 +69,7 @@ impl EventReader {
     /// The next events: at most `limit`, and about a megabyte. It stops before one that outruns
     /// `checkpoint`, so that a caller who acts on an event finds the task as that event left it.
     pub fn read(&mut self, limit: usize, checkpoint: u64) -> io::Result<Vec<StoredEvent>> {
-        let mut file = File::open(self.dir.file(TaskDir::EVENTS))?;
+        let mut file = crate::os::open_plain(&self.dir.file(TaskDir::EVENTS))?;
         let mut offset = match self.offset {
             Some(offset) => offset,
             None => first_after(&file, self.seq)?,

@@ -49,6 +49,28 @@ impl Home {
         self.0.join("tmp")
     }
 
+    /// Where `subagentd run` keeps the homes of its temporary daemons.
+    pub fn runs(&self) -> PathBuf {
+        self.0.join("runs")
+    }
+
+    /// The home among whose [runs](Self::runs) this one lies, if it does.
+    pub fn outer(&self) -> Option<Self> {
+        let outer = Self(self.0.parent()?.parent()?.to_owned());
+        (self.0.starts_with(outer.runs()) && outer.token_file().exists()).then_some(outer)
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.0.join("token")
+    }
+
+    /// The task's workspace that `path` lies in, if it does.
+    pub fn workspace_around(&self, path: &Path) -> Option<PathBuf> {
+        let task = path.strip_prefix(self.tasks()).ok()?.iter().next()?;
+        Some(self.tasks().join(task).join(TaskDir::WORKSPACE))
+            .filter(|found| path.starts_with(found))
+    }
+
     /// The index from idempotency keys to messages.
     pub fn keys(&self) -> PathBuf {
         self.0.join("keys")
@@ -121,7 +143,7 @@ impl Home {
 
     /// The main token, made on first use.
     pub fn token(&self) -> io::Result<String> {
-        self.secret("token", Self::new_token)
+        self.secret(self.token_file(), Self::new_token)
     }
 
     pub fn new_token() -> io::Result<String> {
@@ -130,11 +152,12 @@ impl Home {
 
     /// The secret that signs webhooks which bring none of their own, made on first use.
     pub fn webhook_secret(&self) -> io::Result<String> {
-        self.secret("webhook-secret", || Ok(format!("whsec_{}", BASE64_STANDARD.encode(random()?))))
+        self.secret(self.0.join("webhook-secret"), || {
+            Ok(format!("whsec_{}", BASE64_STANDARD.encode(random()?)))
+        })
     }
 
-    fn secret(&self, name: &str, make: fn() -> io::Result<String>) -> io::Result<String> {
-        let path = self.0.join(name);
+    fn secret(&self, path: PathBuf, make: fn() -> io::Result<String>) -> io::Result<String> {
         if !path.exists() {
             durable::create_private_dir(&self.0)?;
             let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;

@@ -21,6 +21,8 @@ pub struct Journal {
     events: File,
     /// Kept after a failed write, so that trying again leaves no gap.
     unwritten: Vec<u8>,
+    /// The length of the events when they were opened.
+    opened_at: u64,
     unsynced: bool,
     unsaved: bool,
 }
@@ -51,8 +53,16 @@ impl Journal {
 
     fn begin(dir: &TaskDir, record: Record) -> io::Result<Self> {
         let events = open_for_append(&dir.file(TaskDir::EVENTS))?;
-        let unwritten = Vec::new();
-        Ok(Self { dir: dir.clone(), record, events, unwritten, unsynced: false, unsaved: false })
+        let (unwritten, opened_at) = (Vec::new(), events.metadata()?.len());
+        Ok(Self {
+            dir: dir.clone(),
+            record,
+            events,
+            unwritten,
+            opened_at,
+            unsynced: false,
+            unsaved: false,
+        })
     }
 
     /// Fills a new directory, which nobody else sees yet, with a queued task. Returns its record.
@@ -218,6 +228,11 @@ impl Journal {
         let mut bytes = serde_json::to_vec_pretty(&self.record)?;
         bytes.push(b'\n');
         Ok(bytes)
+    }
+
+    /// Takes back all events since the journal was opened, after its only commit has failed.
+    pub fn roll_back(&self) {
+        let _ = self.events.set_len(self.opened_at);
     }
 
     /// Writes what was emitted. Mere output is not synced; anything else is, with a new record.

@@ -49,7 +49,7 @@ pub(super) struct Backwards {
 
 impl Backwards {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        let file = crate::os::open_plain(path)?;
         let start = line_start(&file, file.metadata()?.len())?;
         Ok(Self { file, start, buffer: Vec::new() })
     }

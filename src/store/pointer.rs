@@ -1,10 +1,8 @@
 //! A `text` event that points into `stdout.jsonl` instead of repeating it, so that a flood of
 //! output is written once. Readers put the text back; callers of the API never see a pointer.
 
-use std::fs::File;
-
 use super::{TaskDir, lines::read_range};
-use crate::task::EventKind;
+use crate::{os, task::EventKind};
 
 const POINTER: &str = r#""","stdout":"#;
 
@@ -33,7 +31,8 @@ impl Pointer {
         // Escaping makes text at most six times as long.
         let end =
             offset.checked_add(length).filter(|_| length < 7 * EventKind::TEXT_BYTES as u64)?;
-        let bytes = read_range(&File::open(dir.file(TaskDir::STDOUT)).ok()?, offset, end).ok()?;
+        let bytes =
+            read_range(&os::open_plain(&dir.file(TaskDir::STDOUT)).ok()?, offset, end).ok()?;
         let text = str::from_utf8(&bytes).ok()?;
         // After a power cut, something else may have been written there.
         serde_json::from_str::<serde::de::IgnoredAny>(text)

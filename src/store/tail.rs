@@ -23,7 +23,7 @@ impl Cut {
 
 /// Opens a file that need not exist yet, and gives its length.
 fn open(path: &Path) -> io::Result<Option<(File, u64)>> {
-    match File::open(path) {
+    match crate::os::open_plain(path) {
         Ok(file) => file.metadata().map(|metadata| Some((file, metadata.len()))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(error),

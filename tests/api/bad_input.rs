@@ -103,6 +103,14 @@ fn what_is_too_big_or_too_deep_is_refused() {
 }
 
 #[test]
+fn a_body_of_countless_values_is_refused_before_it_is_parsed() {
+    let daemon = Daemon::new("");
+    let body = format!(r#"{{"prompt": "x", "metadata": {{"a": [{}0]}}}}"#, "0,".repeat(5_000_000));
+    daemon.call("POST", "/v1/tasks", body.as_bytes()).refused(413, "too_large", "values");
+    assert!(crate::support::peak_memory(daemon.pid()) < 100 * 1024);
+}
+
+#[test]
 fn ids_routes_and_tokens_are_checked() {
     let daemon = Daemon::new("");
     for id in ["..%2Fx", "..%2F..%2Ftoken", "abc", "abcdef", "%00%00%00%00%00%00"] {
@@ -111,6 +119,7 @@ fn ids_routes_and_tokens_are_checked() {
     daemon.get("/v2/tasks").refused(404, "not_found", "/openapi.json");
     daemon.delete("/v1/tasks").refused(405, "method_not_allowed", "DELETE");
     daemon.get("/v1/tasks?status=done").refused(400, "invalid_value", "`status`");
+    daemon.get("/v1/tasks?stauts=error").refused(400, "unknown_field", "did you mean `status`?");
     daemon.get("/v1/tasks?cursor=x").refused(400, "invalid_value", "`cursor`");
     for path in [
         "/v1/tasks",

@@ -49,7 +49,7 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
     let cases = [
         ("\nmax_runing = 2", 2, "did you mean `max_running`?"),
         ("max_running = 0", 1, "`max_running`"),
-        ("max_running = \"8\"", 1, "`max_running`"),
+        ("max_running = \"8\"", 1, "a whole number above 0"),
         ("[limits]\n\nclient_timeout = 'soon'", 3, "\"10m\""),
         ("[agents.codex]\nenv = { KEY = 1 }", 2, "expected a string"),
         ("\n[agents.mine]\ncommand = ['x']", 2, "needs a `protocol`"),

@@ -127,6 +127,9 @@ fn too_much_output_is_a_failure() {
     ];
     for id in ids {
         assert_eq!(daemon.wait(&id, "error")["reason"], "output_overflow");
+        daemon.send(&id, "touch ran", "now");
+        assert_eq!(daemon.wait(&id, "error")["reason"], "output_overflow");
     }
+    assert!(!daemon.path("project/ran").exists());
     assert_eq!(daemon.task_processes(), []);
 }

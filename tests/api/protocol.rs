@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Daemon, PUPPET, assert_has, pluck};
+use crate::support::{Daemon, PUPPET, assert_has, pluck, signal, until};
 
 fn daemon() -> Daemon {
     Daemon::new(&format!("grace = '200ms'\nmax_running = 1\n{PUPPET}"))
@@ -141,4 +141,23 @@ fn a_forgotten_conversation_starts_again_with_its_history() {
     }
     assert_has(&daemon.status(&id), json!({"final": "three", "turn": 3}));
     assert!(daemon.events_of(&id, "notice")[0]["text"].as_str().unwrap().contains("forgotten"));
+}
+
+#[test]
+fn a_task_whose_cli_is_being_ended_does_not_seem_to_need_the_caller() {
+    let daemon = Daemon::new(&format!("grace = '1h'\n{PUPPET}"));
+    let lingering = "(trap 'touch ending' TERM; touch ready; until [ -e go ]; do sleep 0.01; done) & gate ready";
+    let id = daemon.puppet(&format!("{lingering}; result one"), json!({"keep_alive": 0.1}));
+    until("the idle CLI to be ended", || daemon.path("project/ending").exists());
+    assert_eq!(
+        daemon.send(&id, &format!("gate on; rm go ready ending; {lingering}; try make"), "now")["status"],
+        "running"
+    );
+    daemon.open_gate("go");
+    daemon.open_gate("on");
+
+    signal(daemon.wait(&id, "waiting")["pid"].as_u64().unwrap(), nix::sys::signal::Signal::SIGKILL);
+    let task = daemon.wait_until(&id, "the request to go", |task| task["requests"] == json!([]));
+    daemon.open_gate("go");
+    assert_eq!(task["status"], "running");
 }

@@ -1,8 +1,9 @@
 //! Approvals and questions, from the agent through the policy to the caller and back.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::support::{Daemon, PUPPET, assert_has, pluck};
+use crate::support::{Daemon, PUPPET, assert_has, pluck, signal};
 
 fn daemon() -> Daemon {
     Daemon::new(&format!("[policy]\nallow = ['cargo test']\ndeny = ['git push']\n{PUPPET}"))
@@ -138,4 +139,28 @@ fn a_script_is_judged_before_it_runs() {
     daemon.answer(&id, 1, &json!({"decision": "allow"})).expect(200);
     daemon.wait(&id, "success");
     assert!(daemon.path("project/made").exists());
+}
+
+#[test]
+fn a_second_answer_is_refused_even_before_the_keeper_has_read_the_first() {
+    let daemon = daemon();
+    let id = daemon.puppet("try make; result done", json!({}));
+    let keeper = daemon.wait(&id, "waiting")["keeper_pid"].as_u64().unwrap();
+    signal(keeper, Signal::SIGSTOP);
+    let statuses = ["allow", "deny"]
+        .map(|decision| daemon.answer(&id, 1, &json!({"decision": decision})).status);
+    signal(keeper, Signal::SIGCONT);
+    assert_eq!(statuses, [200, 409]);
+}
+
+#[test]
+fn a_task_that_is_sent_into_anothers_workspace_may_work_there_and_no_further() {
+    let daemon = daemon();
+    let first = daemon.wait(&daemon.shell("echo hi > note", json!({"cwd": null})), "success");
+    let run = |script, status| {
+        daemon
+            .wait(&daemon.shell(script, json!({"cwd": first["cwd"], "mode": "read-only"})), status)
+    };
+    assert_eq!(run("cat note", "success")["final"], "hi\n");
+    assert_eq!(run("cat ../prompt.txt", "error")["reason"], "denied");
 }

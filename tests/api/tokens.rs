@@ -161,3 +161,31 @@ fn cors_admits_listed_origins_only_and_covers_errors() {
         ""
     );
 }
+
+#[test]
+fn a_new_token_of_the_same_name_ends_the_old_ones_streams_and_is_held_to_its_own_limits() {
+    let daemon = Daemon::new("");
+    let old = token(&daemon, &["bot"]);
+    let task = id(&old.start(
+        &json!({"agent": "shell", "prompt": "make", "mode": "ask", "allow": ["cargo test"]}),
+    ));
+    old.wait(&task, "waiting");
+    let stream = old.stream("/v1/events");
+    let rotate = |limits: &[&str]| {
+        daemon.machine.cli_ok(&["token", "revoke", "bot"]);
+        token(&daemon, &[&["bot"], limits].concat())
+    };
+    rotate(&["--max-mode", "read-only"]).answer(&task, 1, &json!({"decision": "allow"})).refused(
+        403,
+        "forbidden",
+        "`mode`",
+    );
+    let new = rotate(&["--no-answer"]);
+    new.stop(&task);
+    new.post(&format!("/v1/tasks/{task}/send"), &json!({"message": "cargo test"})).refused(
+        403,
+        "forbidden",
+        "`allow`",
+    );
+    assert!(stream.into_iter().all(|(_, task)| task["status"] != "stopped"));
+}

@@ -56,6 +56,7 @@ fn start_answers_at_once_and_status_shows_output_as_it_comes() {
     );
     daemon.delete(&format!("/v1/tasks/{id}")).refused(409, "wrong_state", "stop it first");
 
+    daemon.get(&format!("/v1/tasks/{id}/files/final.md")).refused(404, "not_found", "yet");
     let later = format!("/v1/tasks/{id}?wait=1m&after={}", task["seq"]);
     daemon.open_gate("go");
     assert!(daemon.get(&later).expect(200)["seq"].as_u64() > task["seq"].as_u64());
@@ -128,6 +129,13 @@ fn files_are_served_whole_or_by_range_and_never_as_a_page() {
         "range_not_satisfiable",
         "Range",
     );
+    for (file, route) in
+        [("stderr.log", "/files/stderr.log"), ("stderr.log", ""), ("turns/1.md", "/final")]
+    {
+        fs::remove_file(daemon.file(&id, file)).unwrap();
+        std::os::unix::fs::symlink(daemon.path("home/token"), daemon.file(&id, file)).unwrap();
+        daemon.get(&format!("/v1/tasks/{id}{route}")).refused(409, "damaged", "not a plain file");
+    }
     for name in ["lock", "..%2F..%2Ftoken", "webhook.json"] {
         daemon.get(&path(name)).refused(404, "not_found", "session.json");
     }
