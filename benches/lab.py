@@ -31,7 +31,8 @@ class Sizes:
     samples: int = 30
     load_seconds: int = 2
     history: int = 10_000
-    peer_history: int = 1_000
+    #: Fewer than ours, as filling some peers takes quadratic time.
+    peer_history: int = 300
     output_bytes: int = 500_000_000
     idle_tasks: int = 50
     #: Idle threads leave within 10 s, and that would count as waking up.

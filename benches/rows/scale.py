@@ -22,7 +22,7 @@ def history(lab: Lab) -> Iterator[Line]:
     finished task's directory under new ids. wrk takes turns at both, for a live task's status and
     for a first page of 10. Memory is measured after a restart, with no other daemon to share
     pages. A restart is timed from exec to the first list, and set against one `cat` of all the
-    records, both from the page cache. Each peer really runs 1,000 tasks, and one client times it.
+    records, both from the page cache. Each peer really runs 300 tasks, and one client times it.
     """
     sizes, many = lab.sizes, f"{lab.sizes.history:,} finished tasks"
     with Subagentd(lab) as old:
