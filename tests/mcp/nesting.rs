@@ -72,3 +72,18 @@ fn stopping_the_parent_stops_its_child() {
     assert_has(&tasks(&daemon)[0], json!({"parent": parent, "status": "stopped"}));
     assert_eq!(daemon.task_processes(), []);
 }
+
+#[test]
+fn a_child_may_work_in_its_parents_scratch_directory() {
+    let daemon = Daemon::new("");
+    let arguments = json!({"agent": "shell", "prompt": "cat notes"});
+    let call = request("tools/call", json!({"name": "start", "arguments": arguments}));
+    let script = daemon.path("project/delegate");
+    fs::write(&script, on_stdio(&daemon, &call)).unwrap();
+    let prompt = format!("echo shared > notes; bash {}", script.display());
+    daemon.wait(&daemon.shell(&prompt, json!({"cwd": null})), "success");
+    assert_has(
+        &daemon.status(&id(&tasks(&daemon)[0])),
+        json!({"mode": "edit", "final": "shared\n"}),
+    );
+}

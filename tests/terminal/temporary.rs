@@ -92,3 +92,11 @@ fn its_role_refuses_a_home_that_run_did_not_make() {
     machine.run(&["temporary", machine.path("project").to_str().unwrap()]).is(1, "", "try `serve`");
     assert!(machine.path("project").exists());
 }
+
+#[test]
+fn its_tasks_are_kept_out_of_the_real_home_too() {
+    let machine = Machine::new("");
+    machine.cli_ok(&["token"]);
+    let script = format!("cat {}", machine.path("home/token").display());
+    machine.run(&["run", "-a", "shell", &script]).is(1, "", "failed (denied)");
+}
