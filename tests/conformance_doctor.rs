@@ -38,10 +38,10 @@ fn fresh_clis_run_but_are_not_logged_in() {
     let report = with_clis().report(&[]);
     let out = "logged_out";
     assert_eq!(logins(&report), [out, out, out, "unknown", out, out]);
-    let config = subagentd::config::Config::parse("", "".as_ref()).unwrap();
+
     for name in CLIS {
         let agent = named(&report["agents"], name);
-        assert_eq!(agent["version"].as_str(), config.agents[name].tested_version.as_deref());
+        assert_eq!(agent["version"], support::built_in()[name]["tested_version"]);
         assert_eq!(agent["ready"], name == "opencode", "{agent}");
     }
     assert_says(named(&report["agents"], "opencode"), "hosted model");

@@ -9,7 +9,7 @@ mod tools;
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
 
 pub use limits::{Limits, Retention};
-pub use load::{ConfigError, default_home, default_path, expand_home};
+pub use load::{default_home, expand_home};
 pub use profile::{Capabilities, Profile};
 pub use quirks::*;
 use serde::{Deserialize, Serialize};

@@ -48,7 +48,8 @@ impl Approvals {
         let mut refusal = None;
         let (kind, tool, summary, detail, options, why) = match ask {
             Ask::Question { text, options } => {
-                (RequestKind::Question, Tool::Other, text.clone(), text, options, None)
+                let summary = text.trim().lines().next().unwrap_or_default().to_owned();
+                (RequestKind::Question, Tool::Other, summary, text, options, None)
             }
             Ask::Approval { call_id, tool, summary, detail, operation } => {
                 let fingerprint = fingerprint(&operation, &summary, &detail);

@@ -13,7 +13,7 @@ pub fn answers_and_reports_usage(cli: &str) {
     assert_eq!(task.said(), "héllo wörld");
     assert_eq!(status["usage"]["input_tokens"], 100);
     assert_eq!(status["usage"]["output_tokens"], 10);
-    assert_eq!(status["usage"]["cost_usd"].is_number(), rig.capabilities().cost);
+    assert_eq!(status["usage"]["cost_usd"].is_number(), rig.reports_cost());
 }
 
 pub fn streams_text_before_the_turn_ends(cli: &str) {

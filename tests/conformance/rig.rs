@@ -10,10 +10,9 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use subagentd::config::{Capabilities, Config};
 
 use crate::{
-    support::{Daemon, Machine, until},
+    support::{Daemon, Machine, built_in, until},
     task::Task,
 };
 
@@ -71,7 +70,7 @@ impl Rig {
 
         // The daemon would spend seconds on probing the others.
         let mut config = "policy.deny = ['mkfifo']\n".to_owned();
-        for other in built_in().order.iter().filter(|name| *name != cli) {
+        for other in built_in().keys().filter(|name| *name != cli) {
             config += &format!("agents.{other}.enabled = false\n");
         }
         let mut machine = Machine::new(&config);
@@ -105,8 +104,8 @@ impl Rig {
         Task::start(&self.daemon, &options)
     }
 
-    pub fn capabilities(&self) -> Capabilities {
-        built_in().agents[&self.cli].capabilities()
+    pub fn reports_cost(&self) -> bool {
+        built_in()[&self.cli]["reports_cost"] == true
     }
 
     pub fn path(&self, name: &str) -> String {
@@ -165,10 +164,6 @@ impl Rig {
         let processes = procfs::process::all_processes().unwrap().flatten();
         processes.filter(|it| it.cmdline().is_ok_and(|argv| argv.join(" ") == self.gated())).count()
     }
-}
-
-fn built_in() -> Config {
-    Config::parse("", Path::new("")).unwrap()
 }
 
 fn write_all(files: &BTreeMap<PathBuf, String>) {

@@ -35,6 +35,12 @@ pub const PUPPET: &str =
 /// A line of bash that waits for [`Daemon::open_gate`] with "go".
 pub const GATE: &str = "until [ -e go ]; do sleep 0.01; done";
 
+/// The built-in profiles, by name.
+pub fn built_in() -> serde_json::Map<String, Value> {
+    let mut file: Value = toml::from_str(include_str!("../../config/agents.toml")).unwrap();
+    serde_json::from_value(file["agents"].take()).unwrap()
+}
+
 /// The values of one field in a list of events or tasks.
 pub fn pluck(items: &[Value], field: &str) -> Value {
     items.iter().map(|item| item[field].clone()).collect()

@@ -71,7 +71,7 @@ fn every_option_of_start_reaches_the_task() {
     });
     assert_has(&serde_json::from_str(&read("session.json")).unwrap(), expected);
     assert_eq!(read("attachments/1-1-shot.png"), "png");
-    let webhook = serde_json::from_str(&read(subagentd::store::TaskDir::WEBHOOK)).unwrap();
+    let webhook = serde_json::from_str(&read("webhook.json")).unwrap();
     assert_has(&webhook, json!({"url": hook, "secret": "hush", "progress": "5s"}));
     let heard = daemon.path(&format!("project/sub/heard.{id}"));
     crate::support::until("the image", || {
