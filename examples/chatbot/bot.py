@@ -5,11 +5,12 @@ message shows its progress, and a button carries the request that it answers. We
 rest, and the daemon repeats them until they are taken, so the bot may restart at any time.
 """
 
+import asyncio
 import base64
 import hmac
 import logging
 import re
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,6 +41,8 @@ class Bot:
     progress_every: str
     #: What was done lately. It only spares the chat some repeats, so it may be lost.
     done: deque[str] = field(default_factory=lambda: deque(maxlen=1000))
+    #: By chat, so that edits land in the order in which they were made.
+    editing: dict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
     @property
     def secret(self) -> str:
@@ -104,10 +107,11 @@ class Bot:
                 await self.platform.edit(message.chat, progress, self.fit(str(error)))
             return
         if before:
-            # No webhook will name the earlier progress message again.
+            # Later webhooks name the new progress message, so the earlier one gets its last words.
             ended = before["status"] in wording.FINISHED
+            text = wording.status(before) if ended else "Continued below."
             with suppress(BusyError):
-                await self.show(before, wording.status(before) if ended else "Continued below.")
+                await self.show(before, text, last=True)
 
     async def on_press(self, user: str, data: str) -> Reaction:
         if user not in self.users:
@@ -167,11 +171,17 @@ class Bot:
                 await self.platform.send(task["metadata"]["chat"], piece, buttons if last else ())
                 self.done.append(step)
 
-    async def show(self, task: Json, text: str) -> None:
-        # The text may be as it was, or someone may have deleted the message.
-        with suppress(RejectedError):
-            place = task["metadata"]
-            await self.platform.edit(place["chat"], place["progress"], self.fit(text))
+    async def show(self, task: Json, text: str, last: bool = False) -> None:
+        chat, progress = task["metadata"]["chat"], task["metadata"]["progress"]
+        async with self.editing[chat]:
+            # A webhook that was already on its way must not undo the last edit.
+            if (retired := f"{chat}/{progress}") in self.done:
+                return
+            if last:
+                self.done.append(retired)
+            # The text may be as it was, or someone may have deleted the message.
+            with suppress(RejectedError):
+                await self.platform.edit(chat, progress, self.fit(text))
 
     def fit(self, text: str) -> str:
         return wording.head(text, self.platform.message_bytes)

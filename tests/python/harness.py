@@ -9,6 +9,7 @@ import subprocess
 import threading
 import time
 import tomllib
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -122,10 +123,12 @@ class Server:
             def respond(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 status, reply = answer(self.command, self.path, self.headers, body)
-                self.send_response(status)
-                self.send_header("Content-Type", "application/json")
-                self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
+                # The caller may have been killed meanwhile.
+                with suppress(ConnectionError):
+                    self.send_response(status)
+                    self.send_header("Content-Type", "application/json")
+                    self.end_headers()
+                    self.wfile.write(json.dumps(reply).encode())
 
             do_POST = do_PATCH = do_DELETE = respond  # noqa: N815
 
