@@ -7,7 +7,7 @@ use crate::support::{BINARY, Daemon, assert_has};
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
 #[test]
-#[ignore = "needs a Python with tests/mcp/requirements.txt, named by SUBAGENTD_TEST_PYTHON"]
+#[ignore = "needs a Python with the MCP SDK: tests/python/run installs one"]
 fn the_official_client_lists_and_calls_the_tools() {
     let python = std::env::var("SUBAGENTD_TEST_PYTHON").unwrap_or(".tools/py/bin/python".into());
     let daemon = Daemon::new("mcp.allow_full = true");
