@@ -106,6 +106,11 @@ impl Profile {
         self.command.first().map_or("", String::as_str)
     }
 
+    /// A shell or a REPL would run a prompt as code, so it must be asked for by name.
+    pub fn may_be_default(&self) -> bool {
+        !self.script && self.protocol != Protocol::Pty
+    }
+
     /// Whether `command` has this placeholder.
     pub fn mentions(&self, placeholder: &str) -> bool {
         self.command.iter().any(|word| word.contains(placeholder))

@@ -185,11 +185,12 @@ impl Daemon {
         Ok(record)
     }
 
-    /// The agent that a start without one gets: never a shell, to which a prompt is a script.
+    /// The agent that a start without one gets.
     pub fn default_agent(&self) -> Option<&str> {
-        let mut coding = self.config.profiles().filter(|(_, profile)| !profile.script);
-        let installed = || coding.find(|(_, profile)| doctor::locate(profile).is_some());
-        self.config.default_agent.as_deref().or_else(|| Some({ installed }()?.0))
+        self.config.default_agent.as_deref().or_else(|| {
+            let mut coding = self.config.profiles().filter(|(_, profile)| profile.may_be_default());
+            Some(coding.find(|(_, profile)| doctor::locate(profile).is_some())?.0)
+        })
     }
 
     fn choose_agent<'a>(
@@ -203,7 +204,7 @@ impl Daemon {
                 .default_agent()
                 .filter(|name| granted.is_empty() || granted.iter().any(|g| g == name));
             let is_coding =
-                |name: &&str| self.config.agents.get(*name).is_some_and(|profile| !profile.script);
+                |name: &&str| self.config.agents.get(*name).is_some_and(Profile::may_be_default);
             usual.or_else(|| granted.iter().map(String::as_str).find(is_coding))
         };
         let name = asked.or_else(default).ok_or_else(|| {

@@ -77,7 +77,10 @@ impl Approvals {
         to.emit(EventKind::Request(request));
         match refusal {
             Some(refusal) => self.answer(refusal, to),
-            None if patience == Span::ZERO => self.answer(unanswered(request_id), to),
+            None if patience == Span::ZERO => {
+                let note = "Denied: this needs the user's answer, and this task runs unattended.";
+                self.answer(Answer::denial(request_id, Answer::BY_TIMEOUT, note.to_owned()), to)
+            }
             None => None,
         }
     }
@@ -128,13 +131,9 @@ impl Approvals {
     pub fn next_expiry(&self) -> Option<(Instant, Answer)> {
         let (at, id) =
             self.open.iter().filter_map(|(id, open)| Some((open.expires?, *id))).min()?;
-        Some((at, unanswered(id)))
+        let note = "Denied: this needs the user's answer, and none came in time.";
+        Some((at, Answer::denial(id, Answer::BY_TIMEOUT, note.to_owned())))
     }
-}
-
-fn unanswered(id: RequestId) -> Answer {
-    let note = "Denied: this needs the user's answer, and none came in time.";
-    Answer::denial(id, Answer::BY_TIMEOUT, note.to_owned())
 }
 
 /// The same command in the same place, or the same files.

@@ -61,6 +61,10 @@ impl Capture {
         Ok(self.stdout_bytes + self.stderr_bytes + self.framer.unfinished()? > self.limit)
     }
 
+    pub fn is_flood(&self) -> bool {
+        self.stdout_bytes >= Pointer::FROM
+    }
+
     pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stderr_bytes += bytes.len() as u64;
         self.stderr.write_all(bytes)
@@ -77,7 +81,7 @@ impl Capture {
             Ok(text) => {
                 line.extend_from_slice(br#"{"text":"#);
                 let start = line.len() as u64;
-                serde_json::to_writer(&mut line, text)?;
+                json_escape_simd::escape_into(text, &mut line);
                 let (offset, length) = (self.stdout_bytes + start, line.len() as u64 - start);
                 pointer = (offset >= Pointer::FROM).then_some(Pointer { offset, length });
             }

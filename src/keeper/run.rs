@@ -28,10 +28,15 @@ const COURTESY: Duration = Duration::from_millis(1500);
 const SCREEN_DELAY: Duration = Duration::from_millis(40);
 /// Held so that a full disk still has room to say that it is full.
 const RESERVE_BYTES: u64 = 512 * 1024;
+/// Reads between two looks at the inbox and the deadlines.
+const BATCH_READS: usize = 8;
 /// More than the largest pipe holds. Bounded, since a process that we cannot kill may still write.
 const DRAIN_READS: usize = 256;
 /// Notices of skipped lines per keeper; a CLI that prints nothing else must not flood the events.
 const SKIP_NOTICES: u32 = 20;
+
+/// During a flood, output gathers in the pipe for this long, so that it comes in few, full reads.
+const GATHER: Duration = Duration::from_micros(500);
 
 enum Phase {
     Working,
@@ -75,7 +80,7 @@ impl<'a> Run<'a> {
     pub fn until_nothing_is_left(&mut self, machine: &mut Machine) -> io::Result<()> {
         let stderr_before = fs::metadata(self.dir.file(TaskDir::STDERR)).map_or(0, |m| m.len());
         let mut buffer = vec![0; EventKind::TEXT_BYTES];
-        let mut phase = Phase::Working;
+        let (mut phase, mut gather_until) = (Phase::Working, None);
         machine.set_time(Instant::now());
         machine.read_inbox();
         loop {
@@ -90,11 +95,13 @@ impl<'a> Run<'a> {
             let readers = [
                 Some(self.signals.as_fd()),
                 Some(self.bell.as_fd()),
-                output(Stream::Out),
+                output(Stream::Out).filter(|_| gather_until.is_none()),
                 output(Stream::Err),
             ];
-            let deadline =
-                [deadline, machine.next_deadline(), self.screen_due].into_iter().flatten().min();
+            let deadline = [deadline, machine.next_deadline(), self.screen_due, gather_until]
+                .into_iter()
+                .flatten()
+                .min();
             let [signalled, rung, out, err] =
                 os::wait_for(readers, child.and_then(Child::awaited_stdin), deadline)?;
             machine.set_time(Instant::now());
@@ -104,10 +111,13 @@ impl<'a> Run<'a> {
             if rung {
                 self.answer_bell(machine);
             }
-            for (ready, stream) in [(out, Stream::Out), (err, Stream::Err)] {
-                if ready {
-                    self.read(stream, &mut buffer, machine);
-                }
+            if err {
+                self.read(Stream::Err, &mut buffer, 1, machine);
+            }
+            gather_until = gather_until.filter(|until| *until > Instant::now());
+            if out && self.read(Stream::Out, &mut buffer, BATCH_READS, machine) && self.is_flooded()
+            {
+                gather_until = Some(Instant::now() + GATHER);
             }
         }
         self.drain(&mut buffer, machine);
@@ -273,13 +283,26 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// Returns whether there was anything to read.
-    fn read(&mut self, stream: Stream, buffer: &mut [u8], machine: &mut Machine) -> bool {
-        let bytes = self.child.as_mut().map(|child| child.read(stream, buffer)).unwrap_or_default();
-        if !bytes.is_empty() {
-            self.store(stream, Some(bytes), machine);
+    /// Reads until the stream is empty, but at most `times`. Returns whether it was emptied.
+    fn read(
+        &mut self,
+        stream: Stream,
+        buffer: &mut [u8],
+        times: usize,
+        machine: &mut Machine,
+    ) -> bool {
+        for _ in 0..times {
+            match self.child.as_mut().map(|child| child.read(stream, buffer)).unwrap_or_default() {
+                [] => return true,
+                bytes => self.store(stream, Some(bytes), machine),
+            }
         }
-        !bytes.is_empty()
+        false
+    }
+
+    fn is_flooded(&self) -> bool {
+        self.capture.as_ref().is_some_and(Capture::is_flood)
+            && self.child.as_ref().is_some_and(Child::widen_stdout)
     }
 
     /// Stores output and passes it to the machine. `None` is the end of the stream.
@@ -326,11 +349,7 @@ impl<'a> Run<'a> {
     /// Never waits for the end of a pipe: something that we could not kill may hold it open.
     fn drain(&mut self, buffer: &mut [u8], machine: &mut Machine) {
         for stream in [Stream::Out, Stream::Err] {
-            for _ in 0..DRAIN_READS {
-                if !self.read(stream, buffer, machine) {
-                    break;
-                }
-            }
+            self.read(stream, buffer, DRAIN_READS, machine);
         }
         self.store(Stream::Out, None, machine);
         (self.child, self.cli_alive) = (None, false);

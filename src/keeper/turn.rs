@@ -43,7 +43,7 @@ impl Turn {
     /// `stored` is where `raw` lies in `stdout.jsonl`.
     pub fn text(&mut self, raw: &str, stored: Option<Pointer>, journal: &mut Journal) {
         let plain = self.stripper.strip(raw);
-        if self.answer.len() > 3 * ANSWER_BYTES {
+        if self.answer.len() > 4 * ANSWER_BYTES {
             let cut = self.answer.len() - text::tail(&self.answer, ANSWER_BYTES).len();
             self.answer.drain(..cut);
         }

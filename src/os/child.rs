@@ -128,6 +128,13 @@ impl Child {
         &[]
     }
 
+    /// Makes room in the stdout pipe, and returns whether there is. Not for every task: Linux
+    /// shrinks all of a user's new pipes once theirs add up to 64 MiB.
+    pub fn widen_stdout(&self) -> bool {
+        let widen = |pipe| rustix::pipe::fcntl_setpipe_size(pipe, 1024 * 1024).is_ok();
+        self.output(Stream::Out).is_some_and(widen)
+    }
+
     pub fn output(&self, stream: Stream) -> Option<BorrowedFd<'_>> {
         self.outputs[stream as usize].as_ref().map(AsFd::as_fd)
     }

@@ -68,7 +68,7 @@ fn a_wrong_start_names_the_field_and_the_remedy() {
 
 #[test]
 fn with_no_coding_cli_a_prompt_is_never_run_as_a_script() {
-    let daemon = Daemon::new("");
+    let daemon = Daemon::new("[agents.repl]\nprotocol = 'pty'\ncommand = ['bash']");
     let found = daemon.get("/v1/agents").expect(200)["default_agent"].clone();
     assert_eq!(found, json!(null), "a coding CLI in a fallback path would be run by this test");
     daemon.post("/v1/tasks", &json!({"prompt": "true"})).refused(400, "agent_missing", "shell");
