@@ -7,7 +7,6 @@ use std::{
     sync::Arc,
 };
 
-use nix::sys::termios::{FlushArg, tcflush};
 use tokio::sync::mpsc;
 
 use super::output::{BOLD, DIM, PLAIN, Page, YELLOW, visible};
@@ -37,7 +36,7 @@ impl Keyboard {
 
     /// What was typed before a question was shown must not answer it.
     pub fn discard_typed(&mut self) {
-        let _ = tcflush(&*self.terminal, FlushArg::TCIFLUSH);
+        crate::os::discard_input(&*self.terminal);
         while self.lines.as_mut().is_some_and(|lines| lines.try_recv().is_ok()) {}
     }
 

@@ -8,9 +8,9 @@ use std::{
 };
 
 use notify::Watcher;
-use procfs::process::{LimitValue, Process};
 
 use super::{Check, reinstall::quoted};
+use crate::os;
 use crate::{config::Config, store};
 
 const ENOUGH_SPACE: u64 = 512 << 20;
@@ -65,7 +65,7 @@ fn private_home(home: &Path) -> Finding {
 }
 
 fn space(home: &Path) -> Option<Finding> {
-    let free = crate::os::free_space(home).ok()?;
+    let free = os::free_space(home).ok()?;
     let detail = format!("{} free", indicatif::HumanBytes(free));
     Some(verdict(free >= ENOUGH_SPACE, detail, "delete old tasks, or move the home with --home"))
 }
@@ -91,14 +91,9 @@ fn inotify(needed: u64) -> Finding {
 
 /// The hard limit, to which the daemon raises its own.
 fn descriptors(needed: u64) -> Option<Finding> {
-    Some(match Process::myself().ok()?.limits().ok()?.max_open_files.hard_limit {
-        LimitValue::Unlimited => Ok("no limit".to_owned()),
-        LimitValue::Value(limit) => {
-            let hint =
-                format!("raise `ulimit -Hn`, or the unit's LimitNOFILE, to {needed} or more");
-            verdict(limit >= needed, format!("up to {limit}"), hint)
-        }
-    })
+    let limit = os::hard_descriptor_limit().ok()?;
+    let hint = format!("raise `ulimit -Hn`, or the unit's LimitNOFILE, to {needed} or more");
+    Some(verdict(limit >= needed, format!("up to {limit}"), hint))
 }
 
 fn free_port(port: &Port) -> Finding {
@@ -115,7 +110,7 @@ fn free_port(port: &Port) -> Finding {
 }
 
 fn user() -> Option<Finding> {
-    let uid = Process::myself().ok()?.status().ok()?.euid;
+    let uid = os::user_id();
     let hint = "agents would have the whole machine; run the daemon as an ordinary user";
     Some(verdict(uid != 0, if uid == 0 { "root".into() } else { format!("uid {uid}") }, hint))
 }

@@ -13,10 +13,12 @@ mod waiting;
 pub use child::{Child, Stream};
 pub use guard::{Role, contain, contained, fork_guard, own_binary};
 pub use lifeline::{Bell, Lifeline, Ring, inherit_from_daemon};
-pub use process::{Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable};
+pub use process::{
+    Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,
+};
 pub use resources::{
-    free_space, is_shortage, is_storage_full, open_plain, raise_descriptor_limit, reserve_space,
-    try_again, write_behind,
+    free_space, hard_descriptor_limit, is_shortage, is_storage_full, open_plain,
+    raise_descriptor_limit, reserve_space, try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
-pub use waiting::{Signals, wait_for};
+pub use waiting::{Signals, discard_input, wait_for};

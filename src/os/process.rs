@@ -107,6 +107,10 @@ pub fn all_processes() -> impl Iterator<Item = Process> {
     everything().filter_map(|process| Some(process.stat().ok()?.into()))
 }
 
+pub fn user_id() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
 pub fn boot_id() -> Option<String> {
     procfs::sys::kernel::random::boot_id().ok().map(|id| id.trim().to_owned())
 }

@@ -19,6 +19,10 @@ pub fn raise_descriptor_limit() -> io::Result<u64> {
     Ok(setrlimit(RLIMIT_NOFILE, hard, hard).map_or(soft, |()| hard))
 }
 
+pub fn hard_descriptor_limit() -> io::Result<u64> {
+    Ok(getrlimit(RLIMIT_NOFILE)?.1)
+}
+
 /// What a new child calls to get the original limit back: programs that use `select` need it.
 pub(super) fn restore_descriptor_limit() -> impl Fn() {
     let soft = std::env::var(ORIGINAL_LIMIT).ok().and_then(|limit| limit.parse().ok());

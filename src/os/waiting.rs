@@ -12,6 +12,7 @@ use nix::{
     sys::{
         signal::{SigSet, Signal},
         signalfd::{SfdFlags, SignalFd},
+        termios::{FlushArg, tcflush},
     },
 };
 
@@ -39,6 +40,11 @@ impl AsFd for Signals {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Throws away what was typed at `terminal` and not yet read.
+pub fn discard_input(terminal: impl AsFd) {
+    let _ = tcflush(terminal, FlushArg::TCIFLUSH);
 }
 
 /// Sleeps until one of `readers` or the `writer` is ready, or `deadline`. Says which readers are.
