@@ -139,7 +139,11 @@ impl Remove {
             removals.push(self.remove(&client, id).await);
         }
         report(removals, self.json, |task| match &task.summary.worktree {
-            Some(tree) if tree.changes.is_some_and(|changes| changes.files_changed > 0) => {
+            // Without its repository, a task is deleted only once its work has been given up.
+            Some(tree)
+                if tree.changes.is_some_and(|changes| changes.files_changed > 0)
+                    && tree.repository.exists() =>
+            {
                 format!("deleted; its work is on the branch {}", tree.branch)
             }
             _ => "deleted".to_owned(),

@@ -123,6 +123,7 @@ impl<'a> Checkout<'a> {
         if copy_with_time(&self.admin.join("index"), &scratch.path().join("index")).is_err() {
             git.run(&["read-tree", &self.worktree.base])?;
         }
+        git.run_on(&["update-index", "--force-remove"], &self.stray_gitlinks(git)?)?;
         let changed =
             git.run(&["diff-files", "--name-status", "-z", "--ignore-submodules=dirty"])?;
         let (mut deleted, mut present) = (Vec::new(), Vec::new());
@@ -144,7 +145,24 @@ impl<'a> Checkout<'a> {
                 list.push([&prefix, name].concat());
             }
         }
-        git.run_on(&["update-index", "--add", "--remove", "--replace"], &present)
+        git.run_on(&["update-index", "--add", "--remove", "--replace"], &present).map(drop)
+    }
+
+    /// Repositories that `git add` has staged as a bare commit id, which nobody could fetch.
+    fn stray_gitlinks(&self, git: &Git) -> Result<Vec<Vec<u8>>, Error> {
+        let mut links = gitlinks(&git.run(&["ls-files", "--stage", "-z"])?);
+        if links.is_empty() {
+            return Ok(links);
+        }
+        let mut known = gitlinks(&git.run(&["ls-tree", "-r", "-z", &self.worktree.base])?);
+        if self.worktree.path.join(".gitmodules").is_file() {
+            let paths = ["config", "-zf", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$"];
+            // A file that git cannot read declares nothing.
+            let declared = git.run(&paths).unwrap_or_default();
+            known.extend(records(&declared).filter_map(|entry| after(b'\n', entry)));
+        }
+        links.retain(|link| !known.contains(link));
+        Ok(links)
     }
 
     /// Leaves the branch holding its own commits, those of `HEAD`, and the uncommitted work; or
@@ -206,6 +224,16 @@ pub struct Snapshot {
 pub fn ensure_vacant(worktree: &Worktree) -> Result<(), Error> {
     let mut entries = fs::read_dir(&worktree.path).into_iter().flatten();
     entries.next().map_or(Ok(()), |_| Err(orphaned(worktree)))
+}
+
+/// The paths of the gitlinks in a listing of an index or a tree.
+fn gitlinks(listing: &[u8]) -> Vec<Vec<u8>> {
+    let links = records(listing).filter(|entry| entry.starts_with(b"160000 "));
+    links.filter_map(|entry| after(b'\t', entry)).collect()
+}
+
+fn after(separator: u8, record: &[u8]) -> Option<Vec<u8>> {
+    record.splitn(2, |byte| *byte == separator).nth(1).map(<[u8]>::to_vec)
 }
 
 fn orphaned(worktree: &Worktree) -> Error {

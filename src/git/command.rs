@@ -94,13 +94,13 @@ impl Git {
     }
 
     /// Gives the command these paths on stdin, each ended by a NUL.
-    pub fn run_on(&self, args: &[&str], paths: &[Vec<u8>]) -> Result<(), Error> {
+    pub fn run_on(&self, args: &[&str], paths: &[Vec<u8>]) -> Result<Vec<u8>, Error> {
         if paths.is_empty() {
-            return Ok(());
+            return Ok(Vec::new());
         }
         let mut command = self.command(args);
         command.args(["-z", "--stdin"]).stdin(Stdio::piped());
-        let spawned = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
+        let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.map_err(Error::NoGit)?;
         let (stdin, mut input) = (child.stdin.take(), paths.join(&0));
         input.push(0);
@@ -109,7 +109,7 @@ impl Git {
             scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&input)));
             child.wait_with_output()
         });
-        checked(args, output.map_err(Error::NoGit)?).map(drop)
+        checked(args, output.map_err(Error::NoGit)?)
     }
 
     fn output(&self, args: &[impl AsRef<OsStr>]) -> Result<Output, Error> {

@@ -15,7 +15,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use self::{checkout::Checkout, command::Git};
+use self::{
+    checkout::Checkout,
+    command::{Git, records},
+};
 use crate::task::{Changes, Worktree};
 
 #[derive(Debug, thiserror::Error)]
@@ -31,7 +34,7 @@ pub enum Error {
     NoCommit(PathBuf),
     #[error(
         "the repository at {} no longer knows the worktree {}; if it has moved, run \
-         `git worktree repair` in it",
+         `git worktree repair` in it, or else delete the worktree by hand to give its work up",
         repository.display(), path.display()
     )]
     Orphaned { repository: PathBuf, path: PathBuf },
@@ -99,7 +102,6 @@ fn left_behind(worktree: &Worktree) -> Result<Vec<String>, Error> {
         "{} has uncommitted changes, which the worktree does not have",
         worktree.repository.display()
     );
-    let attributes = fs::read_to_string(worktree.path.join(".gitattributes")).unwrap_or_default();
     let warnings = [
         (!status.is_empty(), uncommitted.as_str()),
         (
@@ -107,11 +109,24 @@ fn left_behind(worktree: &Worktree) -> Result<Vec<String>, Error> {
             "the worktree's submodules are empty until `git submodule update --init` is run in it",
         ),
         (
-            attributes.contains("filter="),
-            "the worktree was checked out without git's filters, so Git LFS files are pointers",
+            has_filters(&worktree.path)?,
+            "git's filters are off for this worktree: Git LFS files are pointers and git-crypt \
+             files are encrypted; such a file that the task leaves uncommitted goes into the diff, \
+             and onto the branch when the task is deleted, as it is: whole and not encrypted",
         ),
     ];
     Ok(warnings.into_iter().filter(|(applies, _)| *applies).map(|(_, text)| text.into()).collect())
+}
+
+/// Whether a filter applies to a file of a new worktree, or would to one that the task adds.
+fn has_filters(path: &Path) -> Result<bool, Error> {
+    let git = Git::within(path);
+    let files: Vec<_> = records(&git.run(&["ls-files", "-z"])?).map(<[u8]>::to_vec).collect();
+    let answers = git.run_on(&["check-attr", "filter"], &files)?;
+    // Each answer is a path, the attribute and its value.
+    let mut values = answers.split(|byte| *byte == 0).skip(2).step_by(3);
+    let rule = ["grep", "-qE", "^[^#]*[[:space:]]filter=", "--", ":(glob)**/.gitattributes"];
+    Ok(values.any(|value| !matches!(value, b"unspecified" | b"unset")) || git.ask(&rule)?.is_some())
 }
 
 /// Writes all changes since `base`, committed or not, as a patch that `git apply` takes.
@@ -151,12 +166,17 @@ fn made(worktree: &Worktree) -> Result<Option<Checkout<'_>>, Error> {
 /// Puts all the work on the branch, then removes the worktree. The branch goes too if it holds
 /// nothing new. After an error, no work has been lost and the call can be repeated.
 pub fn remove(worktree: &Worktree) -> Result<(), Error> {
+    let saved = worktree.path.with_extension("saved");
     if let Some(checkout) = Checkout::find(worktree)? {
         checkout.save()?;
         // First, so that a half-removed directory is never taken for the agent's deletions.
         checkout.unregister()?;
+        // Nor for work that has lost its repository. On a full disk it is removed where it is.
+        let _ = fs::rename(&worktree.path, &saved);
+    } else {
+        checkout::ensure_vacant(worktree)?;
     }
-    remove_tree(&worktree.path)
+    remove_tree(&saved).and_then(|()| remove_tree(&worktree.path))
 }
 
 /// Also removes what some build tools leave: directories that may not be written to.

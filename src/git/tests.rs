@@ -203,12 +203,55 @@ fn a_branch_that_the_user_has_checked_out_is_not_moved() {
 }
 
 #[test]
-fn a_repository_that_is_gone_is_reported_and_does_not_block_removal() {
+fn a_repository_that_is_gone_blocks_removal_until_the_work_is_given_up() {
     let fixture = Fixture::new();
     let worktree = fixture.worked("echo work > a; rm -rf ../repo");
     assert!(matches!(changes(&worktree), Err(Error::Orphaned { .. })));
     assert!(matches!(create(&worktree, &worktree.path), Err(Error::Orphaned { .. })));
-    assert_eq!(fixture.sh("cat w/a"), "work");
+    assert!(matches!(remove(&worktree), Err(Error::Orphaned { .. })));
+    assert_eq!(fixture.sh("cat w/a; rm -r w"), "work");
     remove(&worktree).unwrap();
-    assert!(!worktree.path.exists());
+}
+
+#[test]
+fn the_work_of_a_moved_repository_is_kept_until_it_is_repaired() {
+    let fixture = Fixture::new();
+    let worktree = fixture.worked("echo work > a; mv ../repo ../moved");
+    assert!(remove(&worktree).unwrap_err().to_string().contains("git worktree repair"));
+    fixture.sh("git -C moved worktree repair");
+    remove(&worktree).unwrap();
+    assert_eq!(fixture.sh("git -C moved show task/w:a; ls -A"), "work\nmoved");
+}
+
+#[test]
+fn the_files_of_an_added_repository_are_kept_unless_it_is_a_submodule() {
+    let fixture = Fixture::new();
+    let nest = "nest() { git init -q $1; echo inner > $1/f; git -C $1 add f
+                         git -C $1 commit -qm inner; git add $1; git commit -qm $1; }";
+    fixture.sh(&format!("cd repo; {nest}; nest inherited"));
+    let worktree = fixture.worked(&format!(
+        "{nest}; git config -f .gitmodules submodule.s.path declared; nest declared; nest d"
+    ));
+    assert!(fixture.patch(&worktree).contains("+++ b/d/f"));
+    remove(&worktree).unwrap();
+    let kept = fixture.sh("git -C repo ls-tree -r --name-only task/w | xargs");
+    assert_eq!(kept, ".gitignore .gitmodules a d/f declared inherited old/c src/b");
+}
+
+#[test]
+fn filters_are_warned_of_wherever_they_are_set() {
+    for (rule, file, warns) in [
+        ("b filter=crypt", "src/.gitattributes", true),
+        ("*.key filter=crypt", "src/.gitattributes", true),
+        ("a filter=crypt", ".git/info/attributes", true),
+        ("# a filter=crypt\nb -filter", ".gitattributes", false),
+    ] {
+        let fixture = Fixture::new();
+        fixture.sh(&format!(
+            "cd repo; echo '{rule}' > {file}; git add .; git commit -qm rule --allow-empty"
+        ));
+        let worktree = fixture.plan("w");
+        let warnings = create(&worktree, &worktree.path).unwrap();
+        assert_eq!(warnings.iter().any(|text| text.contains("not encrypted")), warns, "{rule}");
+    }
 }
