@@ -79,7 +79,7 @@ impl Run {
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:
   id=$(subagentd start --worktree 'add a --verbose flag')
-  subagentd wait $id && subagentd diff $id | git apply")]
+  subagentd wait $id && subagentd diff $id | git -C \"$(git rev-parse --show-toplevel)\" apply")]
 pub struct Start {
     #[command(flatten)]
     task: NewTask,
