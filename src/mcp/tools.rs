@@ -1,6 +1,6 @@
 //! The tools, and the rights with which they call the daemon.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     api::{Code, Filter, FollowUp, Grant, Refusal, Respond, Start},
+    config,
     daemon::{Caller, Daemon, Entry},
     task::{Mode, Record, RequestId, RequestKind, Status, When},
 };
@@ -57,23 +58,28 @@ impl IntoContents for Refusal {
 impl Tools {
     /// List the agents that `start` can use, whether each is ready, and its modes.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
-    async fn agents(&self) -> String {
+    async fn agents(&self) -> Reply {
+        let parent = self.parent().await?;
+        let caller = self.caller_within(parent.as_deref());
         let mut agents = self.daemon.doctor.agents(false).await;
         let granted = &self.caller.0.agents;
         agents.retain(|agent| granted.is_empty() || granted.contains(&agent.name));
         let describe = |mut agent: crate::doctor::Agent| {
-            agent.capabilities.modes.retain(|mode| self.may_use(*mode));
+            agent.capabilities.modes.retain(|mode| may_use(&caller, *mode));
             let profile = self.daemon.config.agents.get(&agent.name);
             report::agent(&agent, profile.is_some_and(|profile| profile.script))
         };
         let agents: Vec<_> = agents.into_iter().map(describe).collect();
-        json!({"default_agent": self.daemon.default_agent(), "agents": agents}).to_string()
+        Ok(json!({"default_agent": self.daemon.default_agent(), "agents": agents}).to_string())
     }
 
     /// Give a task to another coding agent, and wait a while for its answer (`final`). If it is still running after that, it goes on in the background: keep its `task_id` and call `status`.
     #[tool]
     async fn start(&self, Parameters(given): Parameters<arguments::Start>) -> Reply {
         let parent = self.parent().await?;
+        let cwd = given.cwd.as_deref().map(config::expand_home);
+        self.check_within(parent.as_deref(), given.mode, cwd.as_ref().map(Path::new))?;
+        let caller = self.caller_within(parent.as_deref());
         let start = Start {
             prompt: given.prompt,
             agent: given.agent,
@@ -87,7 +93,7 @@ impl Tools {
             parent: parent.map(|parent| parent.task_id.to_string()),
             ..Start::default()
         };
-        let started = self.daemon.start(self.caller.clone(), start, None).await;
+        let started = self.daemon.start(caller, start, None).await;
         let entry = started.map_err(|refusal| self.explain(refusal))?.entry;
         self.wait(&entry, given.wait_seconds, 0).await;
         Ok(self.report(&entry, 0).await.to_string())
@@ -113,6 +119,11 @@ impl Tools {
     async fn send(&self, Parameters(given): Parameters<arguments::Send>) -> Reply {
         let entry = self.daemon.find(&self.caller, &given.task_id)?;
         let (record, when) = (entry.record(), given.when.unwrap_or_default());
+        let parent = self.parent().await?;
+        // Its own child may be in a worktree, which lies elsewhere.
+        let is_child = record.parent == parent.as_ref().map(|parent| parent.task_id);
+        let cwd = (!is_child).then_some(record.cwd.as_path());
+        self.check_within(parent.as_deref(), Some(record.mode), cwd)?;
         let question = record.requests.first().filter(|request| {
             request.kind == RequestKind::Question && when == When::Now && self.may_ask(&record)
         });
@@ -177,11 +188,43 @@ impl Tools {
     /// Whether the task may put its questions to this caller. An answer instructs the agent, so
     /// it needs the task's mode as a message does.
     fn may_ask(&self, task: &Record) -> bool {
-        !self.holder.0.no_answer && !self.holder.0.read_only && self.may_use(task.mode)
+        !self.holder.0.no_answer && !self.holder.0.read_only && may_use(&self.caller, task.mode)
     }
 
-    fn may_use(&self, mode: Mode) -> bool {
-        self.caller.0.max_mode.is_none_or(|max| mode <= max)
+    /// The parent, if what it hands on must keep to its own mode and directory.
+    fn bound<'a>(&self, parent: Option<&'a Record>) -> Option<&'a Record> {
+        parent.filter(|parent| parent.mode != Mode::Full && !self.daemon.config.mcp.allow_full)
+    }
+
+    /// The caller with no wider mode than `parent`, which also lowers a start's default.
+    fn caller_within(&self, parent: Option<&Record>) -> Caller {
+        let mut grant = Grant::clone(&self.caller.0);
+        grant.max_mode =
+            grant.max_mode.into_iter().chain(self.bound(parent).map(|it| it.mode)).min();
+        Caller(Arc::new(grant))
+    }
+
+    fn check_within(
+        &self,
+        parent: Option<&Record>,
+        mode: Option<Mode>,
+        cwd: Option<&Path>,
+    ) -> Result<(), Refusal> {
+        let Some(parent) = self.bound(parent) else { return Ok(()) };
+        let inside = |cwd: &Path| {
+            let real = cwd.canonicalize().ok().zip(parent.cwd.canonicalize().ok());
+            real.is_some_and(|(cwd, root)| cwd.starts_with(root))
+        };
+        if mode.is_none_or(|mode| mode <= parent.mode) && cwd.is_none_or(inside) {
+            return Ok(());
+        }
+        Err(Code::Forbidden.because(format!(
+            "a task can hand work on only in its own `mode` ({}) or a narrower one, and with a \
+             `cwd` that exists under its own ({}); only the user can lift that, with \
+             `mcp.allow_full` in the daemon's config",
+            parent.mode,
+            parent.cwd.display()
+        )))
     }
 
     /// The daemon's refusal blames the token, also for what only MCP withholds.
@@ -240,6 +283,10 @@ impl Tools {
         let answer = whole.as_deref().map(String::from_utf8_lossy);
         report::task(&task, answer.as_deref(), offset, self.may_approve())
     }
+}
+
+fn may_use(caller: &Caller, mode: Mode) -> bool {
+    caller.0.max_mode.is_none_or(|max| mode <= max)
 }
 
 impl ServerHandler for Tools {

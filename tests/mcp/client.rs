@@ -44,7 +44,11 @@ impl Mcp {
     }
 
     pub fn http(daemon: &Daemon, token: &str) -> Self {
-        let client = daemon.with_token(token).with_header("content-type", "application/json");
+        Self::over(&daemon.with_token(token))
+    }
+
+    pub fn over(client: &Client) -> Self {
+        let client = client.with_header("content-type", "application/json");
         Self::Http(client.with_header("accept", "application/json, text/event-stream")).greeted()
     }
 

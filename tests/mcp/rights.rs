@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    client::{Connect, initialize},
+    client::{Connect, Mcp, initialize},
     support::{Daemon, PUPPET, assert_has, id, pluck},
 };
 
@@ -122,4 +122,29 @@ fn http_needs_a_token_and_keeps_to_the_body_limit() {
         daemon.with_token(token).get("/mcp").refused(401, "unauthorized", "token");
     }
     daemon.call("POST", "/mcp", &[b' '; 2000]).refused(413, "too_large", "1000 bytes");
+}
+
+#[test]
+fn a_task_hands_on_no_more_than_its_own_mode_and_directory() {
+    let daemon = Daemon::new("");
+    daemon.machine.init_repository();
+    let finished = |options| id(&daemon.wait(&daemon.shell("true", options), "success"));
+    let parent = finished(json!({"mode": "read-only"}));
+    let mut mcp = Mcp::over(&daemon.with_header("subagentd-parent", &parent));
+    let agents = mcp.call("agents", json!({}));
+    let shell = agents["agents"].as_array().unwrap().iter().find(|it| it["name"] == "shell");
+    assert_eq!(shell.unwrap()["modes"], json!(["read-only"]));
+
+    let child = mcp.call("start", json!({"agent": "shell", "prompt": "true", "worktree": true}));
+    assert_has(&child, json!({"mode": "read-only", "status": "success"}));
+    let sent = mcp.call("send", json!({"task_id": id(&child), "message": "echo again"}));
+    assert_eq!(sent["final"], "again\n");
+
+    let outside = daemon.path("project/../user");
+    for mut wider in [json!({"mode": "edit"}), json!({"mode": "read-only", "cwd": outside})] {
+        let other = finished(wider.clone());
+        mcp.refuses("send", json!({"task_id": other, "message": "true"}), "mcp.allow_full");
+        (wider["agent"], wider["prompt"]) = (json!("shell"), json!("true"));
+        mcp.refuses("start", wider, "mcp.allow_full");
+    }
 }
