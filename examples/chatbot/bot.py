@@ -74,6 +74,9 @@ class Bot:
                 return "Nothing has been started here."
             case "/status" if task:
                 return wording.status(task)
+            case "/stop" | "/new" if task and message.order < task["metadata"].get("order", 0):
+                # Delivered again, or late: it was not meant for what has been said since.
+                return None
             case "/stop":
                 return wording.status(await self.daemon.call("POST", f"{path}/stop"))
             case "/new":
@@ -89,7 +92,7 @@ class Bot:
         body = {
             **self.options,
             "message": message.text,
-            "metadata": {"chat": message.chat, "progress": progress},
+            "metadata": {"chat": message.chat, "progress": progress, "order": message.order},
             "webhook": {
                 "url": self.hook_url,
                 "secret": self.secret,

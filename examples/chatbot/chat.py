@@ -15,6 +15,8 @@ class Message:
     chat: str
     user: str
     text: str
+    #: Greater for a later message in the same chat.
+    order: int
 
 
 @dataclass(frozen=True)

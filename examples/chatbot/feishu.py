@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # Feishu delivers an event again unless it is acknowledged within 3 s.
 ACKNOWLEDGE_SECONDS = 2.5
+RETRY_SECONDS = 2
 THROTTLED = (230020, 99991400)
 STALE_TOKEN = 99991663
 
@@ -42,7 +43,7 @@ class Feishu:
     message_bytes: int = 4000
     token: str = ""
     token_expires: float = 0
-    handling: set[asyncio.Task[None]] = field(default_factory=set)
+    handling: set[asyncio.Task[bool]] = field(default_factory=set)
 
     async def request(self, method: str, path: str, body: Json | None, token: str = "") -> Json:
         url = f"{self.api}/open-apis{path}"
@@ -91,13 +92,14 @@ class Feishu:
             return web.json_response(await _press(listener, event))
         if kind == "im.message.receive_v1" and event["message"]["message_type"] == "text":
             # Acknowledge late, so that a failure brings the event back, but not too late.
-            work = asyncio.create_task(listener.on_message(_message(event)))
+            acknowledged = asyncio.Event()
+            work = asyncio.create_task(_handle(listener, _message(event), acknowledged))
             self.handling.add(work)
             work.add_done_callback(self.handling.discard)
             await asyncio.wait([work], timeout=ACKNOWLEDGE_SECONDS)
-            if work.done() and (error := work.exception()):
-                log.warning("%s", error)
-                return web.json_response({}, status=503 if isinstance(error, BusyError) else 200)
+            if work.done() and not work.result():
+                return web.json_response({}, status=503)
+            acknowledged.set()
         return web.json_response({})
 
     def is_signed(self, request: web.Request, body: bytes) -> bool:
@@ -133,6 +135,22 @@ class Feishu:
         await self.call("DELETE", f"/{message}")
 
 
+async def _handle(listener: Listener, message: Message, acknowledged: asyncio.Event) -> bool:
+    """False if Feishu should deliver it again. Once it is acknowledged, retrying is up to us."""
+    while True:
+        try:
+            await listener.on_message(message)
+        except RejectedError as error:
+            log.warning("%s", error)
+        except BusyError as error:
+            log.warning("%s", error)
+            if not acknowledged.is_set():
+                return False
+            await asyncio.sleep(RETRY_SECONDS)
+            continue
+        return True
+
+
 def _message(event: Json) -> Message:
     said = event["message"]
     # A mention stands in the text as a key. One that leads is there to address the bot.
@@ -140,7 +158,7 @@ def _message(event: Json) -> Message:
     for mention in sorted(said.get("mentions", []), key=lambda it: -len(it["key"])):
         text = text.removeprefix(f"{mention['key']} ").replace(mention["key"], mention["name"])
     user = event["sender"]["sender_id"]["open_id"]
-    return Message(said["message_id"], said["chat_id"], user, text)
+    return Message(said["message_id"], said["chat_id"], user, text, int(said["create_time"]))
 
 
 async def _press(listener: Listener, event: Json) -> Json:

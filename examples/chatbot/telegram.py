@@ -78,7 +78,8 @@ class Telegram:
             chat, user = str(said["chat"]["id"]), str(said["from"]["id"])
             # In a group, a command comes as /stop@the_bot.
             text = re.sub(r"^(/\w+)@\w+$", r"\1", said["text"])
-            await listener.on_message(Message(f"{chat}:{said['message_id']}", chat, user, text))
+            number = said["message_id"]
+            await listener.on_message(Message(f"{chat}:{number}", chat, user, text, number))
 
     async def send(self, chat: str, text: str, buttons: Sequence[Button] = ()) -> str:
         keys = [[{"text": button.label, "callback_data": button.data}] for button in buttons]

@@ -34,11 +34,15 @@ class Chat(Server):
         self.bot_url, self.posted, self.numbers = bot_url, [], itertools.count(1)
         #: Sending a message that holds this text is throttled, once.
         self.throttle = None
+        #: The refusal waits for this.
+        self.may_refuse = threading.Event()
+        self.may_refuse.set()
         super().__init__(self.answer)
 
     def post(self, chat, text, buttons):
         if self.throttle and self.throttle in text:
             self.throttle = None
+            self.may_refuse.wait(PATIENCE)
             return None
         self.posted.append(posted := Posted(str(next(self.numbers)), chat, text, buttons))
         return posted
@@ -133,6 +137,7 @@ class Feishu(Chat):
     def say(self, text, user=OWNER, chat="42", message=None, in_group=False):
         message = message or f"om_{next(self.numbers)}"
         said = {"message_id": message, "chat_id": chat, "message_type": "text"}
+        said["create_time"] = message.removeprefix("om_")
         said["content"] = json.dumps({"text": f"@_user_1 {text}" if in_group else text})
         if in_group:
             said["mentions"] = [{"key": "@_user_1", "name": "the bot"}]

@@ -235,3 +235,25 @@ def test_a_stale_feishu_token_is_replaced(bot, chat):
     chat.token = "t-second"
     chat.say("echo hello")
     chat.shows("Done.")
+
+
+@only_feishu
+def test_a_message_outlasts_a_failure_after_its_acknowledgement(bot, chat):
+    bot.launch()
+    chat.throttle = "Received"
+    chat.may_refuse.clear()
+    chat.say("echo hello")
+    chat.may_refuse.set()
+    chat.shows("hello")
+
+
+def test_a_command_that_comes_again_after_a_restart_spares_newer_work(bot, daemon, chat):
+    bot.launch()
+    commands = {text: chat.say(text) for text in ("/stop", "/new")}
+    chat.say(f"echo busy; {daemon.gate()}")
+    chat.shows("busy")
+    bot.close()
+    bot.launch()
+    for text, message in commands.items():
+        chat.say(text, message=message)
+    assert bot.task()["status"] == "running"
