@@ -4,7 +4,7 @@
 //! fails if the driver sends anything other than what the real CLI was sent. To record afresh:
 //!
 //! ```sh
-//! RECORD=1 tests/conformance/offline cargo test --lib driver::codex
+//! RECORD=1 tests/conformance/offline cargo test --bin subagentd driver::codex
 //! ```
 
 use std::{
