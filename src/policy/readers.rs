@@ -37,6 +37,8 @@ struct Reader {
     operands: Operands,
     /// Options that write, run something, list through links, or take the names of files from a file.
     refused: &'static str,
+    /// Whole words that are harmless, although they have a refused letter in them.
+    spared: &'static str,
     /// Options whose value is not a file.
     text: &'static str,
     /// Options after which the first operand is no longer the pattern.
@@ -50,6 +52,7 @@ const FILES: Reader = Reader {
     names: "",
     operands: Operands::Paths,
     refused: "",
+    spared: "",
     text: "",
     no_pattern: "",
     follows: "",
@@ -67,9 +70,16 @@ const READERS: &[Reader] = &[
     Reader { names: "echo true false : exit pwd sleep seq tr basename dirname", ..TEXT },
     Reader { names: "whoami id uname nproc which type command set", ..TEXT },
     Reader { names: "printf", refused: "-v", ..TEXT },
-    Reader { names: "date", refused: "-s --set -f --file", text: "-d --date", ..FILES },
+    Reader {
+        names: "date",
+        refused: "-s --set -f --file -I",
+        spared: "-I -Idate -Ihours -Iminutes -Iseconds -Ins -uI -uIseconds",
+        text: "-d --date",
+        ..FILES
+    },
     Reader { names: "cat tac nl rev head tail od strings cmp comm fold expand", ..FILES },
-    Reader { names: "stat readlink realpath uniq", ..FILES },
+    Reader { names: "stat readlink realpath", ..FILES },
+    Reader { names: "uniq", text: "-f -s -w --skip-fields --skip-chars --check-chars", ..FILES },
     Reader { names: "test", refused: "-v -R", ..FILES },
     Reader { names: "cut paste", text: "-d --delimiter", ..FILES },
     Reader { names: "column", text: "-s", ..FILES },
@@ -92,20 +102,24 @@ const READERS: &[Reader] = &[
     Reader {
         names: "grep egrep fgrep",
         follows: "-R --dereference-recursive",
-        text: "-e -A -B -C -m -d -D --regexp --include --exclude --exclude-dir",
+        text: "-e -A -B -C -m -d -D --regexp --include --exclude --exclude-dir \
+               --context --after-context --before-context --max-count",
         ..SEARCH
     },
     Reader {
         names: "rg",
         refused: "-z --search-zip --pre --hostname-bin",
         follows: "-L --follow",
-        text: "-e -A -B -C -m -M -g -t -T -r -d -j -E --regexp --glob --iglob --type --replace",
+        text: "-e -A -B -C -m -M -g -t -T -r -d -j -E --regexp --glob --iglob --type --replace \
+               --context --after-context --before-context --max-count --max-depth --type-not",
         ..SEARCH
     },
     Reader {
         names: "sed",
         operands: Operands::PatternThenPaths,
-        refused: "-i -e -f -l --in-place --expression --file --line-length",
+        refused: "-i -f -l --in-place --expression --file --line-length",
+        text: "-e",
+        no_pattern: "-e",
         ..FILES
     },
     Reader {
@@ -131,8 +145,9 @@ const GIT_GREP: Reader = Reader {
 };
 const GIT_READS: &str = "status blame shortlog describe rev-parse rev-list ls-files ls-tree \
                          cat-file merge-base show-ref for-each-ref check-ignore diff-tree version";
-const GIT_LISTS: &str = "-a -r -v -vv -l -n --all --remotes --verbose --list --show-current \
-                         --no-color --merged --no-merged --contains";
+const GIT_LISTS: &str = "--all --remotes --verbose --show-current --no-color";
+/// With a name and without one of these options, `branch` and `tag` create.
+const GIT_FILTERS: &str = "-l --list --contains --no-contains --merged --no-merged --points-at";
 
 const FIND_REFUSED: &str = "-delete -fls -fprint -fprint0 -fprintf -files0-from -L -follow";
 const FIND_TEXT: &str = "-name -iname -path -ipath -wholename -regex -iregex -printf -perm";
@@ -151,13 +166,12 @@ pub fn reading(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     }
     let Some(reader) = reader else { return if name == "git" { git(rest) } else { find(rest) } };
     let (reading, operands) = reader.read(name, rest)?;
-    let first = operands.first().map_or("", |arg| arg.text.as_str());
-    let is_settled = operands.first().is_none_or(|arg| arg.is_exact());
     let only_reads = match name {
         // A second operand is its output.
         "uniq" => operands.len() < 2,
         "date" => operands.iter().all(|arg| arg.text.starts_with('+')),
-        "sed" => is_settled && SED_FILTER.is_match(first),
+        "sed" if rest.iter().any(|arg| uses("-e", &arg.text)) => has_only_sed_filters(rest),
+        "sed" => operands.first().copied().is_some_and(is_sed_filter),
         "jq" => !operands.iter().any(|arg| JQ_REACHES_OUT.is_match(&arg.text)),
         "printf" => !rest.iter().any(|arg| PRINTF_ASSIGNS.is_match(&arg.text)),
         "set" => !rest.is_empty() && rest.iter().all(|arg| is_strictness(&arg.text)),
@@ -185,15 +199,40 @@ fn pattern(source: &str) -> Regex {
 
 /// Scripts that print, delete and substitute, and so have no `w`, `r` or `e`.
 static SED_FILTER: LazyLock<Regex> = LazyLock::new(|| {
-    let text = r"(?:[^/\\\[\n]|\\.|\[[^/\\\[\]\n]+\])*";
-    let address = format!(r"(?:\+?\d+|\$|/{text}/)");
-    let command = format!(r"(?:{address}(?:,{address})?!?)? *(?:[pdq=]|s/{text}/{text}/[gpiI\d]*)");
+    // Up to and with the delimiter. `[^]` is left out: to sed, that bracket is still open.
+    let until = |end: char| {
+        let member = format!(r"{end}\\\[\]\n");
+        format!(r"(?:[^{end}\\\[\n]|\\.|\[\^?[^{member}^][^{member}]*\])*[{end}]")
+    };
+    let address = format!(r"(?:\+?\d+|\$|/{})", until('/'));
+    let swap = ['/', '|', '#', ','].map(|end| format!("[{end}]{0}{0}", until(end))).join("|");
+    let command = format!(r"(?:{address}(?:,{address})?!?)? *(?:[pdq=]|s(?:{swap})[gpiI\d]*)");
     pattern(&format!(r"^{command}(?:; *{command})*;?$"))
 });
+static SED_OPTIONS: LazyLock<Regex> = LazyLock::new(|| pattern("^-[nErsuz]*[nErsuze]$"));
+static GIT_LIST_OPTIONS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^-(?:[arv]+|n\d*|-sort=.*)$"));
+static SECRET_SETTING: LazyLock<Regex> =
+    LazyLock::new(|| pattern("(?i)credential|header|token|pass|secret|key"));
 static JQ_REACHES_OUT: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?:^|[^.\w])(?:env|ENV|import|include|modulemeta)\b"));
 /// `%n` stores a count in a variable.
 static PRINTF_ASSIGNS: LazyLock<Regex> = LazyLock::new(|| pattern(r"%[^a-zA-Z%]*[hjlLtz]*n"));
+
+fn is_sed_filter(script: &Arg) -> bool {
+    script.is_exact() && SED_FILTER.is_match(&script.text)
+}
+
+/// For a `sed` with `-e`. Options must come first, or some seds take an operand for the script.
+fn has_only_sed_filters(args: &[Arg]) -> bool {
+    let mut rest = args.iter().peekable();
+    while let Some(option) = rest.next_if(|arg| arg.is_exact() && SED_OPTIONS.is_match(&arg.text)) {
+        if option.text.ends_with('e') && !rest.next().is_some_and(is_sed_filter) {
+            return false;
+        }
+    }
+    rest.all(|arg| !arg.text.starts_with('-'))
+}
 
 /// `set -euo pipefail`, and no option that changes how words are read.
 fn is_strictness(word: &str) -> bool {
@@ -217,7 +256,9 @@ impl Reader {
         name: &str,
         args: &'a [Arg],
     ) -> Result<(Reading<'a>, Vec<&'a Arg>), Finding> {
-        if let Some(arg) = args.iter().find(|arg| uses(self.refused, &arg.text)) {
+        let is_refused =
+            |arg: &&Arg| uses(self.refused, &arg.text) && !among(self.spared, &arg.text);
+        if let Some(arg) = args.iter().find(is_refused) {
             return Err(may_write(&format!("{name} {}", arg.text)));
         }
         let (mut paths, mut operands) = (Vec::new(), Vec::new());
@@ -317,10 +358,16 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let (verb, rest) = command.split_first().map_or(("version", command), |(v, r)| (&v.text, r));
     let name = format!("git {verb}");
     let first = rest.first().map_or("", |arg| arg.text.as_str());
-    // With a name and without one of these options, they create.
-    let filters = rest.iter().any(|arg| among("-l --list --contains --merged", &arg.text));
+    let filters = rest.iter().any(|arg| among(GIT_FILTERS, &arg.text));
     let lists = |Arg { text, .. }: &Arg| {
-        among(GIT_LISTS, text) || text.starts_with("--sort=") || filters && !text.starts_with('-')
+        among(GIT_LISTS, text)
+            || among(GIT_FILTERS, text)
+            || GIT_LIST_OPTIONS.is_match(text)
+            || filters && !text.starts_with('-')
+    };
+    let is_no_verb = |arg: &Arg| arg.text.starts_with(|c: char| c == '-' || c.is_ascii_digit());
+    let is_plain_key = |key: &Arg| {
+        key.is_exact() && !key.text.starts_with('-') && !SECRET_SETTING.is_match(&key.text)
     };
     let reader = match verb {
         "log" | "show" => &GIT_HISTORY,
@@ -331,7 +378,8 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
             &GIT
         }
         "stash" | "reflog" if among("list show", first) => &GIT,
-        "reflog" if rest.is_empty() => &GIT,
+        "reflog" if rest.iter().all(is_no_verb) => &GIT,
+        "config" if first == "--get" && matches!(rest, [_, key] if is_plain_key(key)) => &GIT,
         "worktree" if first == "list" => &GIT,
         _ if among(GIT_READS, verb) => &GIT,
         _ => return Err(unlisted(&name)),

@@ -105,6 +105,17 @@ const EVERYDAY: &str = r#"
     git -C src blame main.rs
     git branch -a; git branch --list 'fix/*'; git remote -v; git stash list
     git show HEAD@{1}
+    git log @{u}..HEAD
+    git branch --no-merged main; git branch -avv
+    git tag --points-at HEAD; git tag -n5
+    git reflog -5; git reflog -n 5
+    git config --get user.name
+    sed -n -e '1,5p' README.md; sed -ne 1p -e '$p' README.md
+    sed 's|a|b|' README.md | sed 's#/a/[^x]#b#g'
+    rg --max-count 3 '/api/' src
+    grep --context 3 '/api/' src
+    date -Iseconds
+    uniq -f 1 README.md
     ls | wc -l
     /bin/ls -la . src/ /srv/app/src /srv/current
     grep -rn "fn main" src 2>/dev/null
@@ -201,6 +212,26 @@ fn options_and_redirections_that_write_are_anything_else() {
           sed -n 'w x' README.md
           sed 's/a/b/e' README.md
           sed 's/[/]/p/w x/' README.md
+          sed 's/[^]/]/;/w x/p' README.md
+          sed 's|a|b|w x' README.md
+          sed 's|a/b/|c|e' README.md
+          sed -e p -e 'w x' README.md
+          sed -e'w x' p
+          sed -ie p README.md
+          sed 'w x' -e p
+          sed 'w x' -- -e p
+          uniq -f 1 README.md x
+          date -Iseconds -s tomorrow
+          date -Id 01010000
+          git branch -vv new
+          git branch -avD old
+          git branch --no-merged main -d old
+          git tag -a v1
+          git reflog -5 expire
+          git config --list
+          git config --get --list
+          git config --get http.extraHeader
+          git config user.name x
           rg --pre ./x a
           date -s tomorrow
           date 01010000
@@ -243,6 +274,7 @@ fn paths_outside_the_working_directory_are_anything_else() {
           cat .*/x
           cat {README.md,/etc/passwd}
           cat .{.,}/x
+          cat {a},/etc/passwd}
           cat .\⏎./x
           cat '/etc'/pass\wd
           cat /proc/self/cwd/README.md
@@ -251,6 +283,8 @@ fn paths_outside_the_working_directory_are_anything_else() {
           cat 2>/dev/null /etc/passwd
           echo /etc/*
           grep x /etc/passwd
+          grep --context 3 x /etc/passwd
+          sed -e p /etc/passwd
           grep -e x /etc/passwd
           grep -f/etc/passwd x
           grep --file=/etc/passwd x

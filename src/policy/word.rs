@@ -193,7 +193,9 @@ fn tilde(word: &[Letter], places: &Places) -> Option<Vec<Letter>> {
 fn braces(word: &[Letter]) -> Option<Vec<Vec<Letter>>> {
     let find = |letters: &[Letter], c| letters.iter().position(|letter| *letter == (c, true));
     let is_list = |letters: &[Letter]| find(letters, ',').is_some() || text(letters).contains("..");
-    if find(word, '{').is_none_or(|open| !is_list(&word[open..])) {
+    // To the last brace, since the shell reads past one that would close no list.
+    let end = word.iter().rposition(|letter| *letter == ('}', true)).unwrap_or(0);
+    if find(&word[..end], '{').is_none_or(|open| !is_list(&word[open..end])) {
         return Some(vec![word.to_vec()]);
     }
     let (mut words, mut rest) = (vec![Vec::new()], word);
