@@ -161,6 +161,13 @@ impl Machine {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// Makes the project a git repository, with the file `a` in its one commit.
+    pub fn init_repository(&self) {
+        let script = "git init -q && echo one > a && git add a && \
+            git -c user.name=test -c user.email=test@localhost commit -qm first";
+        assert!(self.program("bash").args(["-c", script]).status().unwrap().success());
+    }
+
     /// The live processes that came from this machine: by their directory or their environment.
     pub fn processes(&self) -> Vec<(u64, String)> {
         let ours = |process: &procfs::process::Process| {

@@ -70,12 +70,6 @@ impl Machine {
     fn bash(&self, script: &str) -> Ended {
         self.program("bash").args(["-ec", script, BINARY]).output().unwrap().into()
     }
-
-    /// Makes `project` a repository with one commit.
-    fn init_repository(&self) {
-        let commit = "git -c user.name=test -c user.email=test commit -qm first";
-        self.bash(&format!("git init -q; echo one > a; git add a; {commit}")).is(0, "", "");
-    }
 }
 
 fn finish(child: Child) -> Ended {
