@@ -57,7 +57,7 @@ impl Temporary {
         // In a group of its own, where Ctrl-C does not reach it.
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut temporary = Self { command, home: home.clone(), running: None };
-        let url = temporary.spawn().await.inspect_err(|_| drop(store::remove_tree(&path)))?;
+        let url = temporary.spawn().await.inspect_err(|_| drop(os::remove_tree(&path)))?;
         Ok((temporary, Client::new(&url, home.token()?, Some(home))?))
     }
 
@@ -144,7 +144,7 @@ async fn clear_away(daemon: &Arc<Daemon>) -> Result<()> {
     if let Some(kept) = pruned.failed.first() {
         bail!("{}; its files are in {}", kept.problem, home.display());
     }
-    store::remove_tree(home).with_context(|| format!("cannot delete {}", home.display()))
+    os::remove_tree(home).with_context(|| format!("cannot delete {}", home.display()))
 }
 
 /// The holder of the main token.

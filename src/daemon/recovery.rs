@@ -252,9 +252,9 @@ fn take_up_inbox(journal: &mut Journal) -> io::Result<()> {
 
 /// What the events tell of the turn that was under way.
 fn abandoned_turn(journal: &Journal, outcome: &Outcome) -> io::Result<TurnSummary> {
-    const ANSWER_BYTES: usize = 1024 * 1024;
     let turn = journal.record().turn;
-    let (mut pieces, mut message_ids, mut wanted) = (Vec::new(), Vec::new(), ANSWER_BYTES);
+    let (mut pieces, mut message_ids, mut wanted) =
+        (Vec::new(), Vec::new(), TurnSummary::ANSWER_BYTES);
     journal.dir().events_backwards(|stored| {
         let skipped = wanted == 0 && stored.kind() == "text";
         let Some(event) = (!skipped).then(|| stored.parse()).flatten() else { return true };
@@ -273,7 +273,7 @@ fn abandoned_turn(journal: &Journal, outcome: &Outcome) -> io::Result<TurnSummar
         true
     })?;
     pieces.reverse();
-    let answer = text::tail(&pieces.concat(), ANSWER_BYTES).to_owned();
+    let answer = text::tail(&pieces.concat(), TurnSummary::ANSWER_BYTES).to_owned();
     let (status, _, error) = outcome.clone().into_parts();
     let outcome = if status == Status::Stopped { TurnOutcome::Stopped } else { TurnOutcome::Error };
     Ok(TurnSummary { outcome, error, answer, message_ids, usage: Default::default() })

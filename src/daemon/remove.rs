@@ -5,7 +5,7 @@ use std::{cmp::Reverse, fs, io, sync::Arc, time::Duration};
 use super::{Caller, Daemon, Entry};
 use crate::{
     api::{Code, Damaged, Prune, Pruned, Refusal},
-    git,
+    git, os,
     store::{self, TaskDir},
     task::{Record, Span},
 };
@@ -48,7 +48,7 @@ impl Daemon {
         entry.update(|state| state.deleted = true);
         drop(changing);
         self.announce(entry);
-        match store::remove_tree(moved.path()) {
+        match os::remove_tree(moved.path()) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 tracing::warn!(task = %entry.id, "cannot remove {}: {error}", moved.path().display());
             }

@@ -11,7 +11,6 @@ mod tests;
 use std::{
     fs::{self, File},
     io,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -19,7 +18,10 @@ use self::{
     checkout::Checkout,
     command::{Git, records},
 };
-use crate::task::{Changes, Worktree};
+use crate::{
+    os,
+    task::{Changes, Worktree},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -179,26 +181,6 @@ pub fn remove(worktree: &Worktree) -> Result<(), Error> {
     remove_tree(&saved).and_then(|()| remove_tree(&worktree.path))
 }
 
-/// Also removes what some build tools leave: directories that may not be written to.
 fn remove_tree(path: &Path) -> Result<(), Error> {
-    let remove = || match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
-    };
-    let open_up = || {
-        let mut dirs = vec![path.to_owned()];
-        while let Some(dir) = dirs.pop() {
-            fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
-            let entries = fs::read_dir(dir)?.flatten();
-            let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            dirs.extend(below.map(|entry| entry.path()));
-        }
-        Ok(())
-    };
-    let removed = remove().or_else(|error| match error.kind() {
-        io::ErrorKind::PermissionDenied => open_up().and_then(|()| remove()),
-        io::ErrorKind::NotADirectory => fs::remove_file(path),
-        _ => Err(error),
-    });
-    removed.map_err(Error::io("remove", path))
+    os::remove_tree(path).map_err(Error::io("remove", path))
 }

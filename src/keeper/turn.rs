@@ -13,8 +13,6 @@ use crate::{
     },
 };
 
-/// How much of the end of its text a turn keeps as its answer.
-const ANSWER_BYTES: usize = 1024 * 1024;
 const SUMMARY_BYTES: usize = 4096;
 
 #[derive(Debug, Default)]
@@ -43,8 +41,8 @@ impl Turn {
     /// `stored` is where `raw` lies in `stdout.jsonl`.
     pub fn text(&mut self, raw: &str, stored: Option<Pointer>, journal: &mut Journal) {
         let plain = self.stripper.strip(raw);
-        if self.answer.len() > 4 * ANSWER_BYTES {
-            let cut = self.answer.len() - text::tail(&self.answer, ANSWER_BYTES).len();
+        if self.answer.len() > 4 * TurnSummary::ANSWER_BYTES {
+            let cut = self.answer.len() - text::tail(&self.answer, TurnSummary::ANSWER_BYTES).len();
             self.answer.drain(..cut);
         }
         self.answer += &plain;
@@ -97,7 +95,7 @@ impl Turn {
 
     /// The driver's answer, or else the text since the last tool call.
     pub fn take_answer(&mut self, given: Option<String>) -> String {
-        given.unwrap_or_else(|| text::tail(&self.answer, ANSWER_BYTES).to_owned())
+        given.unwrap_or_else(|| text::tail(&self.answer, TurnSummary::ANSWER_BYTES).to_owned())
     }
 
     pub fn end(

@@ -8,6 +8,7 @@ mod process;
 mod resources;
 pub mod socket;
 mod sweep;
+mod tree;
 mod waiting;
 
 pub use child::{Child, Stream};
@@ -21,4 +22,5 @@ pub use resources::{
     raise_descriptor_limit, reserve_space, try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
+pub use tree::remove_tree;
 pub use waiting::{Signals, discard_input, wait_for};

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     panic::resume_unwind,
     path::Path,
     thread,
@@ -56,18 +56,4 @@ pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
         let _ = fs::remove_file(&draft);
     })?;
     dir.sync_all()
-}
-
-/// Removes a tree, also one with read-only directories, as Go's module cache has.
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    fs::remove_dir_all(path).or_else(|_| {
-        let mut dirs = vec![path.to_owned()];
-        while let Some(dir) = dirs.pop() {
-            let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
-            let inside = fs::read_dir(dir).into_iter().flatten().flatten();
-            let inside = inside.filter(|found| found.file_type().is_ok_and(|kind| kind.is_dir()));
-            dirs.extend(inside.map(|found| found.path()));
-        }
-        fs::remove_dir_all(path)
-    })
 }

@@ -11,7 +11,7 @@ use std::{
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 
 use super::{TaskDir, durable};
-use crate::task::TaskId;
+use crate::{os, task::TaskId};
 
 const LOCK: &str = "daemon.lock";
 
@@ -120,7 +120,7 @@ impl Home {
         let _ = lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id()));
         let _ = fs::remove_file(self.url_file());
         for leftover in fs::read_dir(self.staging()).into_iter().flatten().flatten() {
-            let _ = durable::remove_tree(&leftover.path());
+            let _ = os::remove_tree(&leftover.path());
         }
         for dir in [self.staging(), self.keys(), self.outbox()] {
             durable::create_private_dir(&dir)?;

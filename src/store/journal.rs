@@ -37,6 +37,11 @@ pub struct TurnSummary {
     pub usage: Usage,
 }
 
+impl TurnSummary {
+    /// How much of the end of its text a turn keeps, if the CLI names no answer.
+    pub const ANSWER_BYTES: usize = 1024 * 1024;
+}
+
 impl Journal {
     /// The caller holds the task's lock for as long as the journal lives.
     pub fn open(dir: &TaskDir) -> io::Result<Self> {

@@ -14,7 +14,7 @@ mod pointer;
 mod tail;
 
 pub use dir::{RecordError, TaskDir};
-pub use durable::{create_private_dir, remove_tree, replace, sync_dir, write_new};
+pub use durable::{create_private_dir, replace, sync_dir, write_new};
 pub use events::{EventReader, StoredEvent};
 pub use history::history;
 pub use home::Home;
