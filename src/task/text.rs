@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use wide::u8x16;
+
 /// The longest start of `text` that fits in `max` bytes.
 pub fn head(text: &str, max: usize) -> &str {
     &text[..text.floor_char_boundary(max)]
@@ -139,11 +141,19 @@ impl Stripper {
     }
 }
 
-/// May say no to plain text. Has no early exit, so that it compiles to vector instructions.
+/// May say no to plain text. Every byte of output passes here, so it looks at 16 at a time.
 fn is_plain(text: &str) -> bool {
-    // 0xc2 starts the control characters U+0080 to U+009F, among others.
-    let suspect = |b: u8| ((b < b' ') & (b != b'\n') & (b != b'\t')) | (b == 0x7f) | (b == 0xc2);
-    !text.bytes().fold(false, |found, byte| found | suspect(byte))
+    let block_is_plain = |block: &[u8; 16]| {
+        let bytes = u8x16::from_array(*block);
+        let is = |byte| bytes.simd_eq(u8x16::splat(byte));
+        let control = bytes.simd_lt(u8x16::splat(b' ')) & !(is(b'\n') | is(b'\t'));
+        // 0xc2 starts the control characters U+0080 to U+009F, among others.
+        (control | is(0x7f) | is(0xc2)).none()
+    };
+    let (blocks, rest) = text.as_bytes().as_chunks();
+    let mut last = [b' '; 16];
+    last[..rest.len()].copy_from_slice(rest);
+    blocks.iter().all(block_is_plain) && block_is_plain(&last)
 }
 
 #[cfg(test)]
@@ -163,6 +173,18 @@ mod tests {
         ];
         for (input, expected) in cases {
             assert_eq!(plain(input), expected);
+        }
+    }
+
+    #[test]
+    fn a_control_character_is_noticed_wherever_it_is() {
+        for c in ('\0'..='\u{9f}').chain(['é', '語']) {
+            let allowed = !c.is_control() || c == '\n' || c == '\t';
+            for at in 0..40 {
+                let mut text = "x".repeat(40);
+                text.insert(at, c);
+                assert_eq!(is_plain(&text), allowed, "{text:?}");
+            }
         }
     }
 
