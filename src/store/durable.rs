@@ -4,9 +4,7 @@ use std::{
     fs::{self, DirBuilder, File},
     io::{self, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    panic::resume_unwind,
     path::Path,
-    thread,
 };
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
@@ -35,16 +33,10 @@ pub fn write_new(path: &Path, bytes: &[u8]) -> io::Result<()> {
     write(path, bytes)?.sync_data()
 }
 
-/// Syncs side by side, so that the disk can serve all with one flush.
+/// Starts all the writes before it waits for any, so that the disk serves them side by side.
 pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
-    thread::scope(|threads| {
-        let spawn =
-            |file| thread::Builder::new().spawn_scoped(threads, move || File::sync_all(file));
-        let syncs = files.iter().map(spawn).collect::<io::Result<Vec<_>>>()?;
-        syncs
-            .into_iter()
-            .try_for_each(|sync| sync.join().unwrap_or_else(|panic| resume_unwind(panic)))
-    })
+    files.iter().for_each(crate::os::write_behind);
+    files.iter().try_for_each(File::sync_all)
 }
 
 /// Replaces a file atomically. Only one writer at a time may replace a given path.
