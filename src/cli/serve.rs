@@ -110,7 +110,11 @@ impl Serve {
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         tokio::spawn(pat_watchdog(daemon.clone()));
         let examiner = daemon.doctor.clone();
-        tokio::spawn(async move { examiner.report(false, false).await });
+        tokio::spawn(async move {
+            examiner.report(false, false).await;
+            // Starting leaves much garbage: schemas, old records, the CLIs' answers.
+            os::release_memory();
+        });
 
         let keep_tasks = tokio::select! {
             _ = terminate.recv() => false,

@@ -19,7 +19,7 @@ pub use process::{
 };
 pub use resources::{
     free_space, hard_descriptor_limit, is_shortage, is_storage_full, open_plain,
-    raise_descriptor_limit, reserve_space, try_again, write_behind,
+    raise_descriptor_limit, release_memory, reserve_space, try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
 pub use tree::remove_tree;

@@ -1,4 +1,4 @@
-//! Descriptors and disk space, and telling when they have run out.
+//! Descriptors, memory and disk space, and telling when they have run out.
 
 use std::{fs::File, io, path::Path, sync::OnceLock};
 
@@ -60,10 +60,19 @@ pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<File> {
     Ok(file)
 }
 
-/// Starts writing a log to the disk, and drops what is there already from memory. A flood then
+/// Starts writing a file to the disk, and drops what is there already from memory. A flood then
 /// neither pushes out the user's cached files nor leaves one long sync for the end.
-pub fn write_behind(log: &File) {
-    let _ = fadvise(log, 0, None, Advice::DontNeed);
+pub fn write_behind(file: &File) {
+    let _ = fadvise(file, 0, None, Advice::DontNeed);
+}
+
+/// Gives freed memory back to the system. By itself, glibc returns only the end of its heap.
+pub fn release_memory() {
+    // SAFETY: takes no pointer, and locks each arena as `free` does.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
 }
 
 /// Descriptors, memory or processes have run out, so the same call may work later.
