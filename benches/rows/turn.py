@@ -19,7 +19,7 @@ DIRECT = {"claude": ["--print"], "codex": ["exec", "--skip-git-repo-check"]}
 def turn(lab: Lab) -> Iterator[Line]:
     """Real Claude Code and Codex answer one word, from the scripted model of the conformance
     suite. A start with `wait`, until the task has finished, takes turns with `claude --print` or
-    `codex exec`, in the same home and directory. The median, after one round to warm up.
+    `codex exec`, in the same home and directory. The median of 30, after one to warm up.
     """
     command, pipe = [sys.executable, "-B", str(CONFORMANCE / "model")], subprocess.PIPE
     # The model leaves when its stdin is closed.
@@ -30,7 +30,7 @@ def turn(lab: Lab) -> Iterator[Line]:
             with _set_up(lab, cli, url) as ours:
                 ways = [partial(milliseconds, partial(way, ours)) for way in (_through, _direct)]
                 medians(1, *ways)
-                through, direct = medians(2 * lab.sizes.rounds - 1, *ways)
+                through, direct = medians(lab.sizes.samples, *ways)
             verdict = compare(through, "≤", 1.1, direct, "running it directly")
             yield Line(f"One turn of `{cli}`, ms", {OURS: through}, verdict)
 
