@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::lock;
+use super::{lock, view::Basis};
 use crate::{
     api::{Until, Wait},
     os::Lifeline,
@@ -24,8 +24,8 @@ pub struct Entry {
     /// Held by whoever changes the task. It covers both "add a command" and "the keeper is gone:
     /// take up the inbox and publish the end", so no message falls between the two.
     changing: Mutex<()>,
-    /// The usual status reply of a live task, and the `version` that it shows.
-    pub(super) reply: Mutex<Option<(u64, Bytes)>>,
+    /// The usual status reply of a live task, and what it was made from.
+    pub(super) reply: Mutex<Option<(Basis, Bytes)>>,
 }
 
 #[derive(Debug, Clone)]

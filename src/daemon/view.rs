@@ -14,6 +14,14 @@ use crate::{
 const TAIL_BYTES: usize = 2000;
 const FINAL_BYTES: usize = 64 * 1024;
 
+/// What a shared reply was made from. It serves while this stays the same.
+#[derive(Debug, PartialEq)]
+pub(super) struct Basis {
+    version: u64,
+    /// A waiter or a stream may read an event before its notification has raised `version`.
+    event_bytes: Option<u64>,
+}
+
 impl Entry {
     pub fn summary(&self) -> TaskSummary {
         let state = self.state();
@@ -52,9 +60,12 @@ impl Entry {
 
     /// The status reply. Pollers of a live task share one until the task changes.
     pub fn view_json(&self, max_bytes: Option<usize>) -> Result<Bytes, Refusal> {
-        let version = self.peek(|state| state.version);
+        let basis = Basis {
+            version: self.peek(|state| state.version),
+            event_bytes: self.dir.file(TaskDir::EVENTS).metadata().ok().map(|file| file.len()),
+        };
         if let (Some((shown, reply)), None) = (&*lock(&self.reply), max_bytes)
-            && *shown == version
+            && *shown == basis
         {
             return Ok(reply.clone());
         }
@@ -63,7 +74,7 @@ impl Entry {
             serde_json::to_vec(&self.view_of(&state, max_bytes)?).map_err(io::Error::from)?;
         let reply = Bytes::from(reply);
         if max_bytes.is_none() && state.keeper.is_some() {
-            *lock(&self.reply) = Some((state.version, reply.clone()));
+            *lock(&self.reply) = Some((basis, reply.clone()));
         }
         Ok(reply)
     }

@@ -1,6 +1,6 @@
 //! Start, status, stop and the routes around them.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt};
 
 use serde_json::{Value, json};
 
@@ -65,6 +65,26 @@ fn start_answers_at_once_and_status_shows_output_as_it_comes() {
     daemon.delete(&format!("/v1/tasks/{id}")).expect(204);
     daemon.get(&format!("/v1/tasks/{id}")).refused(404, "not_found", "no task");
     assert!(!daemon.file(&id, "").exists());
+}
+
+#[test]
+fn a_status_shows_an_event_whose_notification_has_not_come() {
+    let daemon = Daemon::new("");
+    let id = daemon.shell(&format!("echo one; {GATE}"), json!({}));
+    let seq = daemon.wait_for_output(&id, "one")["seq"].as_u64().unwrap();
+    let mut event = daemon.events_of(&id, "text").remove(0);
+    (event["seq"], event["text"]) = (json!(seq + 1), json!("two\n"));
+    daemon.status(&id);
+
+    // A write through a name in another directory notifies nobody.
+    fs::hard_link(daemon.file(&id, "events.jsonl"), daemon.path("unwatched")).unwrap();
+    let mut log = fs::File::options().append(true).open(daemon.path("unwatched")).unwrap();
+    let length = log.metadata().unwrap().len();
+    log.write_all(format!("{event}\n").as_bytes()).unwrap();
+    let task = daemon.get(&format!("/v1/tasks/{id}?wait=1m&after={seq}")).expect(200);
+    assert_has(&task, json!({"seq": seq + 1, "stdout_tail": "one\ntwo\n"}));
+    log.set_len(length).unwrap();
+    daemon.stop(&id);
 }
 
 #[test]
