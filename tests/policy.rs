@@ -9,10 +9,11 @@ use support::{Daemon, Machine};
 fn check_explains_a_verdict_and_exits_by_it() {
     let machine = Machine::new("policy = { allow = ['make'], deny = ['git push'] }");
     std::os::unix::fs::symlink(machine.path("user"), machine.path("project/out")).unwrap();
-    let cases: [(&[&str], _, _); 7] = [
+    let cases: [(&[&str], _, _); 8] = [
         (&["git status | head"], 0, "allow: it only reads"),
         (&["make all"], 0, "allow: `make` is on the allow list"),
         (&["--allow", "npm test", "npm test"], 0, "allow: `npm test`"),
+        (&["--allow", "CI=1 make", "CI=1 make all"], 0, "allow: `CI=1 make` is on"),
         (&["cat o*/notes"], 3, "ask: `out/notes` is outside"),
         (&["--mode", "read-only", "make"], 4, "deny: the task is read-only"),
         (&["--mode", "full", "git push"], 4, "deny: `git push` is on the deny list"),

@@ -50,6 +50,11 @@ pub fn judge(places: &Places, script: &str, dir: Option<&Path>, unsandboxed: boo
     judge.worst
 }
 
+fn on_list(entry: &[Arg]) -> Finding {
+    let words: Vec<_> = entry.iter().map(|arg| arg.text.as_str()).collect();
+    Finding::new(Class::Listed, format!("{} is on the allow list", quote(&words.join(" "))))
+}
+
 fn leaves_sandbox() -> Finding {
     Finding::other("it would run outside the sandbox and is not on the allow list")
 }
@@ -209,7 +214,7 @@ impl Judge<'_> {
         if wrapped.always_asks || is_script || covered < own.len() {
             self.note(wrapped.objection);
         } else if wrapped.objection.is_some() {
-            self.note(self.allowed(own, own.len()));
+            self.note(on_list(&args[..covered.min(args.len())]));
         }
         for inner in wrapped.inner {
             match inner {
@@ -281,10 +286,7 @@ impl Judge<'_> {
             return readers::unknown_arguments(&args[0].text);
         }
         let paths = rest.iter().flat_map(Arg::paths);
-        self.judge_paths(&self.at.possible, paths, Access::Edit).unwrap_or_else(|| {
-            let words: Vec<_> = entry.iter().map(|arg| arg.text.as_str()).collect();
-            Finding::new(Class::Listed, format!("{} is on the allow list", quote(&words.join(" "))))
-        })
+        self.judge_paths(&self.at.possible, paths, Access::Edit).unwrap_or_else(|| on_list(entry))
     }
 
     fn resolve_dir(&self, from: &Path, to: &Path) -> PathBuf {
