@@ -21,6 +21,9 @@ use crate::{
 ///
 /// Shows the daemon's view if one is running. Exits with 1 when no coding CLI is ready.
 #[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  subagentd doctor
+  subagentd doctor --run claude")]
 pub struct Doctor {
     /// Print JSON instead of tables
     #[arg(long)]

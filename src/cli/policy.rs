@@ -14,8 +14,13 @@ use crate::{
     task::{Mode, Operation},
 };
 
+const EXAMPLES: &str = "Examples:
+  subagentd policy check 'git log | head'
+  subagentd policy check --mode edit --allow 'cargo test' 'cargo test --lib'";
+
 /// Ask the policy about a command, without running it
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Policy {
     #[command(subcommand)]
     action: Action,
@@ -26,6 +31,7 @@ enum Action {
     /// Say whether a command would run, be asked about or be denied, and why
     ///
     /// Exits with 0 for allow, 3 for ask and 4 for deny.
+    #[command(after_help = EXAMPLES)]
     Check {
         /// The command, or a whole bash script
         command: String,

@@ -24,6 +24,7 @@ const EXAMPLES: &str = "Examples:
 
 /// Run the daemon under systemd
 #[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Service {
     #[command(subcommand)]
     action: Action,

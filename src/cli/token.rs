@@ -32,6 +32,7 @@ pub struct Token {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Make a token that sees only its own tasks, and print it once
+    #[command(after_help = EXAMPLES)]
     Create(Create),
     /// Show the named tokens and their limits
     List {

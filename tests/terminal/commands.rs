@@ -168,10 +168,11 @@ fn ui_prints_a_link_with_the_token_and_a_given_url_needs_its_token() {
 #[test]
 fn help_has_examples_and_bash_completes_commands() {
     let machine = Machine::new("");
-    let commands =
-        "run start status ls logs send answer wait stop diff rm prune ui mcp completions";
-    for command in commands.split(' ') {
-        assert!(machine.cli_ok(&[command, "--help"]).contains("\nExample"), "{command}");
+    let commands = "run,start,status,ls,logs,send,answer,wait,stop,diff,rm,prune,ui,mcp,completions,\
+                    doctor,policy check,config check,service,token,token create";
+    for command in commands.split(',') {
+        let arguments: Vec<_> = command.split(' ').chain(["--help"]).collect();
+        assert!(machine.cli_ok(&arguments).contains("\nExample"), "{command}");
     }
     let complete = r#"eval "$($0 completions bash)"; COMP_WORDS=(subagentd ans) COMP_CWORD=1
         _subagentd subagentd ans subagentd; echo "${COMPREPLY[@]}""#;
