@@ -1,6 +1,7 @@
 """How long a caller waits: for a start, for a line, and for a stop."""
 
 import os
+import random
 import re
 import select
 import statistics
@@ -14,6 +15,8 @@ from .common import OURS, RIVAL, SLEEP
 
 # Long enough for the supervisor to have gone idle, as it would be in use.
 PAUSE = 0.02
+# pueue notices an end on a tick of this length. A fixed pause would always meet it at one phase.
+TICK = 0.3
 
 
 def start(lab: Lab) -> Iterator[Line]:
@@ -40,7 +43,7 @@ def stop(lab: Lab) -> Iterator[Line]:
     def sample(supervisor: Supervisor, job: Job, stamps: int) -> float:
         supervisor.start(job)
         _read_stamp(stamps)
-        time.sleep(PAUSE)
+        time.sleep(PAUSE + random.uniform(0, TICK))
         began = time.perf_counter()
         supervisor.stop(job)
         supervisor.wait(job, pause=0.0002)
@@ -51,7 +54,7 @@ def stop(lab: Lab) -> Iterator[Line]:
 
 def line(lab: Lab) -> Iterator[Line]:
     """A script prints the time every 20 ms, and a subscriber takes each from its own clock; the
-    median. The streams are SSE for us and sandbox-agent, pueue's follow, supervisord's /logtail
+    median. The streams are SSE for us and sandbox-agent, `pueue follow`, supervisord's /logtail
     and pm2's bus.
     """
 

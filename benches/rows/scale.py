@@ -44,7 +44,7 @@ def history(lab: Lab) -> Iterator[Line]:
             young.remember(FEW)
             statuses = [(it, it.path(live_job(it))) for it in (young, old)]
             pages = [(it, f"/v1/tasks?limit={FEW}") for it in (young, old)]
-            for name, routes in ("Status", statuses), ("The list's first page", pages):
+            for name, routes in ("Status", statuses), (f"A list of {FEW}", pages):
                 loads = [partial(it.http.load, path, sizes.load_seconds) for it, path in routes]
                 base, rate = medians(sizes.rounds, *loads)
                 verdict = compare(rate, "≥", 0.9, base, f"ours with {FEW}")

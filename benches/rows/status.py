@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from functools import partial
 
 from ..lab import Lab, medians
-from ..supervisors import SandboxAgent, Subagentd, survey
+from ..supervisors import SandboxAgent, Subagentd
 from ..table import Line, compare
-from .common import OURS, RIVAL, glance_time, live_job
+from .common import OURS, RIVAL, live_job
 
 
 def status(lab: Lab) -> Iterator[Line]:
     """A live task has printed 10 KB. wrk asks for its status on 32 connections, from the same
     cores; the median of rounds that take turns. Ours has the tail and checks a token;
     sandbox-agent does neither, and its tail is another call. wrk cannot drive the other peers,
-    so all are also timed from one Python client, with a tail where one call gives it (not pm2).
+    which the row `tail` times from one client.
     """
     with ExitStack() as running:
         ours = running.enter_context(Subagentd(lab))
@@ -32,4 +32,3 @@ def status(lab: Lab) -> Iterator[Line]:
     yield Line("Status of a live task, ours with its tail, requests/s", bare, verdict)
     if lab.with_peers:
         yield Line("Its tail, requests/s", {OURS: rates[0], RIVAL: rates[2]})
-    yield Line("Its tail for one client, ms", survey(lab, lambda it: glance_time(it, live_job(it))))

@@ -1,4 +1,4 @@
-"""Each supervisor behind one interface, reached by its fastest route rather than by its CLI."""
+"""Each supervisor behind one interface, reached by its fastest route."""
 
 from collections.abc import Callable
 from typing import TypeVar

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import cbor2
 
 from ..lab import PATIENCE, TOOLS, BenchError
 from .base import Job, Supervisor, read_in_pieces
+
+PROGRAMS = TOOLS / "bench/conda/bin"
 
 
 class Connection:
@@ -42,7 +45,7 @@ class Pueue(Supervisor):
         root, config = str(self.root), self.root / "pueue.yml"
         shared = {"pueue_directory": root, "runtime_directory": root}
         config.write_text(json.dumps({"shared": {**shared, "unix_socket_path": f"{root}/socket"}}))
-        self.spawn(TOOLS / "bench/conda/bin/pueued", "--config", config)
+        self.spawn(PROGRAMS / "pueued", "--config", config)
         self.await_listening(self.root / "socket")
         self.connection = Connection(self.root)
 
@@ -66,10 +69,14 @@ class Pueue(Supervisor):
         self.connection.call(Kill={"tasks": _only(job)})
 
     def follow(self, job: Job) -> Iterator[bytes]:
-        stream = Connection(self.root)
-        stream.send(cbor2.dumps({"Stream": {"tasks": _only(job)}}))
-        while "Stream" in (reply := cbor2.loads(stream.receive())):
-            yield "".join(reply["Stream"]["logs"].values()).encode()
+        # The CLI reads the log itself, more often than the daemon's stream does.
+        command = [PROGRAMS / "pueue", "--config", self.root / "pueue.yml", "follow", job.id]
+        with subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE) as follower:
+            assert follower.stdout
+            try:
+                yield from follower.stdout
+            finally:
+                follower.kill()
 
     def output(self, job: Job) -> Iterator[bytes]:
         return read_in_pieces(self.root / f"task_logs/{job.id}.log")
