@@ -9,6 +9,7 @@ mod http;
 use std::{
     collections::BTreeMap,
     fs,
+    io::Read,
     path::{Path, PathBuf},
     process::{Child, Command, Output, Stdio},
     time::{Duration, Instant},
@@ -81,6 +82,13 @@ pub fn signal(pid: u64, signal: Signal) {
 
 pub fn is_alive(pid: u64) -> bool {
     procfs::process::Process::new(pid as i32).is_ok_and(|process| process.is_alive())
+}
+
+/// Empty for a process that is exiting. One read, since an exit between two would cut it short.
+fn command_line(pid: i32) -> String {
+    let mut bytes = [0; 4096];
+    let read = fs::File::open(format!("/proc/{pid}/cmdline")).and_then(|mut f| f.read(&mut bytes));
+    String::from_utf8_lossy(&bytes[..read.unwrap_or(0)]).trim_end_matches('\0').replace('\0', " ")
 }
 
 pub fn id(task: &Value) -> String {
@@ -178,8 +186,7 @@ impl Machine {
                 && process.is_alive()
         };
         let all = procfs::process::all_processes().unwrap().flatten().filter(ours);
-        all.map(|process| (process.pid as u64, process.cmdline().unwrap_or_default().join(" ")))
-            .collect()
+        all.map(|process| (process.pid as u64, command_line(process.pid))).collect()
     }
 
     pub fn serve(self) -> Daemon {
@@ -307,7 +314,10 @@ impl Daemon {
         let mut all = self.machine.processes();
         let daemon = self.child.as_ref().map(|child| u64::from(child.id()));
         all.retain(|(pid, command)| {
-            Some(*pid) != daemon && !command.ends_with("--version") && !command.ends_with(" serve")
+            // A probe has the daemon's command line before its `exec`, and none while it exits.
+            let may_be_probe =
+                command.ends_with("--version") || command.ends_with(" serve") || command.is_empty();
+            Some(*pid) != daemon && !may_be_probe
         });
         all
     }
