@@ -17,6 +17,7 @@ fn daemon() -> Daemon {
 fn busy(daemon: &Daemon) -> (String, [u64; 3]) {
     let id = daemon.puppet("setsid sleep 3000 & say working; gate go; result done", json!({}));
     let task = daemon.wait_for_output(&id, "working");
+    daemon.wait_for_session(&id);
     let keeper = task["keeper_pid"].as_u64().unwrap();
     let guard = procfs::process::Process::new(keeper as i32).unwrap().stat().unwrap().ppid;
     (id, [guard as u64, keeper, task["pid"].as_u64().unwrap()])

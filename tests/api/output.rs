@@ -62,11 +62,11 @@ fn one_enormous_line_is_kept_in_bounded_memory() {
     let id = daemon
         .shell(&format!("head -c 60000000 /dev/zero | tr '\\0' x; echo end; {GATE}"), json!({}));
     let keeper = daemon.wait_for_output(&id, "end")["keeper_pid"].as_u64().unwrap();
-    assert!(peak_memory(keeper) < 32 * 1024, "{} KiB", peak_memory(keeper));
+    assert!(peak_memory(keeper) < 16 * 1024, "{} KiB", peak_memory(keeper));
     daemon.open_gate("go");
     daemon.wait(&id, "success");
     assert_eq!(daemon.get(&format!("/v1/tasks/{id}/stdout")).bytes.len(), 60_000_004);
-    assert!(peak_memory(daemon.pid()) < 64 * 1024, "{} KiB", peak_memory(daemon.pid()));
+    assert!(peak_memory(daemon.pid()) < 32 * 1024, "{} KiB", peak_memory(daemon.pid()));
     assert_eq!(pieces(&daemon, &id).len(), 60_000_004);
     assert_eq!(fs::metadata(daemon.file(&id, "final.md")).unwrap().len(), 1024 * 1024);
 }

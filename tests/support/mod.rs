@@ -55,9 +55,11 @@ pub fn assert_has(actual: &Value, expected: Value) {
     }
 }
 
-/// The most that a process has had resident, in KiB.
+/// The most that a process has had resident, in KiB. Its code is left out, as the page cache
+/// decides how much of that is mapped.
 pub fn peak_memory(pid: u64) -> u64 {
-    procfs::process::Process::new(pid as i32).unwrap().status().unwrap().vmhwm.unwrap()
+    let status = procfs::process::Process::new(pid as i32).unwrap().status().unwrap();
+    status.vmhwm.unwrap() - status.rssfile.unwrap()
 }
 
 /// Waits until `check` gives something.
@@ -301,6 +303,14 @@ impl Daemon {
     }
 
     /// Lets a script past `gate NAME`, or its like.
+    /// The record follows the output by a sync. A keeper killed between them resumes by history.
+    pub fn wait_for_session(&self, id: &str) {
+        until("the CLI's session to be recorded", || {
+            let record = fs::read(self.file(id, "session.json")).unwrap();
+            serde_json::from_slice::<Value>(&record).unwrap()["session_id"].is_string()
+        });
+    }
+
     pub fn open_gate(&self, name: &str) {
         fs::write(self.path("project").join(name), "").unwrap();
     }
