@@ -70,7 +70,7 @@ class Pueue(Supervisor):
 
     def follow(self, job: Job) -> Iterator[bytes]:
         # The CLI reads the log itself, more often than the daemon's stream does.
-        command = [PROGRAMS / "pueue", "--config", self.root / "pueue.yml", "follow", job.id]
+        command = [f"{PROGRAMS}/pueue", "--config", f"{self.root}/pueue.yml", "follow", job.id]
         with subprocess.Popen(command, env=self.env, stdout=subprocess.PIPE) as follower:
             assert follower.stdout
             try:
