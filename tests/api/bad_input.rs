@@ -107,7 +107,7 @@ fn a_body_of_countless_values_is_refused_before_it_is_parsed() {
     let daemon = Daemon::new("");
     let body = format!(r#"{{"prompt": "x", "metadata": {{"a": [{}0]}}}}"#, "0,".repeat(5_000_000));
     daemon.call("POST", "/v1/tasks", body.as_bytes()).refused(413, "too_large", "values");
-    assert!(crate::support::peak_memory(daemon.pid()) < 100 * 1024);
+    assert!(crate::support::peak_memory(daemon.pid()) < 64 * 1024);
 }
 
 #[test]

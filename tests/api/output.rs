@@ -95,7 +95,7 @@ fn a_protocol_line_of_100_mb_is_stored_whole_and_skipped() {
     let id = daemon.puppet("bash big; result done", json!({"keep_alive": "1h"}));
     let task = daemon.wait(&id, "idle");
     assert_eq!(task["final"], "done");
-    assert!(peak_memory(task["keeper_pid"].as_u64().unwrap()) < 32 * 1024);
+    assert!(peak_memory(task["keeper_pid"].as_u64().unwrap()) < 16 * 1024);
     assert!(
         daemon.events_of(&id, "notice")[0]["text"].as_str().unwrap().contains("100000010 bytes")
     );

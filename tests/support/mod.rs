@@ -302,7 +302,6 @@ impl Daemon {
         self.shell(orders, options)
     }
 
-    /// Lets a script past `gate NAME`, or its like.
     /// The record follows the output by a sync. A keeper killed between them resumes by history.
     pub fn wait_for_session(&self, id: &str) {
         until("the CLI's session to be recorded", || {
@@ -311,6 +310,7 @@ impl Daemon {
         });
     }
 
+    /// Lets a script past `gate NAME`, or its like.
     pub fn open_gate(&self, name: &str) {
         fs::write(self.path("project").join(name), "").unwrap();
     }
