@@ -13,6 +13,7 @@ mod mcp;
 mod net;
 mod os;
 mod policy;
+mod profile;
 mod store;
 mod task;
 mod web;

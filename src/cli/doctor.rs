@@ -14,6 +14,7 @@ use super::{Places, client::Client};
 use crate::{
     config::Config,
     doctor::{self, Port, Report, State},
+    profile::Profile,
     task::text,
 };
 
@@ -123,7 +124,7 @@ impl Doctor {
 /// The usual trouble is a CLI that works in the terminal and not under the daemon.
 fn add_what_this_shell_sees(report: &mut Report, config: &Config) {
     for agent in report.agents.iter_mut().filter(|agent| agent.program.state == State::Missing) {
-        let found = config.agents.get(&agent.name).and_then(doctor::locate);
+        let found = config.agents.get(&agent.name).and_then(Profile::locate);
         if let Some(dir) = found.as_ref().and_then(|found| found.path.parent()) {
             agent.program.hint = Some(format!(
                 "this shell finds it and the daemon does not; put `search_paths = [{dir:?}]` under \

@@ -20,7 +20,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 use super::Places;
 use crate::{
     daemon::{Daemon, Tokens},
-    doctor::{self, Doctor, Port},
+    doctor::{Doctor, Port},
     http, mcp, os,
     store::Home,
     web,
@@ -171,7 +171,7 @@ fn url_of(mut address: SocketAddr) -> String {
 /// Says where the daemon is, what it found, and how to try it. The token itself is not shown.
 fn greet(daemon: &Daemon, url: &str, places: &Places) -> io::Result<()> {
     let (found, missing): (Vec<_>, Vec<_>) =
-        daemon.config.profiles().partition(|(_, profile)| doctor::locate(profile).is_some());
+        daemon.config.profiles().partition(|(_, profile)| profile.locate().is_some());
     let names =
         |agents: &[(&str, _)]| agents.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
     let quote = |path: &std::path::Path| {

@@ -8,8 +8,8 @@ use std::{
 use etcetera::{BaseStrategy, base_strategy::Xdg};
 use toml::{Table, Value, de::DeTable};
 
-use super::{Config, Profile};
-use crate::task::text;
+use super::Config;
+use crate::{driver::Capabilities, profile::Profile, task::text};
 
 const BUILT_IN: &str = include_str!("../../config/agents.toml");
 
@@ -124,7 +124,7 @@ impl Config {
     }
 
     fn profile_mistake(&self, profile: &Profile, has_protocol: bool) -> Option<(&str, String)> {
-        let capabilities = profile.capabilities();
+        let capabilities = Capabilities::of(profile);
         let unknown = profile.require.iter().find(|name| !self.capabilities.contains_key(*name));
         Some(if !has_protocol {
             ("protocol", "needs a `protocol`: claude, codex, acp, text or pty".to_owned())

@@ -2,20 +2,16 @@
 
 mod limits;
 mod load;
-mod profile;
-mod quirks;
 mod tools;
 
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
 
 pub use limits::{Limits, Retention};
 pub use load::{default_home, expand_home};
-pub use profile::{Capabilities, Profile};
-pub use quirks::*;
 use serde::{Deserialize, Serialize};
 pub use tools::*;
 
-use crate::task::Span;
+use crate::{profile::Profile, task::Span};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::task::Span;
+use crate::{profile::Profile, task::Span};
 
 /// A program that the user's agents need.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -24,7 +24,7 @@ pub struct ToolSpec {
 
 impl Default for ToolSpec {
     fn default() -> Self {
-        let super::Profile { version_args, probe_timeout, probe_retries, .. } = Default::default();
+        let Profile { version_args, probe_timeout, probe_retries, .. } = Default::default();
         let (purpose, commands, search_paths, install) = Default::default();
         Self {
             purpose,

@@ -210,7 +210,9 @@ fn forecast(state: &State, when: When, may_answer: bool) -> Delivery {
     match (state.status(), when) {
         (status, _) if status.is_done() => Delivery::Resumed,
         (Status::Waiting, When::Now) if may_answer => Delivery::Answered,
-        (Status::Running | Status::Waiting, When::Now) if record.protocol.steers() => {
+        (Status::Running | Status::Waiting, When::Now)
+            if crate::driver::Abilities::of(record.protocol).steers =>
+        {
             Delivery::Steered
         }
         _ => Delivery::Queued,

@@ -9,8 +9,8 @@ use std::{
 use super::{Accepted, Caller, Daemon, Entry, Key, attachments::Files, lock, supervise};
 use crate::{
     api::{Code, Refusal, Start, Webhook},
-    config::{self, Profile},
-    doctor, git,
+    config, git,
+    profile::Profile,
     store::{self, Journal, TaskDir},
     task::{
         Delivery, FORMAT, Message, Metadata, Mode, Record, Span, Status, TaskId, Time, Timeouts,
@@ -188,8 +188,9 @@ impl Daemon {
     /// The agent that a start without one gets.
     pub fn default_agent(&self) -> Option<&str> {
         self.config.default_agent.as_deref().or_else(|| {
-            let mut coding = self.config.profiles().filter(|(_, profile)| profile.may_be_default());
-            Some(coding.find(|(_, profile)| doctor::locate(profile).is_some())?.0)
+            let mut coding =
+                self.config.profiles().filter(|(_, profile)| crate::driver::takes_prose(profile));
+            Some(coding.find(|(_, profile)| profile.locate().is_some())?.0)
         })
     }
 
@@ -204,7 +205,7 @@ impl Daemon {
                 .default_agent()
                 .filter(|name| granted.is_empty() || granted.iter().any(|g| g == name));
             let is_coding =
-                |name: &&str| self.config.agents.get(*name).is_some_and(Profile::may_be_default);
+                |name: &&str| self.config.agents.get(*name).is_some_and(crate::driver::takes_prose);
             usual.or_else(|| granted.iter().map(String::as_str).find(is_coding))
         };
         let name = asked.or_else(default).ok_or_else(|| {
@@ -223,7 +224,7 @@ impl Daemon {
             Code::UnknownAgent
                 .because(format!("`agent` {name:?} is unknown; use one of {}", known.join(", ")))
         })?;
-        if doctor::locate(profile).is_none() {
+        if profile.locate().is_none() {
             let remedy = match &profile.install {
                 Some(command) => format!("install it with `{command}`"),
                 None => "install it, or set `command` in its profile".to_owned(),
@@ -288,7 +289,7 @@ fn choose_mode(
     profile: &Profile,
     asked: Option<Mode>,
 ) -> Result<Mode, Refusal> {
-    let capabilities = profile.capabilities();
+    let capabilities = crate::driver::Capabilities::of(profile);
     let widest = caller.0.max_mode.unwrap_or(Mode::Full).min(capabilities.default_mode);
     let default = capabilities.modes.iter().copied().rfind(|mode| *mode <= widest);
     let mode = asked.or(default).unwrap_or(capabilities.default_mode);
@@ -302,7 +303,10 @@ fn choose_mode(
 }
 
 fn check_options(agent: &str, profile: &Profile, start: &Start) -> Result<Timeouts, Refusal> {
-    let (can, usual) = (profile.capabilities(), profile.default_timeouts());
+    let (can, usual) = (
+        crate::driver::Capabilities::of(profile),
+        crate::driver::Abilities::of(profile.protocol).default_timeouts(),
+    );
     let allow = start.allow.as_deref().unwrap_or_default();
     let lacking = [
         ("model", start.model.is_some() && !can.model),

@@ -9,7 +9,6 @@ use std::{
 
 use super::{Daemon, Entry, lock, queue::Next, recovery::Departure};
 use crate::{
-    doctor,
     keeper::Launch,
     os::{self, Lifeline, Ring},
     store::{Journal, TaskDir},
@@ -108,7 +107,7 @@ impl Daemon {
         let profile = self.config.agents.get(&record.agent);
         let profile =
             profile.ok_or_else(|| io::Error::other("its agent is no longer configured"))?;
-        let found = doctor::locate(profile).ok_or_else(|| {
+        let found = profile.locate().ok_or_else(|| {
             io::Error::other(format!("`{}` is no longer installed", profile.program()))
         })?;
         let (lifeline, bell) = Lifeline::create(&entry.dir.file(TaskDir::FIFO))?;

@@ -5,11 +5,13 @@ use std::{collections::BTreeMap, os::unix::fs::MetadataExt, path::PathBuf};
 use futures_util::future::{OptionFuture, join_all};
 
 use super::{
-    Agent, Capability, Login, LoginState, McpServer, Port, Report, Tool, discover::numbers,
-    footing, index, login, mcp, probe::Subject, registrations,
+    Agent, Capability, Login, LoginState, McpServer, Port, Report, Tool, index, login, mcp,
+    probe::Subject, registrations, system_checks,
 };
 use crate::{
-    config::{CapabilitySpec, Config, Profile, ToolSpec, Verification},
+    config::{CapabilitySpec, Config, ToolSpec, Verification},
+    driver::Capabilities,
+    profile::{Profile, locate::numbers},
     store::Home,
     task::Time,
 };
@@ -47,7 +49,7 @@ pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) ->
         tools,
         mcp_servers,
         capabilities,
-        system: footing::check(config, home.path(), port),
+        system: system_checks::check(config, home.path(), port),
         warnings,
     };
     if let Err(error) = index::write(home, &report) {
@@ -130,7 +132,7 @@ async fn agent(name: &str, profile: &Profile) -> Agent {
         program,
         login,
         warnings,
-        capabilities: profile.capabilities(),
+        capabilities: Capabilities::of(profile),
     }
 }
 

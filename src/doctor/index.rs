@@ -4,8 +4,9 @@ use std::io;
 
 use serde::Serialize;
 
-use super::{Program, Report, Source, name_of};
+use super::{Program, Report, name_of};
 use crate::{
+    profile::locate::Source,
     store::{self, Home},
     task::{Time, text},
 };

@@ -8,12 +8,14 @@ use std::{fs, path::PathBuf};
 use serde_json::Value;
 
 use super::{
-    Found, Login, LoginState,
-    discover::Env,
+    Login, LoginState,
     probe::Subject,
     settings::{self, Cli},
 };
-use crate::config::Profile;
+use crate::profile::{
+    Profile,
+    locate::{Env, Found},
+};
 
 /// The login, and warnings about it.
 pub async fn check(

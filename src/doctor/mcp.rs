@@ -17,10 +17,12 @@ use tokio::{net::TcpStream, time::timeout};
 
 use super::{
     McpServer,
-    discover::{Env, is_executable},
     registrations::{Registration, Transport},
 };
-use crate::net;
+use crate::{
+    net,
+    profile::locate::{Env, is_executable},
+};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_REPLY: usize = 1 << 20;

@@ -1,12 +1,10 @@
 //! Finds the CLIs, proves that they run, and says how to fix them.
 //!
 //! The doctor only looks: it installs nothing and spends no tokens, and all that it writes is the
-//! tool index. Starting a task needs just [`locate`], so it never waits for a probe.
+//! tool index. Starting a task never waits for it.
 
-mod discover;
 mod display;
 mod examine;
-mod footing;
 mod index;
 mod login;
 mod mcp;
@@ -15,6 +13,7 @@ mod registrations;
 mod reinstall;
 mod report;
 mod settings;
+mod system_checks;
 
 use std::{
     panic::resume_unwind,
@@ -22,10 +21,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use discover::{Found, locate};
 use examine::Inventory;
-pub use footing::Port;
 pub use report::*;
+pub use system_checks::Port;
 use tokio::{runtime::Handle, task::spawn_blocking};
 
 use crate::{config::Config, store::Home};
@@ -35,9 +33,9 @@ const FRESH: Duration = Duration::from_secs(300);
 
 /// Examines the machine and remembers the result. Clones share it.
 #[derive(Clone)]
-pub struct Doctor(Arc<Practice>);
+pub struct Doctor(Arc<Inner>);
 
-struct Practice {
+struct Inner {
     config: Arc<Config>,
     home: Home,
     port: Port,
@@ -57,7 +55,7 @@ struct Examination {
 impl Doctor {
     pub fn new(config: Arc<Config>, home: Home, port: Port) -> Self {
         let (last, examining) = Default::default();
-        Self(Arc::new(Practice { config, home, port, last, examining }))
+        Self(Arc::new(Inner { config, home, port, last, examining }))
     }
 
     pub async fn agents(&self, refresh: bool) -> Vec<Agent> {
@@ -94,7 +92,7 @@ impl Doctor {
     /// Goes on to its end even if the caller hangs up, so that the next one finds the result.
     async fn examine(self, turn: tokio::sync::OwnedMutexGuard<()>, remote: bool) -> Arc<Report> {
         blocking(move || {
-            let Practice { config, home, port, .. } = &*self.0;
+            let Inner { config, home, port, .. } = &*self.0;
             let (began, inventory) = (Instant::now(), examine::inventory(config));
             let report = Handle::current().block_on(examine::examine(config, home, port, remote));
             let report = Arc::new(report);

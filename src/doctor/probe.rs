@@ -4,14 +4,14 @@ use std::{io, path::Path, process::Stdio, time::Duration};
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::{
-    Found, Program, Source, State,
-    discover::{Env, interpreter, is_executable},
-    reinstall,
-};
+use super::{Program, State, reinstall};
 use crate::{
-    config::{Profile, ToolSpec},
+    config::ToolSpec,
     os,
+    profile::{
+        Profile,
+        locate::{Env, Found, Source, interpreter, is_executable},
+    },
     task::{Span, text},
 };
 

@@ -6,10 +6,9 @@ use serde_json::Value;
 
 use super::{
     Registered,
-    discover::Env,
     settings::{self, Cli},
 };
-use crate::config::Config;
+use crate::{config::Config, profile::locate::Env};
 
 /// A server, with every CLI that has it under the same name and address.
 pub struct Registration {

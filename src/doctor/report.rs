@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::{
-    config::{Capabilities, Verification},
+    config::Verification,
+    driver::Capabilities,
+    profile::locate::Source,
     task::{Protocol, Time},
 };
 
@@ -18,7 +20,7 @@ pub struct Report {
     pub tools: Vec<Tool>,
     pub mcp_servers: Vec<McpServer>,
     pub capabilities: Vec<Capability>,
-    /// The daemon's own footing.
+    /// The daemon's own system_checks.
     pub system: Vec<Check>,
     /// What kept the report from being whole, such as a damaged file.
     pub warnings: Vec<String>,
@@ -57,18 +59,6 @@ pub enum State {
     Timeout,
     /// It ran and failed.
     Error,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "snake_case")]
-#[schema(as = ProgramSource)]
-pub enum Source {
-    /// A command on PATH.
-    Command,
-    /// One of the fallback paths, or a path in the configuration.
-    Path,
-    #[default]
-    Missing,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -8,8 +8,10 @@ use std::{
 use regex_lite::Regex;
 use serde_json::Value;
 
-use super::discover::Env;
-use crate::{config::Profile, task::text};
+use crate::{
+    profile::{Profile, locate::Env},
+    task::text,
+};
 
 /// A CLI whose files the doctor knows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

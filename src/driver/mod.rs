@@ -7,6 +7,7 @@
 //! The keeper keeps what is the same for all CLIs: the order of messages, turn numbers, the
 //! policy, deadlines, history, cutting and cleaning text, and ending processes.
 
+mod abilities;
 mod acp;
 mod asks;
 mod claude;
@@ -22,10 +23,11 @@ mod text;
 
 use std::{path::PathBuf, time::Duration};
 
+pub use abilities::{Abilities, Capabilities, OutputKind, takes_prose};
 use serde_json::Value;
 
 use crate::{
-    config::Profile,
+    profile::Profile,
     task::{Failure, MessageId, Mode, Operation, Protocol, Tool, ToolOutcome, Usage},
 };
 
@@ -58,7 +60,7 @@ pub fn new(setup: Setup) -> Box<dyn Driver> {
 pub trait Driver {
     /// Hands over a message. The first call starts the run and must lead to [`Action::Spawn`].
     ///
-    /// It comes during a turn only if the protocol [steers](Protocol::steers), and then perhaps
+    /// It comes during a turn only if the protocol [steers](Abilities::steers), and then perhaps
     /// before the handshake is over. Each prompt is owed one [`Action::Delivered`] or
     /// [`Action::Returned`]; if the run ends first, it is reported as dropped.
     fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>);
@@ -73,7 +75,7 @@ pub trait Driver {
     /// Asks the CLI to leave, in or out of a turn. The keeper then closes stdin, and signals.
     fn close(&mut self, _out: &mut Vec<Action>) {}
 
-    /// A line of JSON, if the protocol is [structured](Protocol::is_structured).
+    /// A line of JSON, if the protocol [speaks it](Abilities::speaks_json).
     fn line(&mut self, _line: Value, _out: &mut Vec<Action>) {}
 
     /// Raw output of a terminal. The keeper itself makes `text` events of it.

@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 
 use super::{Action, Ask, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup};
 use crate::{
-    config::Profile,
+    profile::Profile,
     task::{MessageId, Mode, Protocol, Reason, ToolOutcome, Usage},
 };
 

@@ -1,10 +1,12 @@
 //! One-shot programs: a prompt goes in, text comes out, and the exit code ends the turn.
 
-use super::{Action, Ask, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup};
+use super::{Abilities, Action, Ask, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup};
 use crate::{
-    config::Profile,
+    profile::Profile,
     task::{Failure, Operation, Reason, Tool},
 };
+
+pub const ABILITIES: Abilities = Abilities { one_shot: true, ..Abilities::BARE };
 
 pub struct Text {
     profile: Profile,

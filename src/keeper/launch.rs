@@ -11,11 +11,11 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Config, Limits, Lists, Profile},
-    doctor::Found,
+    config::{Config, Limits, Lists},
     driver::{Invocation, Setup},
     os::{self, Process, environment},
     policy::Policy,
+    profile::{Profile, locate::Found},
     store::{Home, TaskDir},
     task::Record,
 };

@@ -326,7 +326,7 @@ impl<'a> Machine<'a> {
             self.drive(|driver, out| driver.interrupt(out));
             return true;
         }
-        let steers = self.launch.profile.protocol.steers();
+        let steers = crate::driver::Abilities::of(self.launch.profile.protocol).steers;
         let steer = steers.then(|| self.mailbox.hand_over_steer()).flatten();
         steer.inspect(|ids| self.hand_over(ids)).is_some()
     }

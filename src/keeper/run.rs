@@ -158,7 +158,7 @@ impl<'a> Run<'a> {
         if let (Phase::Working, Some(child)) = (&phase, &mut self.child) {
             child.close_stdin();
             child.flush();
-            let listens = self.launch.profile.protocol.is_structured();
+            let listens = crate::driver::Abilities::of(self.launch.profile.protocol).speaks_json();
             *phase = Phase::Leaving(if listens { now + COURTESY } else { now });
         }
         let kill_at = machine.kill_at();
@@ -217,7 +217,8 @@ impl<'a> Run<'a> {
                 (Effect::Write(bytes), Some(child)) => child.write(bytes),
                 (Effect::CloseStdin, Some(child)) => child.close_stdin(),
                 (Effect::SpareRunning, Some(child))
-                    if self.launch.profile.protocol == Protocol::Acp =>
+                    if crate::driver::Abilities::of(self.launch.profile.protocol)
+                        .kills_commands =>
                 {
                     child.spare_running();
                 }
@@ -243,7 +244,7 @@ impl<'a> Run<'a> {
         for (path, content) in &invocation.files {
             fs::write(path, content)?;
         }
-        if self.launch.profile.protocol.is_structured() {
+        if crate::driver::Abilities::of(self.launch.profile.protocol).speaks_json() {
             store::create_private_dir(&self.dir.file(TaskDir::ATTACHMENTS))?;
         }
         let capture = self.capture.insert(Capture::open(self.dir, &self.launch.limits)?);
@@ -311,23 +312,25 @@ impl<'a> Run<'a> {
         let protocol = self.launch.profile.protocol;
         let stored = match stream {
             Stream::Err => {
-                if !protocol.is_structured() {
+                if !crate::driver::Abilities::of(protocol).speaks_json() {
                     machine.progress();
                 }
                 capture.stderr(bytes.unwrap_or_default())
             }
-            Stream::Out if protocol.is_structured() => capture.protocol(bytes).map(|lines| {
-                for line in lines {
-                    match line {
-                        Parsed::Json(json) => machine.line(json),
-                        Parsed::Skipped(_) if self.skipped >= SKIP_NOTICES => {}
-                        Parsed::Skipped(notice) => {
-                            self.skipped += 1;
-                            machine.journal.notice(&notice);
+            Stream::Out if crate::driver::Abilities::of(protocol).speaks_json() => {
+                capture.protocol(bytes).map(|lines| {
+                    for line in lines {
+                        match line {
+                            Parsed::Json(json) => machine.line(json),
+                            Parsed::Skipped(_) if self.skipped >= SKIP_NOTICES => {}
+                            Parsed::Skipped(notice) => {
+                                self.skipped += 1;
+                                machine.journal.notice(&notice);
+                            }
                         }
                     }
-                }
-            }),
+                })
+            }
             Stream::Out => {
                 let whole = match bytes {
                     Some(bytes) => self.joiner.join(bytes),

@@ -40,15 +40,3 @@ pub enum Protocol {
     Text,
     Pty,
 }
-
-impl Protocol {
-    /// Whether the CLI prints JSON lines, rather than whatever it likes.
-    pub fn is_structured(self) -> bool {
-        matches!(self, Self::Claude | Self::Codex | Self::Acp)
-    }
-
-    /// Whether a message can join a running turn.
-    pub fn steers(self) -> bool {
-        matches!(self, Self::Claude | Self::Codex | Self::Pty)
-    }
-}

@@ -9,8 +9,8 @@ use agent_client_protocol_schema::v1::{
 use serde_json::Value;
 
 use crate::{
-    config::{AcpQuirks, CommandDir},
     driver::{Action, Ask, prose},
+    profile::{AcpQuirks, CommandDir},
     task::{Operation, Tool, ToolOutcome},
 };
 

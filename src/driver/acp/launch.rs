@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::{
-    config::SettingsFormat,
     driver::{Invocation, Setup},
+    profile::SettingsFormat,
     task::{Failure, Reason},
 };
 

@@ -2,7 +2,7 @@
 //!
 //! The driver has one request of its own under way at a time: the steps of the handshake, then
 //! one prompt after another. Whatever the agent reports outside a prompt is replayed history, and
-//! is dropped. What differs between CLIs is data, in [`AcpQuirks`](crate::config::AcpQuirks).
+//! is dropped. What differs between CLIs is data, in [`AcpQuirks`](crate::profile::AcpQuirks).
 
 mod call;
 mod handshake;
@@ -26,11 +26,13 @@ use self::{
     rpc::{Call, Incoming},
     turn::Turn,
 };
-use super::{Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup};
+use super::{Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup};
 use crate::{
-    config::UsageSource,
+    profile::UsageSource,
     task::{Failure, Reason},
 };
+
+pub const ABILITIES: Abilities = Abilities { kills_commands: true, ..Abilities::CODING };
 
 pub struct Acp {
     setup: Setup,

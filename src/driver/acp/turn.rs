@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use super::{call::ToolCall, rpc};
 use crate::{
-    config::AcpQuirks,
     driver::{Action, AskId, Ending, Reply},
+    profile::AcpQuirks,
     task::text,
 };
 

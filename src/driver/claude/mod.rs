@@ -17,10 +17,12 @@ use uuid::Uuid;
 
 use self::{permissions::Permissions, tools::Call};
 use super::{
-    Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
+    Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
     prose::Paragraphs,
 };
 use crate::task::{Failure, MessageId, Reason, ToolOutcome};
+
+pub const ABILITIES: Abilities = Abilities { steers: true, questions: true, ..Abilities::CODING };
 
 /// The permission mode is the same for all of ours, as the keeper decides. Naming it overrides
 /// the user's default.

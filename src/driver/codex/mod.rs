@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use self::{permissions::Waiting, threads::Threads};
 use super::{
-    Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
+    Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
     asks::{Asks, Interview, refusal},
     json::Lenient,
 };
@@ -24,6 +24,8 @@ use crate::task::{Failure, MessageId, Reason};
 
 /// How long Codex may retry a rejected key. With its default settings it gives up sooner.
 const AUTH_PATIENCE: Duration = Duration::from_secs(14);
+
+pub const ABILITIES: Abilities = Abilities { steers: true, ..Abilities::CODING };
 
 pub struct Codex {
     setup: Setup,

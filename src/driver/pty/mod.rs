@@ -11,11 +11,16 @@ mod typing;
 use std::{collections::VecDeque, time::Duration};
 
 use self::{terminal::Terminal, typing::Typed};
-use super::{Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup};
+use super::{
+    Abilities, Action, AskId, Driver, Ending, Invocation, OutputKind, Prompt, Reply, Setup,
+};
 use crate::{
-    config::PtySettings,
+    profile::PtySettings,
     task::{Failure, Reason, text},
 };
+
+pub const ABILITIES: Abilities =
+    Abilities { output: OutputKind::Terminal, steers: true, ..Abilities::BARE };
 
 /// How long a prompt must stand, since one also flashes by between lines that were typed ahead.
 const SETTLE: Duration = Duration::from_millis(150);

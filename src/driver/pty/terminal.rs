@@ -8,7 +8,7 @@ use vt100::{
     },
 };
 
-use crate::{config::PtySettings, task::text};
+use crate::{profile::PtySettings, task::text};
 
 /// How much of what has scrolled away is kept for an answer.
 const SCROLLED_BYTES: usize = 1024 * 1024;

@@ -1,6 +1,6 @@
 //! Turns a message into keys, and finds the program's answer among their echoes.
 
-use crate::config::Pattern;
+use crate::profile::Pattern;
 
 /// `message` with nothing in it that a terminal would take as a command. Enter follows every
 /// message, so one last newline is dropped.

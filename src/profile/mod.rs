@@ -1,12 +1,14 @@
-//! Profiles: all that differs from one CLI to the next.
+//! Profiles: all that differs from one CLI to the next, and finding that CLI on this machine.
+
+pub mod locate;
+mod quirks;
 
 use std::collections::BTreeMap;
 
+pub use quirks::*;
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use super::{AcpQuirks, PtySettings};
-use crate::task::{Mode, Protocol, Span, Timeouts};
+use crate::task::{Mode, Protocol, Span};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -76,39 +78,12 @@ impl Default for Profile {
     }
 }
 
-/// What an agent can do. Asking for more is refused, never faked.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Capabilities {
-    /// A message can join a running turn.
-    pub steer: bool,
-    /// The CLI itself remembers the conversation after its process has ended.
-    pub resume: bool,
-    /// It asks before it acts, so the policy and the caller can answer.
-    pub approvals: bool,
-    /// It can put a question to the caller.
-    pub questions: bool,
-    pub keep_alive: bool,
-    /// A task can choose the model.
-    pub model: bool,
-    /// Attached images reach the model as images.
-    pub images: bool,
-    pub usage: bool,
-    pub cost: bool,
-    pub modes: Vec<Mode>,
-    pub default_mode: Mode,
-}
-
 impl Profile {
     pub const PROMPT: &str = "{prompt}";
     pub const PROMPT_FILE: &str = "{prompt_file}";
 
     pub fn program(&self) -> &str {
         self.command.first().map_or("", String::as_str)
-    }
-
-    /// A shell or a REPL would run a prompt as code, so it must be asked for by name.
-    pub fn may_be_default(&self) -> bool {
-        !self.script && self.protocol != Protocol::Pty
     }
 
     /// Whether `command` has this placeholder.
@@ -119,39 +94,5 @@ impl Profile {
     /// The value that the user gave a variable, here or in the daemon's environment.
     pub fn variable(&self, name: &str) -> Option<String> {
         self.env.get(name).cloned().or_else(|| std::env::var(name).ok())
-    }
-
-    pub fn capabilities(&self) -> Capabilities {
-        let structured = self.protocol.is_structured();
-        let approvals = structured || self.script;
-        let modes = match (self.modes.is_empty(), approvals) {
-            (false, _) => self.modes.keys().copied().collect(),
-            (true, true) => vec![Mode::ReadOnly, Mode::Ask, Mode::Edit, Mode::Full],
-            (true, false) => vec![Mode::Full],
-        };
-        let widest_up_to_edit = modes.iter().rfind(|mode| **mode <= Mode::Edit);
-        Capabilities {
-            steer: self.protocol.steers(),
-            resume: structured,
-            approvals,
-            questions: matches!(self.protocol, Protocol::Claude),
-            keep_alive: self.protocol != Protocol::Text,
-            model: structured || !self.model_args.is_empty(),
-            images: structured,
-            usage: structured,
-            cost: self.reports_cost,
-            default_mode: self.default_mode.or(widest_up_to_edit.copied()).unwrap_or(Mode::Full),
-            modes,
-        }
-    }
-
-    pub fn default_timeouts(&self) -> Timeouts {
-        Timeouts {
-            turn: Span::secs(2 * 3600),
-            // Only a protocol tells a quiet tool call from a hang.
-            stall: if self.protocol.is_structured() { Span::secs(600) } else { Span::NEVER },
-            request: Span::secs(1800),
-            keep_alive: Span::secs(if self.protocol == Protocol::Pty { 1800 } else { 0 }),
-        }
     }
 }

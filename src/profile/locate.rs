@@ -11,8 +11,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::Source;
-use crate::config::Profile;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Profile;
 
 /// Tried after a profile's own `search_paths`. One whose variable is not set is skipped.
 const COMMON: &[&str] = &[
@@ -50,10 +52,25 @@ pub struct Found {
     pub beside: Option<PathBuf>,
 }
 
-/// Looks on the disk each time and runs nothing, so that starting a task can afford it.
-pub fn locate(profile: &Profile) -> Option<Found> {
-    let (found, _) = Env(&profile.env).discover(&[profile.program()], &profile.search_paths)?;
-    is_executable(&found.path).then_some(found)
+/// Where a program was found.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[schema(as = ProgramSource)]
+pub enum Source {
+    /// A command on PATH.
+    Command,
+    /// One of the fallback paths, or a path in the configuration.
+    Path,
+    #[default]
+    Missing,
+}
+
+impl Profile {
+    /// Looks on the disk each time and runs nothing, so that starting a task can afford it.
+    pub fn locate(&self) -> Option<Found> {
+        let (found, _) = Env(&self.env).discover(&[self.program()], &self.search_paths)?;
+        is_executable(&found.path).then_some(found)
+    }
 }
 
 /// The daemon's environment with a profile's `env` over it: what the program itself will see.

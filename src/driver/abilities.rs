@@ -1,0 +1,151 @@
+//! What each protocol can do, as its driver states it, and what follows for an agent.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{acp, claude, codex, pty, text};
+use crate::{
+    profile::Profile,
+    task::{Mode, Protocol, Span, Timeouts},
+};
+
+/// The rest of the program asks these, and never which protocol it is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Abilities {
+    pub output: OutputKind,
+    /// A message can join a running turn.
+    pub steers: bool,
+    /// It asks before it acts.
+    pub approvals: bool,
+    pub questions: bool,
+    /// The CLI remembers a conversation after its process has ended.
+    pub resumes: bool,
+    /// The protocol itself can choose the model.
+    pub chooses_model: bool,
+    pub images: bool,
+    pub reports_usage: bool,
+    /// One process serves one turn.
+    pub one_shot: bool,
+    /// The driver may ask the keeper to [kill commands](super::Action::KillCommands).
+    pub kills_commands: bool,
+}
+
+/// What a CLI prints.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OutputKind {
+    /// Lines of JSON.
+    Json,
+    /// A program's output, which has its result at the end.
+    Plain,
+    /// Drawing on a terminal. Its input is typed, and may be run as code.
+    Terminal,
+}
+
+impl Abilities {
+    /// What the protocols of coding CLIs have in common.
+    pub(super) const CODING: Self = Self {
+        output: OutputKind::Json,
+        steers: false,
+        approvals: true,
+        questions: false,
+        resumes: true,
+        chooses_model: true,
+        images: true,
+        reports_usage: true,
+        one_shot: false,
+        kills_commands: false,
+    };
+
+    /// A program that speaks no protocol.
+    pub(super) const BARE: Self = Self {
+        output: OutputKind::Plain,
+        approvals: false,
+        resumes: false,
+        chooses_model: false,
+        images: false,
+        reports_usage: false,
+        ..Self::CODING
+    };
+
+    pub fn of(protocol: Protocol) -> Self {
+        match protocol {
+            Protocol::Claude => claude::ABILITIES,
+            Protocol::Codex => codex::ABILITIES,
+            Protocol::Acp => acp::ABILITIES,
+            Protocol::Text => text::ABILITIES,
+            Protocol::Pty => pty::ABILITIES,
+        }
+    }
+
+    pub fn speaks_json(self) -> bool {
+        self.output == OutputKind::Json
+    }
+
+    pub fn on_terminal(self) -> bool {
+        self.output == OutputKind::Terminal
+    }
+
+    pub fn default_timeouts(self) -> Timeouts {
+        Timeouts {
+            turn: Span::secs(2 * 3600),
+            // Only a protocol tells a quiet tool call from a hang.
+            stall: if self.speaks_json() { Span::secs(600) } else { Span::NEVER },
+            request: Span::secs(1800),
+            keep_alive: Span::secs(if self.on_terminal() { 1800 } else { 0 }),
+        }
+    }
+}
+
+/// Whether the agent takes a prompt as words. A shell or a REPL would run it as code, so it is
+/// never the default agent, and is given no history.
+pub fn takes_prose(profile: &Profile) -> bool {
+    !profile.script && !Abilities::of(profile.protocol).on_terminal()
+}
+
+/// What an agent can do. Asking for more is refused, never faked.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Capabilities {
+    /// A message can join a running turn.
+    pub steer: bool,
+    /// The CLI itself remembers the conversation after its process has ended.
+    pub resume: bool,
+    /// It asks before it acts, so the policy and the caller can answer.
+    pub approvals: bool,
+    /// It can put a question to the caller.
+    pub questions: bool,
+    pub keep_alive: bool,
+    /// A task can choose the model.
+    pub model: bool,
+    /// Attached images reach the model as images.
+    pub images: bool,
+    pub usage: bool,
+    pub cost: bool,
+    pub modes: Vec<Mode>,
+    pub default_mode: Mode,
+}
+
+impl Capabilities {
+    pub fn of(profile: &Profile) -> Self {
+        let can = Abilities::of(profile.protocol);
+        let approvals = can.approvals || profile.script;
+        let modes = match (profile.modes.is_empty(), approvals) {
+            (false, _) => profile.modes.keys().copied().collect(),
+            (true, true) => vec![Mode::ReadOnly, Mode::Ask, Mode::Edit, Mode::Full],
+            (true, false) => vec![Mode::Full],
+        };
+        let widest_up_to_edit = modes.iter().copied().rfind(|mode| *mode <= Mode::Edit);
+        Self {
+            steer: can.steers,
+            resume: can.resumes,
+            approvals,
+            questions: can.questions,
+            keep_alive: !can.one_shot,
+            model: can.chooses_model || !profile.model_args.is_empty(),
+            images: can.images,
+            usage: can.reports_usage,
+            cost: profile.reports_cost,
+            default_mode: profile.default_mode.or(widest_up_to_edit).unwrap_or(Mode::Full),
+            modes,
+        }
+    }
+}
