@@ -6,7 +6,8 @@ mod support;
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use axum::{
-    Router,
+    Json, Router,
+    body::Body,
     http::{HeaderMap, StatusCode},
     response::Redirect,
     routing::{any, get, post},
@@ -148,10 +149,16 @@ fn it_fails_until_a_coding_cli_is_ready_and_writes_the_index_either_way() {
     assert!(!report.to_string().contains("hush"));
 }
 
+fn initialize_reply() -> Value {
+    let server = json!({"name": "test", "version": "1"});
+    let result = json!({"protocolVersion": "2024-11-05", "capabilities": {}, "serverInfo": server});
+    json!({"jsonrpc": "2.0", "id": 1, "result": result})
+}
+
 /// The older transport, whose stream names an address to post to and then carries the answer.
 fn legacy_server() -> Router {
-    let stream = "event: endpoint\ndata: /messages\n\nevent: message\n\
-                  data: {\"id\":1,\"result\":{\"protocolVersion\":\"2024-11-05\"}}\n\n";
+    let reply = initialize_reply();
+    let stream = format!("event: endpoint\ndata: /messages\n\nevent: message\ndata: {reply}\n\n");
     Router::new()
         .route("/sse", get(async move || stream))
         .route("/messages", post(async || StatusCode::ACCEPTED))
@@ -160,7 +167,7 @@ fn legacy_server() -> Router {
 #[test]
 fn each_step_towards_an_mcp_server_is_reported_and_no_secret_is() {
     let guarded = async |headers: HeaderMap| match headers.get("x-key") {
-        Some(_) => Ok(r#"{"id": 1, "result": {"protocolVersion": "2025-06-18"}}"#),
+        Some(_) => Ok(Json(initialize_reply())),
         None => Err((StatusCode::UNAUTHORIZED, "hush")),
     };
     let port = serve_mcp(
@@ -218,9 +225,56 @@ fn each_step_towards_an_mcp_server_is_reported_and_no_secret_is() {
 }
 
 #[test]
+fn each_way_that_an_mcp_server_fails_has_its_hint() {
+    let endless = |content_type: &'static str, piece: String| {
+        any(async move || {
+            let pieces = futures_util::stream::repeat(Ok::<_, String>(piece));
+            ([("content-type", content_type)], Body::from_stream(pieces))
+        })
+    };
+    let challenge = (StatusCode::UNAUTHORIZED, [("www-authenticate", "Bearer realm=hush")]);
+    let error = json!({"jsonrpc": "2.0", "id": 1, "error": {"code": -32602, "message": "hush"}});
+    let port = serve_mcp(
+        legacy_server()
+            .route("/oauth", any(async move || challenge))
+            .route("/moved", any(async || Redirect::temporary("/hush")))
+            .route("/broken", any(async || (StatusCode::BAD_GATEWAY, "hush")))
+            .route("/error", any(async move || Json(error)))
+            .route("/json", endless("application/json", " ".repeat(9999)))
+            .route("/line", endless("text/event-stream", "hush".repeat(999)))
+            .route("/chatter", endless("text/event-stream", ": hush\n\n".repeat(999)))
+            .route("/away", get(async || "event: endpoint\ndata: http://127.0.0.1:1/hush\n\n")),
+    );
+    let not_mcp = "did not answer as an MCP server does";
+    let cases = [
+        ("http", "oauth", "wants credentials"),
+        ("http", "moved", "answered 307"),
+        ("http", "broken", "answered 502"),
+        ("http", "absent", "answered 404"),
+        ("http", "error", not_mcp),
+        ("http", "json", not_mcp),
+        ("http", "line", not_mcp),
+        ("http", "chatter", "did not answer"),
+        ("sse", "oauth", "wants credentials"),
+        ("sse", "line", not_mcp),
+        ("sse", "chatter", not_mcp),
+        ("sse", "away", not_mcp),
+    ];
+    // One at a time, so that no flood uses up another server's time.
+    for (kind, path, words) in cases {
+        let server = json!({"type": kind, "url": format!("http://127.0.0.1:{port}/{path}?hush")});
+        let machine = Machine::new("");
+        machine.plant("user/.claude.json", &json!({"mcpServers": {path: server}}).to_string());
+        let report = machine.report(&[]);
+        assert_says(named(&report["mcp_servers"], path), words);
+        assert!(!report.to_string().contains("hush"), "{report:#}");
+    }
+}
+
+#[test]
 fn remote_servers_are_contacted_on_request() {
     // The test's own server stands in as the proxy, so nothing leaves this machine.
-    let answer = async || r#"{"id": 1, "result": {"protocolVersion": "2025-06-18"}}"#;
+    let answer = async || Json(initialize_reply());
     let proxy =
         format!("http://127.0.0.1:{}", serve_mcp(Router::new().route("/far", post(answer))));
     let machine = Machine::new("");

@@ -1,25 +1,30 @@
 //! Following a task's events, across restarts of the daemon.
 
 use anyhow::{Context, Result};
-use reqwest::{Method, Response, header};
+use futures_util::{StreamExt, stream::BoxStream};
+use reqwest::{Method, header};
+use sse_stream::{Sse, SseStream};
 
 use super::client::Client;
 use crate::task::{Event, TaskId};
 
-#[derive(Debug)]
+/// The most events that one call returns.
+const MAX_BATCH: usize = 1024;
+
+/// Each item holds the server-sent events that have arrived since the one before.
+type Batches = BoxStream<'static, Vec<Result<Sse, sse_stream::Error>>>;
+
 pub struct Events<'a> {
     client: &'a Client,
     id: TaskId,
-    /// The last event that was given out.
+    /// The number of the last event that `next` returned.
     pub seq: u64,
-    stream: Option<Response>,
-    /// What has arrived of the next line.
-    partial: Vec<u8>,
+    stream: Option<Batches>,
 }
 
 impl<'a> Events<'a> {
     pub fn after(client: &'a Client, id: TaskId, seq: u64) -> Self {
-        Self { client, id, seq, stream: None, partial: Vec::new() }
+        Self { client, id, seq, stream: None }
     }
 
     /// The next events, each with its JSON; none once the task has finished. Cancelling the wait
@@ -27,19 +32,25 @@ impl<'a> Events<'a> {
     pub async fn next(&mut self) -> Result<Vec<(Event, String)>> {
         loop {
             let Some(stream) = &mut self.stream else {
-                self.partial.clear();
                 self.stream = Some(self.open().await?);
                 continue;
             };
-            match stream.chunk().await {
-                Ok(Some(piece)) => self.partial.extend_from_slice(&piece),
-                Ok(None) => {
+            let Some(batch) = stream.next().await else {
+                self.stream = None;
+                return Ok(Vec::new());
+            };
+            let mut events: Vec<(Event, String)> = Vec::new();
+            for message in batch {
+                // The connection broke. The next one starts after the last whole event.
+                if let Err(sse_stream::Error::Body(_)) = message {
                     self.stream = None;
-                    return Ok(Vec::new());
+                    break;
                 }
-                Err(_) => self.stream = None,
+                let unreadable = "cannot read the daemon's event";
+                if let Some(json) = message.context(unreadable)?.data {
+                    events.push((serde_json::from_str(&json).context(unreadable)?, json));
+                }
             }
-            let events = self.take_whole_lines()?;
             if let Some((last, _)) = events.last() {
                 self.seq = last.seq;
                 return Ok(events);
@@ -47,23 +58,13 @@ impl<'a> Events<'a> {
         }
     }
 
-    async fn open(&self) -> Result<Response> {
+    async fn open(&self) -> Result<Batches> {
         let open = async |client: &Client| {
             let request = client.task(Method::GET, self.id, "/events");
             let request = request.query(&[("after", self.seq)]);
             client.send(request.header(header::ACCEPT, "text/event-stream")).await
         };
-        self.client.persist(open).await
-    }
-
-    fn take_whole_lines(&mut self) -> Result<Vec<(Event, String)>> {
-        let whole = memchr::memrchr(b'\n', &self.partial).map_or(0, |end| end + 1);
-        let lines: Vec<u8> = self.partial.drain(..whole).collect();
-        let parse = |json: &str| {
-            let event = serde_json::from_str(json).context("cannot read the daemon's event")?;
-            Ok((event, json.to_owned()))
-        };
-        let lines = String::from_utf8_lossy(&lines);
-        lines.lines().filter_map(|line| line.strip_prefix("data: ")).map(parse).collect()
+        let body = self.client.persist(open).await?.bytes_stream();
+        Ok(SseStream::from_bytes_stream(body).ready_chunks(MAX_BATCH).boxed())
     }
 }

@@ -8,15 +8,12 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{
-    Client, RequestBuilder, Response, StatusCode, Url,
-    header::{ACCEPT, HeaderMap},
-};
-use serde_json::{Value, json};
+use reqwest::{StatusCode, Url, header::HeaderMap};
 use tokio::{net::TcpStream, time::timeout};
 
 use super::{
     McpServer,
+    handshake::{self, Failure},
     registrations::{Registration, Transport},
 };
 use crate::{
@@ -25,8 +22,6 @@ use crate::{
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);
-const MAX_REPLY: usize = 1 << 20;
-const SESSION: &str = "mcp-session-id";
 
 pub async fn check(registration: Registration, remote: bool) -> McpServer {
     let Registration { name, transport, registered } = registration;
@@ -91,23 +86,22 @@ async fn service(
         client = client.resolve_to_addrs(host, &local);
     }
     let client = client.build().map_err(|error| format!("cannot set up TLS: {error}"))?;
-    let outcome = timeout(PATIENCE, initialize(&client, url, legacy_sse)).await;
-    let outcome = outcome.unwrap_or(Err(Refusal::Silent));
+    let outcome = handshake::initialize(&client, &url, legacy_sse, PATIENCE).await;
     // A remote server may be behind a proxy, so only the request itself tells.
     server.port_open = server.port_open.or(match outcome {
-        Err(Refusal::Silent) => None,
-        _ => Some(outcome != Err(Refusal::Unreachable)),
+        Err(Failure::TimedOut) => None,
+        _ => Some(outcome != Err(Failure::Unreachable)),
     });
     server.initialized = Some(outcome.is_ok());
-    outcome.map_err(|refusal| match refusal {
-        Refusal::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
+    outcome.map_err(|failure| match failure {
+        Failure::Status(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
             server.initialized = None;
             "it wants credentials; the doctor has only the headers that are written out".into()
         }
-        Refusal::Status(status) => format!("it answered {status}; check the path of its URL"),
-        Refusal::Unreachable => "no connection could be made; check its URL".into(),
-        Refusal::Silent => format!("it did not answer within {PATIENCE:?}; restart it"),
-        Refusal::NotMcp => "it did not answer as an MCP server does; check its URL".into(),
+        Failure::Status(status) => format!("it answered {status}; check the path of its URL"),
+        Failure::Unreachable => "no connection could be made; check its URL".into(),
+        Failure::TimedOut => format!("it did not answer within {PATIENCE:?}; restart it"),
+        Failure::NotMcp => "it did not answer as an MCP server does; check its URL".into(),
     })
 }
 
@@ -117,92 +111,4 @@ pub fn loopback(port: u16) -> [SocketAddr; 2] {
 
 pub async fn is_open(addresses: &[SocketAddr]) -> bool {
     matches!(timeout(PATIENCE, TcpStream::connect(addresses)).await, Ok(Ok(_)))
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Refusal {
-    Unreachable,
-    Silent,
-    Status(StatusCode),
-    NotMcp,
-}
-
-async fn initialize(client: &Client, url: Url, legacy_sse: bool) -> Result<(), Refusal> {
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
-        "protocolVersion": "2025-06-18",
-        "capabilities": {},
-        "clientInfo": {"name": "subagentd-doctor", "version": env!("CARGO_PKG_VERSION")},
-    }});
-    let (answer, session) = match legacy_sse {
-        true => (Err(Refusal::Status(StatusCode::METHOD_NOT_ALLOWED)), None),
-        false => match send(client.post(url.clone()).json(&request)).await {
-            Ok(response) => {
-                let session = response.headers().get(SESSION).cloned();
-                (Body::new(response).answer().await, session)
-            }
-            Err(refusal) => (Err(refusal), None),
-        },
-    };
-    if let Some(session) = session {
-        // Only a courtesy: the server may keep the session until it expires.
-        let _ =
-            timeout(PATIENCE / 6, client.delete(url.clone()).header(SESSION, session).send()).await;
-    }
-    // The older transport has one stream for answers, which first says where to post.
-    if let Err(Refusal::Status(StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED)) = answer {
-        let mut stream = Body::new(send(client.get(url.clone())).await?);
-        let endpoint = stream.find(|body| url.join(events(body).next()?).ok()).await?;
-        if endpoint.origin() != url.origin() {
-            return Err(Refusal::NotMcp);
-        }
-        send(client.post(endpoint).json(&request)).await?;
-        return stream.answer().await;
-    }
-    answer
-}
-
-async fn send(request: RequestBuilder) -> Result<Response, Refusal> {
-    match request.header(ACCEPT, "application/json, text/event-stream").send().await {
-        Ok(response) if response.status().is_success() => Ok(response),
-        Ok(response) => Err(Refusal::Status(response.status())),
-        Err(error) if error.is_connect() => Err(Refusal::Unreachable),
-        Err(_) => Err(Refusal::NotMcp),
-    }
-}
-
-/// A reply that may be a stream which never ends.
-struct Body {
-    response: Response,
-    so_far: Vec<u8>,
-}
-
-impl Body {
-    fn new(response: Response) -> Self {
-        Self { response, so_far: Vec::new() }
-    }
-
-    async fn find<T>(&mut self, pick: impl Fn(&str) -> Option<T>) -> Result<T, Refusal> {
-        loop {
-            if let Some(found) = pick(&String::from_utf8_lossy(&self.so_far)) {
-                return Ok(found);
-            }
-            match self.response.chunk().await {
-                Ok(Some(chunk)) if self.so_far.len() < MAX_REPLY => self.so_far.extend(chunk),
-                _ => return Err(Refusal::NotMcp),
-            }
-        }
-    }
-
-    async fn answer(mut self) -> Result<(), Refusal> {
-        let is_reply =
-            |json: &str| serde_json::from_str::<Value>(json).ok().filter(|m| m["id"] == 1);
-        let reply = self.find(|body| events(body).chain([body]).find_map(is_reply)).await?;
-        reply["result"]["protocolVersion"].is_string().then_some(()).ok_or(Refusal::NotMcp)
-    }
-}
-
-/// The whole `data` lines of a stream of server-sent events.
-fn events(body: &str) -> impl Iterator<Item = &str> {
-    let lines = body.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    lines.filter_map(|line| Some(line.strip_prefix("data:")?.trim()))
 }

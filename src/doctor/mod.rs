@@ -5,6 +5,7 @@
 
 mod display;
 mod examine;
+mod handshake;
 mod index;
 mod login;
 mod mcp;

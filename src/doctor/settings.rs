@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use regex_lite::Regex;
+use jsonc_parser::{ParseOptions, errors::ParseError};
 use serde_json::Value;
 
 use crate::{
@@ -108,25 +108,26 @@ pub fn read(file: &Path) -> Result<Value, String> {
             text::head(content, offset).matches('\n').count() + 1
         })
     } else {
-        json(content).map_err(|error| error.line())
+        json(content).map_err(|error| error.line_display())
     };
     parsed.map_err(|line| complain(format!("is damaged at line {line}")))
 }
 
-/// JSON, perhaps with comments and trailing commas.
-pub fn json(content: &str) -> serde_json::Result<Value> {
-    // Strings are matched as well, so that what is in them stays. So do the line numbers.
-    let without = |content: &str, unwanted: &str| {
-        let pattern = Regex::new(&format!(r#"(?s)("(?:[^"\\]|\\.)*")|{unwanted}"#));
-        let keep = |found: &regex_lite::Captures| match found.get(1).or(found.get(2)) {
-            Some(kept) => kept.as_str().to_owned(),
-            None => found[0].matches('\n').collect(),
-        };
-        pattern.expect("the pattern is fixed and tested").replace_all(content, keep).into_owned()
+/// JSON, perhaps with comments and trailing commas. The rest of JSON5 counts as damage.
+pub fn json(content: &str) -> Result<Value, ParseError> {
+    let options = ParseOptions {
+        allow_comments: true,
+        allow_trailing_commas: true,
+        allow_loose_object_property_names: false,
+        allow_missing_commas: false,
+        allow_single_quoted_strings: false,
+        allow_hexadecimal_numbers: false,
+        allow_unary_plus_numbers: false,
+        allow_bare_decimal_point_numbers: false,
+        allow_non_finite_numbers: false,
+        allow_extended_string_escapes: false,
     };
-    serde_json::from_str(content).or_else(|_| {
-        serde_json::from_str(&without(&without(content, r"//[^\n]*|/\*.*?\*/"), r",(\s*[\]}])"))
-    })
+    jsonc_parser::parse_to_serde_value(content, &options)
 }
 
 #[cfg(test)]
@@ -136,6 +137,13 @@ mod tests {
         let content = "{ // one\n\"a\": \"http://x/*\\\",}\", /* two\n */ \"b\": [1, /**/ ], }";
         let expected = serde_json::json!({"a": "http://x/*\",}", "b": [1]});
         assert_eq!(super::json(content).unwrap(), expected);
-        assert_eq!(super::json("/*\n*/\n{]").unwrap_err().line(), 3);
+        assert_eq!(super::json("/*\n*/\n{]").unwrap_err().line_display(), 3);
+    }
+
+    #[test]
+    fn looser_syntax_and_endless_nesting_are_errors() {
+        for content in ["{a: 1}", "[1 2]", "['a']", "[0x1]", &"[{\"a\":".repeat(100_000)] {
+            assert!(super::json(content).is_err(), "{content:.20}");
+        }
     }
 }
