@@ -54,7 +54,7 @@ impl Policy {
         let cwd = super::expand(&cwd);
         let policy = policy::Policy {
             mode,
-            cwd: cwd.canonicalize().with_context(|| format!("cannot use {}", cwd.display()))?,
+            cwd: fs_err::canonicalize(cwd).context("cannot use --cwd")?,
             user_home: std::env::home_dir(),
             allow: [config.policy.allow, allow].concat(),
             deny: config.policy.deny,

@@ -4,7 +4,6 @@ use std::{
     collections::HashSet,
     env,
     ffi::{OsStr, OsString},
-    fs,
     net::ToSocketAddrs,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -12,6 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use etcetera::base_strategy::{BaseStrategy, Xdg};
+use fs_err as fs;
 
 use super::Places;
 use crate::store;
@@ -118,7 +118,7 @@ fn install(unit: &str) -> Result<()> {
     let path = dir.join("subagentd.service");
     let kept = fs::create_dir_all(&dir)
         .and_then(|()| write_keeping_old(&path, unit))
-        .with_context(|| format!("cannot write {}", path.display()))?;
+        .context("cannot install the unit")?;
 
     println!("Wrote {}", path.display());
     if let Some(kept) = kept {

@@ -107,8 +107,9 @@ impl Create {
             );
         }
         let resolve = |root: &PathBuf| {
-            let real = expand(root).canonicalize().ok().filter(|real| real.is_dir());
-            real.with_context(|| format!("--root {} is not a directory", root.display()))
+            let real = fs_err::canonicalize(expand(root)).context("cannot use --root")?;
+            ensure!(real.is_dir(), "--root {} is not a directory", root.display());
+            Ok(real)
         };
         Ok(Grant {
             roots: self.root.iter().map(resolve).collect::<Result<_>>()?,

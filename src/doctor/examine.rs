@@ -53,8 +53,7 @@ pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) ->
         warnings,
     };
     if let Err(error) = index::write(home, &report) {
-        let home = home.path().display();
-        report.warnings.push(format!("cannot write the tool index in {home}: {error}"));
+        report.warnings.push(format!("cannot write the tool index: {error}"));
     }
     report
 }

@@ -56,8 +56,8 @@ fn verdict(is_fine: bool, detail: String, hint: impl Into<String>) -> Finding {
 fn private_home(home: &Path) -> Finding {
     let shown = home.display();
     let written = store::create_private_dir(home).and_then(|()| tempfile::tempfile_in(home));
-    let mode = written.and_then(|_| home.metadata()).map_err(|error| {
-        (format!("{shown} is not writable: {error}"), "choose another with --home".to_owned())
+    let mode = written.and_then(|_| fs_err::metadata(home)).map_err(|error| {
+        (format!("it is not writable: {error}"), "choose another with --home".to_owned())
     })?;
     let mode = mode.mode() & 0o777;
     let hint = format!("other users can look into it; run `chmod 700 {}`", quoted(home));
