@@ -4,6 +4,7 @@
 //! them. `subagentd mcp` passes calls from stdio on to there, so it can neither widen those rights
 //! nor be left behind by a restart. No session is kept: each request stands alone.
 
+mod allowed_origin;
 mod arguments;
 mod origin;
 mod report;
@@ -37,6 +38,7 @@ pub fn routes(daemon: &Arc<Daemon>) -> Routes {
 
 async fn serve(
     State(daemon): State<Arc<Daemon>>,
+    _: allowed_origin::AllowedOrigin,
     caller: Caller,
     request: Request,
 ) -> Result<Response, Refusal> {
@@ -47,7 +49,7 @@ async fn serve(
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(daemon.config.limits.body_bytes)
-        // A page that rebinds its name to us has no token, and a proxy may use any name.
+        // `AllowedOrigin` stops DNS rebinding, and a proxy may use any name.
         .disable_allowed_hosts();
     let tools = Tools::new(daemon, caller, Origin::of(&parts));
     let sessions = Arc::new(NeverSessionManager::default());

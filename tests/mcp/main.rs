@@ -2,6 +2,7 @@
 
 mod client;
 mod nesting;
+mod origins;
 mod rights;
 mod sdk;
 #[path = "../support/mod.rs"]
