@@ -95,6 +95,19 @@ fn both_units_leave_tasks_to_the_daemon() {
         assert_eq!(settings(unit, "KillMode"), ["process"]);
         assert_eq!(settings(unit, "RestartKillSignal"), ["SIGUSR2"]);
         assert_eq!(settings(unit, "OOMPolicy"), ["continue"]);
+        assert_eq!(settings(unit, "ManagedOOMPreference"), ["omit"]);
+    }
+}
+
+#[test]
+fn both_units_restart_the_daemon_however_often_it_fails() {
+    let user = Machine::new("").cli_ok(&["service", "install", "--print"]);
+    for unit in [&user, include_str!("../systemd/subagentd@.service")] {
+        // systemd ignores the start limit's key under [Service].
+        let (general, service) = unit.split_once("[Service]").unwrap();
+        assert_eq!(settings(general, "StartLimitIntervalSec"), ["0"]);
+        assert_eq!(settings(service, "Restart"), ["always"]);
+        assert_eq!(settings(service, "RestartSec"), ["1"]);
     }
 }
 
