@@ -19,5 +19,6 @@ mod readme;
 mod requests;
 mod streams;
 mod tokens;
+mod trees;
 mod verbs;
 mod webhooks;
