@@ -363,7 +363,7 @@ fn a_capability_is_ready_by_its_verification() {
 }
 
 #[test]
-fn poor_footing_is_reported_with_its_remedy() {
+fn a_failed_system_check_is_reported_with_its_remedy() {
     let machine = Machine::new("");
     let healthy = machine.report(&[]);
     assert!(

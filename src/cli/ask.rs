@@ -1,4 +1,4 @@
-//! Putting an agent's requests to the user.
+//! Showing an agent's requests to the user, and reading the answers.
 
 use std::{
     fs::File,
@@ -9,7 +9,7 @@ use std::{
 
 use tokio::sync::mpsc;
 
-use super::output::{BOLD, DIM, PLAIN, Page, YELLOW, visible};
+use super::output::{BOLD, DIM, PLAIN, Page, YELLOW, escaped};
 use crate::{
     api::Respond,
     task::{Decision, Request, RequestKind},
@@ -24,7 +24,7 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    /// None unless someone would see a question on stderr. Stdin may have carried the prompt.
+    /// `None` unless stderr is a terminal. Uses `/dev/tty` if stdin is not, as with a piped prompt.
     pub fn open() -> Option<Self> {
         let terminal = match (io::stderr().is_terminal(), io::stdin().is_terminal()) {
             (true, true) => io::stdin().as_fd().try_clone_to_owned().ok()?.into(),
@@ -57,7 +57,7 @@ impl Keyboard {
     }
 }
 
-/// Shows the whole of what is asked.
+/// Shows a request in full.
 pub fn describe(page: &mut Page, request: &Request) {
     let title = match request.kind {
         RequestKind::Approval => "The agent asks for approval:",
@@ -67,18 +67,18 @@ pub fn describe(page: &mut Page, request: &Request) {
     let summary = request.summary.trim_end_matches('…');
     let summary = Some(summary).filter(|summary| !request.detail.contains(summary));
     for line in summary.into_iter().chain(request.detail.split_terminator('\n')) {
-        page.line(BOLD, format!("  {}", visible(line)));
+        page.line(BOLD, format!("  {}", escaped(line)));
     }
     for (number, option) in (1..).zip(&request.options) {
-        page.line(PLAIN, format!("  {number}. {}", visible(option)));
+        page.line(PLAIN, format!("  {number}. {}", escaped(option)));
     }
     if let Some(why) = &request.why {
-        page.line(DIM, format!("  ({})", visible(why)));
+        page.line(DIM, format!("  ({})", escaped(why)));
     }
 }
 
 /// Shows a request, and the command that answers it.
-pub fn refer(page: &mut Page, task: &str, request: &Request) {
+pub fn describe_with_command(page: &mut Page, task: &str, request: &Request) {
     describe(page, request);
     let answer = if request.kind == RequestKind::Approval { "allow|deny" } else { "TEXT" };
     let number = request.request_id;
@@ -94,7 +94,7 @@ pub fn prompt(page: &mut Page, request: &Request) {
     page.add(YELLOW, prompt);
 }
 
-/// What a typed line means; None if it says nothing. The end of input denies.
+/// The answer that a typed line gives, or `None` for an empty line. The end of input denies.
 pub fn interpret(request: &Request, line: Option<&str>) -> Option<Respond> {
     let decide = |decision| Respond { decision: Some(decision), ..Respond::default() };
     let Some(line) = line.map(str::trim) else { return Some(decide(Decision::Deny)) };

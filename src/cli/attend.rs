@@ -1,4 +1,4 @@
-//! Staying with a task until it is done: its progress, its requests, Ctrl-C, and its outcome.
+//! Following a task until it is done: its progress, its requests, Ctrl-C, and its outcome.
 
 use std::{
     collections::BTreeMap,
@@ -24,7 +24,7 @@ use crate::{
     task::{Event, EventKind, Reason, Request, RequestId, Span, Status, TaskId},
 };
 
-/// A start that takes longer than this is worth explaining.
+/// After this long in the queue, the user is told why nothing happens.
 const SLOW_START: Duration = Duration::from_secs(2);
 
 /// How a task is shown.
@@ -38,7 +38,8 @@ pub struct Format {
     quiet: bool,
 }
 
-/// Made before the task is started, so that no Ctrl-C can leave it running unattended.
+/// Follows one task at the terminal. Create it before the task is started, so that Ctrl-C always
+/// stops the task.
 #[derive(Debug)]
 pub struct Attendant {
     format: Format,
@@ -65,10 +66,10 @@ impl Attendant {
     pub async fn attend(self, client: &Client, task: &TaskSummary, seq: u64) -> Result<ExitCode> {
         let Self { format, keyboard, mut interrupts } = self;
         let (id, mut progress) = (task.task_id, Progress::new(format.quiet));
-        progress.remark(DIM, &format!("task {}: {}, mode {}", id.short(), task.agent, task.mode));
+        progress.notice(DIM, &format!("task {}: {}, mode {}", id.short(), task.agent, task.mode));
         task.warnings
             .iter()
-            .for_each(|warning| progress.remark(YELLOW, &format!("warning: {warning}")));
+            .for_each(|warning| progress.notice(YELLOW, &format!("warning: {warning}")));
         let open = task.requests.iter().map(|request| (request.request_id, request.clone()));
         let mut watch = Watch { client, id, progress, keyboard, open: open.collect(), shown: None };
 
@@ -84,7 +85,7 @@ impl Attendant {
         };
         watch.progress.end_line().show()?;
         let Some(ended) = ended? else {
-            output::tell(YELLOW, outcome::shut_down(&id.short()));
+            output::tell(YELLOW, outcome::shutdown_message(&id.short()));
             return Ok(outcome::exit_code(Status::Stopped).into());
         };
         if format.json {
@@ -110,7 +111,7 @@ struct Interrupts {
 }
 
 impl Interrupts {
-    /// Waits for one, and returns the exit code that a shell would report for it.
+    /// Waits for a signal, and returns the exit code that a shell would report for it.
     async fn next(&mut self) -> u8 {
         tokio::select! {
             _ = self.interrupt.recv() => 130,
@@ -118,14 +119,14 @@ impl Interrupts {
         }
     }
 
-    /// Another signal ends the grace period, and a third gives up waiting.
+    /// Stops the task. A second signal ends the grace period, and a third gives up waiting.
     async fn stop(&mut self, client: &Client, id: TaskId) -> Option<Result<Task>> {
         for grace in [None, Some(Span::ZERO)] {
             let stop = async |client: &Client| {
                 client.json(client.task(Method::POST, id, "/stop").json(&Stop { grace })).await
             };
             tokio::select! {
-                stopped = client.persist(stop) => return Some(stopped),
+                stopped = client.retry_across_restarts(stop) => return Some(stopped),
                 _ = self.next() => {}
             }
         }
@@ -139,12 +140,12 @@ struct Watch<'a> {
     progress: Progress,
     keyboard: Option<Keyboard>,
     open: BTreeMap<RequestId, Request>,
-    /// The request that the user has before them.
+    /// The request that is on the screen, waiting for an answer.
     shown: Option<Request>,
 }
 
 impl Watch<'_> {
-    /// Returns no task if it was stopped by a daemon that is then gone.
+    /// Returns `None` if the daemon stopped the task at its shutdown and no longer answers.
     async fn until_done(&mut self, seq: u64, status: Status) -> Result<Option<Task>> {
         let mut events = Events::after(self.client, self.id, seq);
         let mut slow = std::pin::pin!(tokio::time::sleep(SLOW_START));
@@ -161,11 +162,11 @@ impl Watch<'_> {
             let batch = tokio::select! {
                 batch = events.next() => batch?,
                 line = typed => {
-                    self.take_answer(line.as_deref()).await;
+                    self.submit_answer(line.as_deref()).await;
                     continue;
                 }
                 () = &mut slow, if queued => {
-                    self.progress.remark(DIM, "queued behind other tasks");
+                    self.progress.notice(DIM, "queued behind other tasks");
                     queued = false;
                     continue;
                 }
@@ -177,7 +178,7 @@ impl Watch<'_> {
                     queued &= status == Status::Queued;
                     (done, last_reason) = (status.is_done(), reason);
                 }
-                self.take_event(event);
+                self.handle_event(event);
             }
             if done {
                 self.progress.page.show()?;
@@ -188,8 +189,8 @@ impl Watch<'_> {
                     ..Wait::default()
                 };
                 if last_reason == Some(Reason::Shutdown) {
-                    let last_look = self.client.task(Method::GET, self.id, "").query(&wait());
-                    return Ok(self.client.json(last_look).await.ok());
+                    let last_request = self.client.task(Method::GET, self.id, "").query(&wait());
+                    return Ok(self.client.json(last_request).await.ok());
                 }
                 let task = outcome::fetch(self.client, self.id, wait).await?;
                 if task.summary.status.is_done() && task.summary.seq <= events.seq {
@@ -199,9 +200,9 @@ impl Watch<'_> {
         }
     }
 
-    fn take_event(&mut self, event: Event) {
+    fn handle_event(&mut self, event: Event) {
         match &event.kind {
-            // One that was open when we began may come as an event too.
+            // A request that was already open at the start may arrive as an event too.
             EventKind::Request(request) if self.shown.as_ref() != Some(request) => {
                 _ = self.open.insert(request.request_id, request.clone())
             }
@@ -229,12 +230,12 @@ impl Watch<'_> {
                 ask::describe(page, &request);
                 ask::prompt(page, &request);
             }
-            None => ask::refer(page, &self.id.short(), &request),
+            None => ask::describe_with_command(page, &self.id.short(), &request),
         }
         self.shown = Some(request);
     }
 
-    async fn take_answer(&mut self, line: Option<&str>) {
+    async fn submit_answer(&mut self, line: Option<&str>) {
         let Some(request) = self.shown.take() else { return };
         let Some(respond) = ask::interpret(&request, line) else {
             ask::prompt(&mut self.progress.page, &request);
@@ -245,8 +246,8 @@ impl Watch<'_> {
         let post = async |client: &Client| {
             client.send(client.task(Method::POST, self.id, &route).json(&respond)).await
         };
-        // Someone else may have been quicker, and the task goes on either way.
-        if let Err(error) = self.client.persist(post).await {
+        // Someone else may have answered first, and the task goes on either way.
+        if let Err(error) = self.client.retry_across_restarts(post).await {
             output::warn(format!("{error:#}"));
         }
     }

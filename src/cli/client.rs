@@ -10,19 +10,19 @@ use super::{Places, output};
 use crate::{api::ProblemDetails, daemon::Tokens, net, store::Home};
 
 /// How long a command that follows a task waits for the daemon to come back.
-const RESTART_PATIENCE: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_millis(100);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone)]
 pub struct Client {
     http: reqwest::Client,
     pub url: String,
     pub token: String,
-    /// Where the URL came from, unless it was given. A restart may change it.
+    /// The home that the URL was read from, or `None` if the user gave it. A restart may change it.
     home: Option<Home>,
 }
 
-/// A failure that a restart of the daemon would explain.
+/// An error that may only mean that the daemon is restarting.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot reach the daemon at {0}")]
 struct Unreachable(String);
@@ -98,11 +98,14 @@ impl Client {
     }
 
     /// Makes a call that is safe to repeat, again and again while the daemon restarts.
-    pub async fn persist<T>(&self, call: impl AsyncFn(&Self) -> Result<T>) -> Result<T> {
-        let (mut lost, mut told) = (None, false);
+    pub async fn retry_across_restarts<T>(
+        &self,
+        call: impl AsyncFn(&Self) -> Result<T>,
+    ) -> Result<T> {
+        let (mut unreachable_since, mut warned) = (None, false);
         loop {
             let began = Instant::now();
-            let outcome = match self.relocated() {
+            let outcome = match self.at_current_url() {
                 Some(client) => call(&client).await,
                 None => Err(Unreachable(self.url.clone()).into()),
             };
@@ -110,24 +113,24 @@ impl Client {
                 Err(error) if error.is::<Unreachable>() => error,
                 outcome => return outcome,
             };
-            // A call that was held for a while had reached a daemon, so this is a new loss.
+            // A call that stayed open for a while had reached a daemon, so the timeout restarts.
             let connected = !error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-            if connected && began.elapsed() > RETRY * 10 {
-                lost = None;
+            if connected && began.elapsed() > RETRY_INTERVAL * 10 {
+                unreachable_since = None;
             }
-            if lost.get_or_insert_with(Instant::now).elapsed() > RESTART_PATIENCE {
+            if unreachable_since.get_or_insert_with(Instant::now).elapsed() > RESTART_TIMEOUT {
                 let remedy = "its tasks go on, and `subagentd serve` takes them over";
                 return Err(error.context(format!("the daemon did not come back; {remedy}")));
             }
-            if !std::mem::replace(&mut told, true) {
+            if !std::mem::replace(&mut warned, true) {
                 output::warn("the daemon is away; waiting for it to come back");
             }
-            tokio::time::sleep(RETRY).await;
+            tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    /// The daemon that holds the home now. Whatever has its old port must not get the token.
-    fn relocated(&self) -> Option<Self> {
+    /// Reads the URL again: another program may have the old port now, and must not get the token.
+    fn at_current_url(&self) -> Option<Self> {
         let url = self.home.as_ref().map_or(Some(self.url.clone()), Home::daemon_url)?;
         Some(Self { url, ..self.clone() })
     }

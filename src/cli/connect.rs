@@ -1,4 +1,4 @@
-//! `subagentd ui`, `mcp` and `completions`: the ways in for a browser, an agent and a shell.
+//! `subagentd ui`, `mcp` and `completions`: setting up a browser, an agent or a shell.
 
 use std::process::ExitCode;
 
@@ -20,7 +20,7 @@ pub struct Ui {}
 impl Ui {
     pub fn run(self, places: &Places) -> Result<ExitCode> {
         let Client { url, token, .. } = Client::connect(places)?;
-        // The fragment is read as a form, and a token of the user's own may hold anything.
+        // The page decodes the fragment as form data, and a user's token may hold any character.
         let form = Url::parse_with_params(&url, [("token", token)])?;
         let fragment = form.query().unwrap_or_default().replace('+', "%20");
         output::print(format!("{url}/#{fragment}")).map(|()| ExitCode::SUCCESS)
@@ -36,7 +36,7 @@ pub struct Mcp {}
 
 impl Mcp {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        // Sought for each call: the daemon may start later than the agent, or move.
+        // Find the daemon anew for each call: it may start later than the agent, or move.
         let places = places.clone();
         let find = move || Ok(Client::connect(&places)?.request(Method::POST, "/mcp"));
         mcp::serve_stdio(Box::new(find)).await.map(|()| ExitCode::SUCCESS)
@@ -59,6 +59,6 @@ impl Completions {
         // Not straight to stdout, where a closed pipe would make the generator panic.
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "subagentd", &mut script);
-        output::write_exactly(&script).map(|()| ExitCode::SUCCESS)
+        output::write_raw(&script).map(|()| ExitCode::SUCCESS)
     }
 }

@@ -139,7 +139,7 @@ impl Remove {
             removals.push(self.remove(&client, id).await);
         }
         report(removals, self.json, |task| match &task.summary.worktree {
-            // Without its repository, a task is deleted only once its work has been given up.
+            // If the repository is gone, so is the branch: do not say that the work is on it.
             Some(tree)
                 if tree.changes.is_some_and(|changes| changes.files_changed > 0)
                     && tree.repository.exists() =>
@@ -160,7 +160,7 @@ impl Remove {
     }
 }
 
-/// One task's failure does not hide what became of the others.
+/// Prints the result for every task, even if some of them failed.
 fn report(results: Vec<Result<Task>>, json: bool, state: fn(&Task) -> String) -> Result<ExitCode> {
     let code =
         if results.iter().all(Result::is_ok) { ExitCode::SUCCESS } else { ExitCode::FAILURE };

@@ -42,22 +42,22 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let is_well = match &self.run {
+        let passed = match &self.run {
             Some(agent) => self.try_agent(&Client::connect(places)?, agent).await?,
             None => self.examine(places).await?,
         };
-        Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
     async fn examine(&self, places: &Places) -> Result<bool> {
         let (report, view) = match self.ask_daemon(places).await {
             Ok(Some(seen)) => seen,
-            unseen => {
+            no_report => {
                 let listen = std::env::var("SUBAGENTD_LISTEN");
                 let port = Port::Wanted(listen.unwrap_or(super::DEFAULT_LISTEN.to_owned()));
                 let doctor = doctor::Doctor::new(places.config()?.into(), places.home()?, port);
                 let mut report = Arc::unwrap_or_clone(doctor.report(true, self.remote).await);
-                report.warnings.extend(unseen.err().map(|error| format!("{error:#}")));
+                report.warnings.extend(no_report.err().map(|error| format!("{error:#}")));
                 (report, "this shell".to_owned())
             }
         };
@@ -71,14 +71,14 @@ impl Doctor {
         Ok(report.ready)
     }
 
-    /// The daemon's report and a name for its point of view, if there is a daemon to ask.
+    /// The daemon's report and a phrase that names the daemon, or `None` if there is none to ask.
     async fn ask_daemon(&self, places: &Places) -> Result<Option<(Report, String)>> {
         let client = if self.local { None } else { Client::find(places)? };
         let Some(client) = client else { return Ok(None) };
         let path = format!("/v1/doctor?refresh=true&remote={}", self.remote);
         let mut report = client.json(client.request(Method::GET, &path)).await?;
         if let Ok(config) = places.config() {
-            add_what_this_shell_sees(&mut report, &config);
+            add_search_path_hints(&mut report, &config);
         }
         Ok(Some((report, format!("the daemon at {}", client.url))))
     }
@@ -91,7 +91,7 @@ impl Doctor {
         };
         let start = json!({
             "agent": name,
-            // A request to a model, and a whole script to a shell.
+            // A model reads this as a request, and a shell runs it as a script.
             "prompt": "# Use no tool. Reply with only what this would print:\necho ready",
             "mode": agent.capabilities.modes.first(),
             "timeout": "2m",
@@ -121,8 +121,8 @@ impl Doctor {
     }
 }
 
-/// The usual trouble is a CLI that works in the terminal and not under the daemon.
-fn add_what_this_shell_sees(report: &mut Report, config: &Config) {
+/// Says how to fix each CLI that this shell finds and the daemon does not.
+fn add_search_path_hints(report: &mut Report, config: &Config) {
     for agent in report.agents.iter_mut().filter(|agent| agent.program.state == State::Missing) {
         let found = config.agents.get(&agent.name).and_then(Profile::locate);
         if let Some(dir) = found.as_ref().and_then(|found| found.path.parent()) {

@@ -64,7 +64,7 @@ impl<'a> Events<'a> {
             let request = request.query(&[("after", self.seq)]);
             client.send(request.header(header::ACCEPT, "text/event-stream")).await
         };
-        let body = self.client.persist(open).await?.bytes_stream();
+        let body = self.client.retry_across_restarts(open).await?.bytes_stream();
         Ok(SseStream::from_bytes_stream(body).ready_chunks(MAX_BATCH).boxed())
     }
 }

@@ -85,8 +85,8 @@ impl Diff {
         let client = Client::connect(places)?;
         let mut patch = client.send(client.task(Method::GET, &self.id, "/diff")).await?;
         if !io::stdout().is_terminal() {
-            while let Some(piece) = patch.chunk().await.context(CUT_SHORT)? {
-                output::write_exactly(&piece)?;
+            while let Some(piece) = patch.chunk().await.context(TRUNCATED)? {
+                output::write_raw(&piece)?;
             }
             return Ok(ExitCode::SUCCESS);
         }
@@ -100,22 +100,22 @@ impl Diff {
                 Some('-') => RED,
                 _ => PLAIN,
             };
-            page.line(style, output::visible(line));
+            page.line(style, output::escaped(line));
         };
         each_line(patch, paint).await.map(|()| ExitCode::SUCCESS)
     }
 }
 
-const CUT_SHORT: &str = "the daemon's reply was cut short";
+const TRUNCATED: &str = "the daemon's reply was cut short";
 
-/// Prints a reply as `add` shows each of its lines.
+/// Prints a reply line by line. `add` formats each line.
 async fn each_line(mut reply: Response, mut add: impl FnMut(&mut Page, &str)) -> Result<()> {
     let (mut page, mut held) = (Page::stdout(), Vec::new());
     let mut show = |bytes: &[u8]| {
         String::from_utf8_lossy(bytes).split_inclusive('\n').for_each(|line| add(&mut page, line));
         page.show()
     };
-    while let Some(piece) = reply.chunk().await.context(CUT_SHORT)? {
+    while let Some(piece) = reply.chunk().await.context(TRUNCATED)? {
         let (lines, rest) = piece.split_at(memchr::memrchr(b'\n', &piece).map_or(0, |end| end + 1));
         if !lines.is_empty() {
             held.extend_from_slice(lines);

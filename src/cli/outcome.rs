@@ -33,11 +33,11 @@ pub fn exit_code(status: Status) -> u8 {
     }
 }
 
-/// The task, as `wait` asks for it, even if the daemon restarts meanwhile.
+/// Gets the task, across restarts of the daemon. `wait` gives the query for each attempt.
 pub async fn fetch(client: &Client, id: TaskId, wait: impl Fn() -> Wait) -> Result<Task> {
     let get =
         async |client: &Client| client.json(client.task(Method::GET, id, "").query(&wait())).await;
-    client.persist(get).await
+    client.retry_across_restarts(get).await
 }
 
 /// The whole answer of a task that is done.
@@ -51,19 +51,19 @@ pub async fn answer(client: &Client, task: &Task) -> Result<String> {
     let get = async |client: &Client| {
         client.bytes(client.task(Method::GET, task_id, "/final").query(&[("turn", turn)])).await
     };
-    Ok(String::from_utf8_lossy(&client.persist(get).await?).into_owned())
+    Ok(String::from_utf8_lossy(&client.retry_across_restarts(get).await?).into_owned())
 }
 
 pub fn print_answer(answer: &str) -> Result<()> {
     if answer.is_empty() { Ok(()) } else { even_if_unread(output::print(answer)) }
 }
 
-/// The exit code must tell the task's outcome, also to a pipeline that reads one line.
+/// Ignores a closed stdout, as with `| head -1`, so that the exit code stays the task's.
 pub fn even_if_unread(printed: Result<()>) -> Result<()> {
     printed.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
 }
 
-/// Says on stderr why the task is no plain success, and where its work is.
+/// Says on stderr what went wrong with the task, if anything, and where its work is.
 pub fn explain(task: &Task) -> Result<()> {
     let (summary, mut page) = (&task.summary, Page::stderr());
     let id = summary.task_id.short();
@@ -80,10 +80,13 @@ pub fn explain(task: &Task) -> Result<()> {
                 None => page.line(PLAIN, ""),
             };
         }
-        (Status::Stopped, Some(Reason::Shutdown)) => _ = page.line(YELLOW, shut_down(&id)),
+        (Status::Stopped, Some(Reason::Shutdown)) => _ = page.line(YELLOW, shutdown_message(&id)),
         (Status::Stopped, _) => _ = page.line(YELLOW, format!("task {id} was stopped")),
         (Status::Waiting, _) => {
-            summary.requests.iter().for_each(|request| ask::refer(&mut page, &id, request));
+            summary
+                .requests
+                .iter()
+                .for_each(|request| ask::describe_with_command(&mut page, &id, request));
         }
         (status @ (Status::Queued | Status::Running), _) => {
             page.line(YELLOW, format!("task {id} is still {status}"));
@@ -102,6 +105,6 @@ pub fn explain(task: &Task) -> Result<()> {
     page.show()
 }
 
-pub fn shut_down(id: &str) -> String {
+pub fn shutdown_message(id: &str) -> String {
     format!("task {id} was stopped, as the daemon shut down")
 }

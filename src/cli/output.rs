@@ -20,12 +20,12 @@ pub const GREEN: Style = AnsiColor::Green.on_default();
 pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// Whoever read stdout has seen enough, as `head` does. That is no failure.
+/// The reader closed stdout, as `head` does. The command ends without an error.
 #[derive(Debug, thiserror::Error)]
 #[error("stdout is closed")]
 pub struct Closed;
 
-/// Text for one stream, made of pieces that are each safe to show.
+/// Buffered text for stdout or stderr. Escape codes are stripped from each piece that is added.
 #[derive(Debug)]
 pub struct Page {
     text: String,
@@ -56,11 +56,11 @@ impl Page {
         self.add(style, text.strip_suffix('\n').unwrap_or(&text)).add(PLAIN, "\n")
     }
 
-    /// Writes it and starts afresh. A failure to write stderr is not worth failing for.
+    /// Writes the text and empties the buffer. Errors on stderr are ignored.
     pub fn show(&mut self) -> Result<()> {
         let text = std::mem::take(&mut self.text);
         if self.for_stdout {
-            return write_exactly(text.as_bytes());
+            return write_raw(text.as_bytes());
         }
         let _ = io::stderr().write_all(text.as_bytes());
         Ok(())
@@ -73,7 +73,7 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
 }
 
 /// Writes to stdout with no filter: for what is safe already, or goes to no terminal.
-pub fn write_exactly(bytes: &[u8]) -> Result<()> {
+pub fn write_raw(bytes: &[u8]) -> Result<()> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(Closed.into()),
@@ -103,23 +103,23 @@ pub fn complain(error: &anyhow::Error) {
     tell(PLAIN, format!("subagentd: {error:#}"));
 }
 
-/// The same JSON, with the control characters that JSON lets stand in a string escaped too.
+/// The same JSON, but also escapes the control characters that JSON allows in a string.
 pub fn safe_json(json: &str) -> String {
-    spell_out(json, |c| format!("\\u{:04x}", u32::from(c)))
+    escape_controls(json, |c| format!("\\u{:04x}", u32::from(c)))
 }
 
 /// For text that the user is to judge, such as a command or a patch. Stripping a sequence would
-/// hide part of what is judged, so it is spelt out instead.
-pub fn visible(text: &str) -> String {
-    spell_out(text, |c| c.escape_default().to_string())
+/// hide part of what is judged, so it is escaped instead.
+pub fn escaped(text: &str) -> String {
+    escape_controls(text, |c| c.escape_default().to_string())
 }
 
-fn spell_out(text: &str, spell: impl Fn(char) -> String) -> String {
+fn escape_controls(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
         if reorders || (c.is_control() && c != '\n' && c != '\t') {
-            out.push_str(&spell(c));
+            out.push_str(&escape(c));
         } else {
             out.push(c);
         }
@@ -147,7 +147,7 @@ mod tests {
     #[test]
     fn what_a_sequence_would_hide_is_shown() {
         assert_eq!(
-            visible("ls\x1b]; rm x\x07\r\u{202e}é\n"),
+            escaped("ls\x1b]; rm x\x07\r\u{202e}é\n"),
             "ls\\u{1b}]; rm x\\u{7}\\r\\u{202e}é\n"
         );
     }

@@ -6,7 +6,7 @@ use crate::task::{Event, EventKind, Transcript, text};
 /// How much of a tool's output is shown. `subagentd logs` has the rest.
 const RESULT_LINES: usize = 6;
 const RESULT_BYTES: usize = 600;
-/// An answer that is longer than this is printed again.
+/// How much shown text is kept, to avoid printing the answer twice. A longer answer is repeated.
 const REMEMBERED_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Debug)]
@@ -31,7 +31,7 @@ impl Progress {
     pub fn event(&mut self, mut event: Event) {
         let style = match &mut event.kind {
             _ if self.quiet => return,
-            EventKind::Notice { text } => return self.remark(DIM, text),
+            EventKind::Notice { text } => return self.notice(DIM, text),
             EventKind::ToolCall { .. } => CYAN,
             EventKind::ToolResult { output, .. } => {
                 *output = last_lines(output);
@@ -48,8 +48,8 @@ impl Progress {
         }
     }
 
-    /// A line of our own.
-    pub fn remark(&mut self, style: Style, text: &str) {
+    /// Shows a line that is not part of the agent's transcript.
+    pub fn notice(&mut self, style: Style, text: &str) {
         if !self.quiet {
             self.end_line().line(style, text);
         }

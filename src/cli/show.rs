@@ -64,7 +64,7 @@ fn describe(task: &Task) -> Page {
     field("directory", PLAIN, Some(it.cwd.display().to_string()));
     field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
     field("parent", PLAIN, it.parent.map(|parent| parent.to_string()));
-    field("created", PLAIN, Some(format!("{} ago", brief(it.created_at.age()))));
+    field("created", PLAIN, Some(format!("{} ago", short_age(it.created_at.age()))));
     field("turn", PLAIN, (it.turn > 1).then(|| it.turn.to_string()));
     field("usage", PLAIN, usage(it.usage));
     field("denied", YELLOW, (it.denied_count > 0).then(|| it.denied_count.to_string()));
@@ -85,7 +85,9 @@ fn describe(task: &Task) -> Page {
     if it.status == task::Status::Error && !task.stderr_tail.trim().is_empty() {
         page.line(DIM, "\nstderr:").line(PLAIN, &task.stderr_tail);
     }
-    it.requests.iter().for_each(|request| ask::refer(page.line(PLAIN, ""), &id, request));
+    it.requests
+        .iter()
+        .for_each(|request| ask::describe_with_command(page.line(PLAIN, ""), &id, request));
     page
 }
 
@@ -122,7 +124,7 @@ fn style_of(status: task::Status) -> Style {
     }
 }
 
-fn brief(age: Duration) -> String {
+fn short_age(age: Duration) -> String {
     match age.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),
@@ -218,7 +220,7 @@ fn table(tasks: &[TaskSummary]) -> Page {
     table.load_style(presets::NOTHING).set_header(["ID", "STATUS", "AGENT", "AGE", "TITLE"]);
     for task in tasks {
         let title = text::one_line(&task.title, 100).replace('\t', " ");
-        let (status, age) = (task.status.to_string(), brief(task.created_at.age()));
+        let (status, age) = (task.status.to_string(), short_age(task.created_at.age()));
         table.add_row([task.task_id.short(), status, text::one_line(&task.agent, 40), age, title]);
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));

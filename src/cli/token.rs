@@ -124,7 +124,7 @@ impl Create {
     }
 }
 
-/// As the flags that made it.
+/// A token's limits, written as the flags of `token create`.
 fn limits(grant: &Grant) -> String {
     let mut flags = Vec::new();
     flags.extend(grant.read_only.then(|| "--read-only".to_owned()));

@@ -43,7 +43,7 @@ fn or_dash(value: &Option<String>) -> String {
     value.clone().unwrap_or_else(|| "-".to_owned())
 }
 
-fn yes(value: impl Into<Option<bool>>) -> String {
+fn yes_or_no(value: impl Into<Option<bool>>) -> String {
     value.into().map_or("-", |is| if is { "yes" } else { "no" }).to_owned()
 }
 
@@ -61,7 +61,8 @@ fn agent(agent: &Agent) -> Row {
         Some(source) => format!("{state} ({source})"),
         None => state,
     };
-    let (cells, notes) = program(vec![agent.name.clone(), yes(agent.ready)], &agent.program, login);
+    let (cells, notes) =
+        program(vec![agent.name.clone(), yes_or_no(agent.ready)], &agent.program, login);
     (cells, [notes, agent.warnings.clone()].concat())
 }
 
@@ -75,18 +76,23 @@ fn server(server: &McpServer) -> Row {
         None => place.agent.clone(),
     });
     let mut cells = vec![server.name.clone(), server.target.clone()];
-    cells.extend([server.runtime_present, server.port_open, server.initialized].map(yes));
+    cells.extend([server.runtime_present, server.port_open, server.initialized].map(yes_or_no));
     cells.push(places.collect::<Vec<_>>().join(", "));
     (cells, server.hint.iter().cloned().collect())
 }
 
 fn capability(it: &Capability) -> Row {
-    let mut cells = vec![it.name.clone(), yes(it.ready), yes(!it.registered.is_empty())];
-    cells.extend([yes(it.service_up), yes(it.tool_available), name_of(it.verification)]);
+    let mut cells =
+        vec![it.name.clone(), yes_or_no(it.ready), yes_or_no(!it.registered.is_empty())];
+    cells.extend([
+        yes_or_no(it.service_up),
+        yes_or_no(it.tool_available),
+        name_of(it.verification),
+    ]);
     (cells, it.hint.iter().cloned().collect())
 }
 
 fn check(check: &Check) -> Row {
-    let cells = vec![check.name.clone(), yes(check.ok), check.detail.clone()];
+    let cells = vec![check.name.clone(), yes_or_no(check.ok), check.detail.clone()];
     (cells, check.hint.iter().cloned().collect())
 }

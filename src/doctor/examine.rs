@@ -1,4 +1,4 @@
-//! One whole examination: every check side by side, then what they add up to.
+//! One whole examination: runs every check concurrently, and builds the report.
 
 use std::{collections::BTreeMap, os::unix::fs::MetadataExt, path::PathBuf};
 
@@ -6,7 +6,7 @@ use futures_util::future::{OptionFuture, join_all};
 
 use super::{
     Agent, Capability, Login, LoginState, McpServer, Port, Report, Tool, index, login, mcp,
-    probe::Subject, registrations, system_checks,
+    probe::Probe, registrations, system_checks,
 };
 use crate::{
     config::{CapabilitySpec, Config, ToolSpec, Verification},
@@ -16,7 +16,7 @@ use crate::{
     task::Time,
 };
 
-/// Blocks on the disk between its waits, so it wants a thread of its own.
+/// This does blocking file I/O, so run it on a blocking thread.
 pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) -> Report {
     let project = std::env::current_dir().ok();
     let (registrations, warnings) = registrations::read_all(config, project.as_deref());
@@ -58,23 +58,23 @@ pub async fn examine(config: &Config, home: &Home, port: &Port, remote: bool) ->
     report
 }
 
-/// Which programs are where, and since when. It changes with any installation or upgrade.
+/// The path and change time of each program. It changes with any installation or upgrade.
 pub type Inventory = Vec<Option<(PathBuf, Option<i64>)>>;
 
 pub fn inventory(config: &Config) -> Inventory {
     let specs = tool_specs(config);
-    let agents = config.profiles().map(|(name, profile)| Subject::agent(name, profile));
-    let subjects = agents.chain(specs.iter().map(|(name, spec)| Subject::tool(name, spec)));
-    let stamp = |subject: Subject| {
-        let (found, _) = subject.discover()?;
+    let agents = config.profiles().map(|(name, profile)| Probe::agent(name, profile));
+    let probes = agents.chain(specs.iter().map(|(name, spec)| Probe::tool(name, spec)));
+    let path_and_ctime = |probe: Probe| {
+        let (found, _) = probe.discover()?;
         // Not the time of modification, which npm sets to the same day for every file.
         let changed = found.path.metadata().map(|file| file.ctime());
         Some((found.path, changed.ok()))
     };
-    subjects.map(stamp).collect()
+    probes.map(path_and_ctime).collect()
 }
 
-/// The user's tools, `git`, and the commands that capabilities rest on.
+/// The user's tools, `git`, and the commands that capabilities need.
 fn tool_specs(config: &Config) -> BTreeMap<String, ToolSpec> {
     let mut specs = config.tools.clone();
     let mut add = |name: &str, purpose: &str, install: Option<&str>| {
@@ -95,24 +95,26 @@ fn tool_specs(config: &Config) -> BTreeMap<String, ToolSpec> {
 }
 
 async fn tool(name: &str, spec: &ToolSpec) -> Tool {
-    let subject = Subject::tool(name, spec);
-    let program = subject.probe(subject.discover().as_ref()).await;
+    let probe = Probe::tool(name, spec);
+    let program = probe.check(probe.discover().as_ref()).await;
     Tool { name: name.to_owned(), purpose: spec.purpose.clone(), program }
 }
 
 async fn agent(name: &str, profile: &Profile) -> Agent {
-    let subject = Subject::agent(name, profile);
-    let discovered = subject.discover();
-    let login = discovered.as_ref().map(|(found, _)| login::check(profile, &subject, found));
+    let probe = Probe::agent(name, profile);
+    let discovered = probe.discover();
+    let login = discovered.as_ref().map(|(found, _)| login::check(profile, &probe, found));
     let (mut program, login) =
-        tokio::join!(subject.probe(discovered.as_ref()), OptionFuture::from(login));
+        tokio::join!(probe.check(discovered.as_ref()), OptionFuture::from(login));
     let (login, mut warnings): (Login, _) = login.filter(|_| program.runs()).unwrap_or_default();
 
-    let is_out = login.state == LoginState::LoggedOut;
-    if is_out {
+    let is_logged_out = login.state == LoginState::LoggedOut;
+    if is_logged_out {
         let how = profile.login.as_deref().unwrap_or(profile.program());
         program.hint = Some(match &login.source {
-            Some(lack) => format!("{lack}; set it in `env` under [agents.{name}], or run `{how}`"),
+            Some(missing) => {
+                format!("{missing}; set it in `env` under [agents.{name}], or run `{how}`")
+            }
             None => format!("it is not logged in; run `{how}` as the daemon's user"),
         });
     }
@@ -127,7 +129,7 @@ async fn agent(name: &str, profile: &Profile) -> Agent {
     Agent {
         name: name.to_owned(),
         protocol: profile.protocol,
-        ready: program.runs() && !is_out,
+        ready: program.runs() && !is_logged_out,
         program,
         login,
         warnings,
@@ -171,7 +173,7 @@ fn capability(
     let on_port = spec.port.map(|port| format!(" on port {port}")).unwrap_or_default();
     let service = (service_up == Some(true), format!("start its service{on_port}"));
     let program = |name: &str| (runs(name), format!("install `{name}`"));
-    let (conditions, joint) = match spec.verification {
+    let (conditions, conjunction) = match spec.verification {
         Verification::RegistrationOrTool => {
             ([registration].into_iter().chain(spec.tool.as_deref().map(program)).collect(), "or")
         }
@@ -181,7 +183,7 @@ fn capability(
         Verification::NpmMcp => (vec![registration, program("npx")], "and"),
     };
     let unmet: Vec<_> = conditions.iter().filter(|(met, _)| !met).map(|(_, how)| &**how).collect();
-    let ready = unmet.is_empty() || joint == "or" && unmet.len() < conditions.len();
+    let ready = unmet.is_empty() || conjunction == "or" && unmet.len() < conditions.len();
     let install = spec.install.as_ref().map(|how| format!(" (`{how}`)")).unwrap_or_default();
     Capability {
         name: name.to_owned(),
@@ -191,6 +193,6 @@ fn capability(
         registered,
         service_up,
         tool_available: spec.tool.as_deref().map(runs),
-        hint: (!ready).then(|| unmet.join(&format!(", {joint} ")) + &install),
+        hint: (!ready).then(|| unmet.join(&format!(", {conjunction} ")) + &install),
     }
 }

@@ -46,13 +46,13 @@ impl<'a> Entry<'a> {
     }
 
     fn row(&self) -> String {
-        let yes = |is: bool| Some(if is { "yes" } else { "no" });
+        let yes_or_no = |is: bool| Some(if is { "yes" } else { "no" });
         let source = self.source.map(name_of);
         let cells = [
             Some(self.tool),
             self.purpose,
-            yes(self.available),
-            yes(self.ready),
+            yes_or_no(self.available),
+            yes_or_no(self.ready),
             self.path,
             self.version,
             source.as_deref(),

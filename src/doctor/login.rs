@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{
     Login, LoginState,
-    probe::Subject,
+    probe::Probe,
     settings::{self, Cli},
 };
 use crate::profile::{
@@ -18,40 +18,36 @@ use crate::profile::{
 };
 
 /// The login, and warnings about it.
-pub async fn check(
-    profile: &Profile,
-    subject: &Subject<'_>,
-    found: &Found,
-) -> (Login, Vec<String>) {
+pub async fn check(profile: &Profile, probe: &Probe<'_>, found: &Found) -> (Login, Vec<String>) {
     let Some(cli) = Cli::of(profile) else {
         let state = if profile.script { LoginState::NotNeeded } else { LoginState::Unknown };
         return (Login { state, source: None }, Vec::new());
     };
-    let env = subject.env;
+    let env = probe.env;
     let Ok(files) = cli.user_files(env).iter().map(|file| settings::read(file)).collect() else {
         return (Login::default(), Vec::new());
     };
-    let mut look = Look { env, dir: cli.dir(env), files, warnings: Vec::new() };
+    let mut credentials = Credentials { env, dir: cli.dir(env), files, warnings: Vec::new() };
     let login = match cli {
-        Cli::Claude => look.claude(subject, found).await,
-        Cli::Codex => look.codex(subject, found).await,
-        Cli::Qwen => look.qwen(),
-        Cli::OpenCode => look.opencode(),
-        Cli::Gemini => look.gemini(),
-        Cli::Vibe => look.vibe(),
+        Cli::Claude => credentials.claude(probe, found).await,
+        Cli::Codex => credentials.codex(probe, found).await,
+        Cli::Qwen => credentials.qwen(),
+        Cli::OpenCode => credentials.opencode(),
+        Cli::Gemini => credentials.gemini(),
+        Cli::Vibe => credentials.vibe(),
     };
     let has_own_flags = profile.command.iter().skip(1).any(|word| !word.ends_with("acp"));
     let login = login.filter(|login| !(has_own_flags && login.state == LoginState::LoggedOut));
-    (login.unwrap_or_default(), look.warnings)
+    (login.unwrap_or_default(), credentials.warnings)
 }
 
 fn logged_in(source: impl Into<String>) -> Option<Login> {
     Some(Login { state: LoginState::LoggedIn, source: Some(source.into()) })
 }
 
-/// `lacking` is the variable that would mend it, if that is the only way.
-fn logged_out(lacking: Option<&str>) -> Option<Login> {
-    let source = lacking.map(|name| format!("{name} is not set"));
+/// `missing` is the variable to set, if setting it is the only way to log in.
+fn logged_out(missing: Option<&str>) -> Option<Login> {
+    let source = missing.map(|name| format!("{name} is not set"));
     Some(Login { state: LoginState::LoggedOut, source })
 }
 
@@ -59,8 +55,8 @@ fn not_needed(provider: &str) -> Option<Login> {
     Some(Login { state: LoginState::NotNeeded, source: Some(format!("the provider {provider:?}")) })
 }
 
-/// One CLI's surroundings. Each method gives `None` for "unknown".
-struct Look<'a> {
+/// Where one CLI looks for credentials. Each method returns `None` for "unknown".
+struct Credentials<'a> {
     env: Env<'a>,
     dir: PathBuf,
     /// The user's settings; later ones win.
@@ -68,7 +64,7 @@ struct Look<'a> {
     warnings: Vec<String>,
 }
 
-impl Look<'_> {
+impl Credentials<'_> {
     fn setting(&self, pointer: &str) -> Option<&Value> {
         self.files.iter().rev().find_map(|file| file.pointer(pointer))
     }
@@ -108,8 +104,8 @@ impl Look<'_> {
         ));
     }
 
-    async fn claude(&mut self, subject: &Subject<'_>, found: &Found) -> Option<Login> {
-        let ran = subject.run(found, &["auth", "status"]).await.ok()?;
+    async fn claude(&mut self, probe: &Probe<'_>, found: &Found) -> Option<Login> {
+        let ran = probe.run(found, &["auth", "status"]).await.ok()?;
         let status: Value = serde_json::from_str(&ran.stdout).ok()?;
         if !status["loggedIn"].as_bool()? {
             return logged_out(None);
@@ -134,7 +130,7 @@ impl Look<'_> {
     }
 
     /// `codex login status` knows nothing of custom providers.
-    async fn codex(&mut self, subject: &Subject<'_>, found: &Found) -> Option<Login> {
+    async fn codex(&mut self, probe: &Probe<'_>, found: &Found) -> Option<Login> {
         let in_profile = |name| self.text(&format!("/profiles/{name}/model_provider"));
         let provider = self.text("/profile").and_then(in_profile).or(self.text("/model_provider"));
         if let Some(name) = provider.filter(|name| *name != "openai") {
@@ -145,7 +141,7 @@ impl Look<'_> {
                 return not_needed(name);
             }
         }
-        let ran = subject.run(found, &["login", "status"]).await.ok()?;
+        let ran = probe.run(found, &["login", "status"]).await.ok()?;
         let has_own_server = self.setting("/openai_base_url").is_some();
         match ran.code? {
             0 if ran.stderr.contains("ChatGPT") => logged_in("a ChatGPT subscription"),
@@ -210,10 +206,10 @@ impl Look<'_> {
         }
     }
 
-    /// Any of `variables`, or a `~/.env`, opens a way in that cannot be checked from here.
+    /// Unknown if any of `variables` is set or `~/.env` exists: those logins cannot be checked.
     fn logged_out_unless(&self, variables: &[&str]) -> Option<Login> {
-        let is_open = variables.iter().any(|name| self.variable(name).is_some());
-        logged_out(None).filter(|_| !is_open && !self.env.path(&["~/.env"]).is_file())
+        let any_is_set = variables.iter().any(|name| self.variable(name).is_some());
+        logged_out(None).filter(|_| !any_is_set && !self.env.path(&["~/.env"]).is_file())
     }
 
     fn opencode(&mut self) -> Option<Login> {

@@ -1,6 +1,6 @@
 //! Checks one registered MCP server, step by step.
 //!
-//! A stdio server is never started: `npx` and `uvx` would install it, and the doctor only looks.
+//! A stdio server is never started: `npx` and `uvx` would install it.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
@@ -21,22 +21,22 @@ use crate::{
     profile::locate::{Env, is_executable},
 };
 
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub async fn check(registration: Registration, remote: bool) -> McpServer {
     let Registration { name, transport, registered } = registration;
     let mut server = McpServer { name, registered, ..McpServer::default() };
     server.hint = match transport {
-        Transport::Stdio { program } => runtime(&mut server, program),
+        Transport::Stdio { program } => check_stdio(&mut server, program),
         Transport::Http { url, headers, legacy_sse } => {
-            service(&mut server, &url, &headers, legacy_sse, remote).await
+            check_http(&mut server, &url, &headers, legacy_sse, remote).await
         }
     }
     .err();
     server
 }
 
-fn runtime(server: &mut McpServer, program: String) -> Result<(), String> {
+fn check_stdio(server: &mut McpServer, program: String) -> Result<(), String> {
     server.target.clone_from(&program);
     let project = server.registered.iter().find_map(|place| place.project.as_deref());
     let present = match project {
@@ -54,7 +54,7 @@ fn runtime(server: &mut McpServer, program: String) -> Result<(), String> {
 }
 
 /// The error is the hint. It never has the URL or the server's own words in it.
-async fn service(
+async fn check_http(
     server: &mut McpServer,
     url: &str,
     headers: &[(String, String)],
@@ -86,8 +86,8 @@ async fn service(
         client = client.resolve_to_addrs(host, &local);
     }
     let client = client.build().map_err(|error| format!("cannot set up TLS: {error}"))?;
-    let outcome = handshake::initialize(&client, &url, legacy_sse, PATIENCE).await;
-    // A remote server may be behind a proxy, so only the request itself tells.
+    let outcome = handshake::initialize(&client, &url, legacy_sse, TIMEOUT).await;
+    // A remote server may be behind a proxy, so only the request shows whether its port is open.
     server.port_open = server.port_open.or(match outcome {
         Err(Failure::TimedOut) => None,
         _ => Some(outcome != Err(Failure::Unreachable)),
@@ -100,7 +100,7 @@ async fn service(
         }
         Failure::Status(status) => format!("it answered {status}; check the path of its URL"),
         Failure::Unreachable => "no connection could be made; check its URL".into(),
-        Failure::TimedOut => format!("it did not answer within {PATIENCE:?}; restart it"),
+        Failure::TimedOut => format!("it did not answer within {TIMEOUT:?}; restart it"),
         Failure::NotMcp => "it did not answer as an MCP server does; check its URL".into(),
     })
 }
@@ -110,5 +110,5 @@ pub fn loopback(port: u16) -> [SocketAddr; 2] {
 }
 
 pub async fn is_open(addresses: &[SocketAddr]) -> bool {
-    matches!(timeout(PATIENCE, TcpStream::connect(addresses)).await, Ok(Ok(_)))
+    matches!(timeout(TIMEOUT, TcpStream::connect(addresses)).await, Ok(Ok(_)))
 }

@@ -1,6 +1,6 @@
 //! Finds the CLIs, proves that they run, and says how to fix them.
 //!
-//! The doctor only looks: it installs nothing and spends no tokens, and all that it writes is the
+//! The doctor installs nothing and spends no tokens, and all that it writes is the
 //! tool index. Starting a task never waits for it.
 
 mod display;
@@ -29,8 +29,9 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 
 use crate::{config::Config, store::Home};
 
-/// An older report is still served, while a new one is made behind it: logins come and go unseen.
-const FRESH: Duration = Duration::from_secs(300);
+/// An older report is still served, but a new one is made in the background: nothing tells the
+/// doctor when a login changes.
+const MAX_AGE: Duration = Duration::from_secs(300);
 
 /// Examines the machine and remembers the result. Clones share it.
 #[derive(Clone)]
@@ -41,7 +42,7 @@ struct Inner {
     home: Home,
     port: Port,
     last: Mutex<Option<Examination>>,
-    /// Held during an examination, so that many callers at once cause one or two.
+    /// Held during an examination, so that many callers at once cause at most two of them.
     examining: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -63,42 +64,42 @@ impl Doctor {
         self.report(refresh, false).await.agents.clone()
     }
 
-    /// The last report, unless `refresh` is set or a program has come, gone or changed since.
+    /// The last report, unless `refresh` is set or a program was added, removed or changed.
     /// `remote` also contacts MCP servers that are not on loopback.
     pub async fn report(&self, refresh: bool, remote: bool) -> Arc<Report> {
         let asked = Instant::now();
         let config = self.0.config.clone();
         let inventory = blocking(move || examine::inventory(&config)).await;
-        let serves = |last: &Examination| {
+        let is_usable = |last: &Examination| {
             last.began >= asked && (last.remote || !remote)
                 || !refresh && !remote && last.inventory == inventory
         };
         let last = self.last().clone();
-        if let Some(last) = last.filter(serves) {
-            if last.began.elapsed() > FRESH
-                && let Ok(turn) = self.0.examining.clone().try_lock_owned()
+        if let Some(last) = last.filter(is_usable) {
+            if last.began.elapsed() > MAX_AGE
+                && let Ok(guard) = self.0.examining.clone().try_lock_owned()
             {
-                tokio::spawn(self.clone().examine(turn, false));
+                tokio::spawn(self.clone().examine(guard, false));
             }
             return last.report;
         }
-        let turn = self.0.examining.clone().lock_owned().await;
+        let guard = self.0.examining.clone().lock_owned().await;
         let last = self.last().clone();
-        match last.filter(serves) {
+        match last.filter(is_usable) {
             Some(last) => last.report,
-            None => self.clone().examine(turn, remote).await,
+            None => self.clone().examine(guard, remote).await,
         }
     }
 
-    /// Goes on to its end even if the caller hangs up, so that the next one finds the result.
-    async fn examine(self, turn: tokio::sync::OwnedMutexGuard<()>, remote: bool) -> Arc<Report> {
+    /// Finishes even if the caller disconnects, so that the next caller finds the result.
+    async fn examine(self, guard: tokio::sync::OwnedMutexGuard<()>, remote: bool) -> Arc<Report> {
         blocking(move || {
             let Inner { config, home, port, .. } = &*self.0;
             let (began, inventory) = (Instant::now(), examine::inventory(config));
             let report = Handle::current().block_on(examine::examine(config, home, port, remote));
             let report = Arc::new(report);
             *self.last() = Some(Examination { began, inventory, remote, report: report.clone() });
-            drop(turn);
+            drop(guard);
             report
         })
         .await

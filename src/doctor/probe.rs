@@ -1,4 +1,4 @@
-//! Runs a program to see whether it works, and says how to mend it if not.
+//! Runs a program to see whether it works, and says how to fix it if not.
 
 use std::{io, path::Path, process::Stdio, time::Duration};
 
@@ -15,12 +15,13 @@ use crate::{
     task::{Span, text},
 };
 
-/// How much of each stream is kept, and how much of a failure is shown.
-const KEPT: u64 = 64 * 1024;
-const SHOWN: usize = 1000;
+/// How much of stdout, and of stderr, is kept.
+const MAX_KEPT_BYTES: u64 = 64 * 1024;
+/// How much of a failed program's output the report shows.
+const MAX_SHOWN_BYTES: usize = 1000;
 
-/// A program as agents and tools alike describe it.
-pub struct Subject<'a> {
+/// How to find and run one program, whether it is an agent's or a tool's.
+pub struct Probe<'a> {
     names: Vec<&'a str>,
     /// The table and key of the configuration that would name its path.
     setting: String,
@@ -32,13 +33,13 @@ pub struct Subject<'a> {
     retries: u32,
 }
 
-pub struct Ran {
+pub struct Output {
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Probe<'a> {
     pub fn agent(name: &str, profile: &'a Profile) -> Self {
         Self {
             names: vec![profile.program()],
@@ -70,7 +71,7 @@ impl<'a> Subject<'a> {
         self.env.discover(&self.names, self.search_paths)
     }
 
-    pub async fn probe(&self, discovered: Option<&(Found, Source)>) -> Program {
+    pub async fn check(&self, discovered: Option<&(Found, Source)>) -> Program {
         let Some((found, source)) = discovered else { return self.missing() };
         let mut program = self.attempt(found).await;
         for _ in 0..self.retries {
@@ -95,36 +96,41 @@ impl<'a> Subject<'a> {
 
     async fn attempt(&self, found: &Found) -> Program {
         let install = reinstall::command(&found.path, self.install);
-        let again =
+        let reinstall =
             install.as_ref().map_or("install it again".into(), |how| format!("run `{how}`"));
         let blank = Program { install, ..Program::default() };
         let failed =
             |state, hint, output| Program { state, hint: Some(hint), output, ..blank.clone() };
         let path = found.path.display();
         if !found.path.exists() {
-            return failed(State::Broken, format!("{path} is a link to nothing; {again}"), None);
+            return failed(
+                State::Broken,
+                format!("{path} is a link to nothing; {reinstall}"),
+                None,
+            );
         } else if !is_executable(&found.path) {
             let chmod = format!("chmod +x {}", reinstall::quoted(&found.path));
             return failed(State::Broken, format!("it may not be run; run `{chmod}`"), None);
         }
-        let probe = format!("{path} {}", self.version_args.join(" "));
-        let probe = probe.trim_end();
+        let command = format!("{path} {}", self.version_args.join(" "));
+        let command = command.trim_end();
         let ran = match self.run(found, self.version_args).await {
             Ok(ran) => ran,
             Err(error) if error.kind() == io::ErrorKind::TimedOut => {
-                let hint =
-                    format!("`{probe}` did not end in time; raise `probe_timeout`, or {again}");
+                let hint = format!(
+                    "`{command}` did not end in time; raise `probe_timeout`, or {reinstall}"
+                );
                 return failed(State::Timeout, hint, None);
             }
             Err(error) => {
-                return failed(State::Error, format!("cannot run `{probe}`: {error}"), None);
+                return failed(State::Error, format!("cannot run `{command}`: {error}"), None);
             }
         };
-        let said = text::plain(&format!("{}\n{}", ran.stdout.trim(), ran.stderr.trim()));
-        let output =
-            Some(text::tail(said.trim(), SHOWN).to_owned()).filter(|said| !said.is_empty());
+        let printed = text::plain(&format!("{}\n{}", ran.stdout.trim(), ran.stderr.trim()));
+        let output = Some(text::tail(printed.trim(), MAX_SHOWN_BYTES).to_owned())
+            .filter(|printed| !printed.is_empty());
         match ran.code {
-            Some(0) => Program { state: State::Ok, version: version(&said), ..blank },
+            Some(0) => Program { state: State::Ok, version: version(&printed), ..blank },
             Some(126 | 127) => {
                 let is_gone = |name: &String| match Path::new(name) {
                     path if path.is_absolute() => !path.exists(),
@@ -132,45 +138,46 @@ impl<'a> Subject<'a> {
                 };
                 let hint = match interpreter(&found.path).filter(is_gone) {
                     Some(name) => {
-                        format!("it needs `{name}`, which is gone; install that, or {again}")
+                        format!("it needs `{name}`, which is gone; install that, or {reinstall}")
                     }
-                    None => format!("it cannot start; {again}"),
+                    None => format!("it cannot start; {reinstall}"),
                 };
                 failed(State::Broken, hint, output)
             }
             code => {
                 let how =
                     code.map_or("was killed".to_owned(), |code| format!("exited with {code}"));
-                failed(State::Error, format!("`{probe}` {how}; {again}"), output)
+                failed(State::Error, format!("`{command}` {how}; {reinstall}"), output)
             }
         }
     }
 
     /// Runs it as a task would. When this returns, nothing that it started is left.
-    pub async fn run(&self, found: &Found, args: &[impl AsRef<str>]) -> io::Result<Ran> {
+    pub async fn run(&self, found: &Found, args: &[impl AsRef<str>]) -> io::Result<Output> {
         let mut command = os::contained(&found.path);
         os::environment::prepare(&mut command, false, found.beside.as_deref(), self.env.0);
-        // Away from any project, whose settings could make it start other things.
+        // Run it outside any project, whose settings could make it start other programs.
         command.args(args.iter().map(AsRef::as_ref)).current_dir("/");
         command.stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = tokio::process::Command::from(command).spawn()?;
-        let (leash, stdout, stderr) =
+        let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let whole = async { tokio::join!(child.wait(), start_of(stdout), start_of(stderr)) };
+        let finished = async { tokio::join!(child.wait(), read_head(stdout), read_head(stderr)) };
         let ended =
-            tokio::time::timeout(self.timeout.duration().unwrap_or(Duration::MAX), whole).await;
-        drop(leash);
+            tokio::time::timeout(self.timeout.duration().unwrap_or(Duration::MAX), finished).await;
+        // Closing stdin makes `os::contained` kill whatever is still running.
+        drop(stdin);
         child.wait().await?;
         let (status, stdout, stderr) = ended?;
-        Ok(Ran { code: status?.code(), stdout, stderr })
+        Ok(Output { code: status?.code(), stdout, stderr })
     }
 }
 
 /// Reads to the end, so that the program never blocks, and keeps the start.
-async fn start_of(stream: Option<impl AsyncRead + Unpin>) -> String {
+async fn read_head(stream: Option<impl AsyncRead + Unpin>) -> String {
     let mut kept = Vec::new();
     if let Some(mut stream) = stream
-        && (&mut stream).take(KEPT).read_to_end(&mut kept).await.is_ok()
+        && (&mut stream).take(MAX_KEPT_BYTES).read_to_end(&mut kept).await.is_ok()
     {
         let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;
     }
@@ -178,11 +185,11 @@ async fn start_of(stream: Option<impl AsyncRead + Unpin>) -> String {
 }
 
 /// The first thing like `1.2.3` in what a program printed, or else its first line.
-fn version(said: &str) -> Option<String> {
-    let words = said.split(|c: char| !(c.is_ascii_alphanumeric() || ".-+".contains(c)));
+fn version(printed: &str) -> Option<String> {
+    let words = printed.split(|c: char| !(c.is_ascii_alphanumeric() || ".-+".contains(c)));
     let mut numbered = words.map(|word| word.trim_start_matches(|c: char| !c.is_ascii_digit()));
     let dotted = numbered.find(|word| word.trim_end_matches('.').contains('.'));
-    let version = text::one_line(dotted.map_or(said, |word| word.trim_end_matches('.')), 60);
+    let version = text::one_line(dotted.map_or(printed, |word| word.trim_end_matches('.')), 60);
     Some(version).filter(|version| !version.is_empty())
 }
 
@@ -198,8 +205,8 @@ mod tests {
             ("nightly", Some("nightly")),
             ("\n", None),
         ];
-        for (said, expected) in cases {
-            assert_eq!(super::version(said).as_deref(), expected);
+        for (printed, expected) in cases {
+            assert_eq!(super::version(printed).as_deref(), expected);
         }
     }
 }

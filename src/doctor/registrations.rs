@@ -24,7 +24,7 @@ pub enum Transport {
     Http { url: String, headers: Vec<(String, String)>, legacy_sse: bool },
 }
 
-/// The user's registrations and those of `project`, and complaints about damaged files.
+/// The user's registrations and those of `project`, and warnings about damaged files.
 pub fn read_all(config: &Config, project: Option<&Path>) -> (Vec<Registration>, Vec<String>) {
     let mut reader = Reader::default();
     for (agent, profile) in config.profiles() {
@@ -52,7 +52,7 @@ impl Reader {
     fn file(&mut self, agent: &str, cli: Cli, file: &Path, project: Option<&Path>) {
         let content = match settings::read(file) {
             Ok(content) => content,
-            Err(complaint) => return self.warnings.push(complaint),
+            Err(warning) => return self.warnings.push(warning),
         };
         let place = |project: Option<String>| Registered {
             agent: agent.to_owned(),
@@ -81,8 +81,8 @@ impl Reader {
         let enabled = entry["enabled"] != false && entry["disabled"] != true;
         let Some(transport) = transport(entry) else {
             let file = &place.file;
-            let complaint = format!("the MCP server {name:?} in {file} has no command and no URL");
-            return self.warnings.extend(enabled.then_some(complaint));
+            let warning = format!("the MCP server {name:?} in {file} has no command and no URL");
+            return self.warnings.extend(enabled.then_some(warning));
         };
         let place = Registered { enabled, ..place.clone() };
         match self.found.iter_mut().find(|known| known.name == name && known.transport == transport)

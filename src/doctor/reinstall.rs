@@ -1,10 +1,10 @@
-//! Tells from where a program lies how it was installed, and so how to install it again.
+//! Works out from a program's path how it was installed, and so how to install it again.
 
 use std::{fs, path::Path};
 
 /// `usual` is the profile's install command, which ends with the package's name.
 pub fn command(program: &Path, usual: Option<&str>) -> Option<String> {
-    // A link to nothing still shows where its target was.
+    // A dangling link still shows where its target was.
     let dangling = || Some(program.parent()?.join(fs::read_link(program).ok()?));
     let real = fs::canonicalize(program).ok().or_else(dangling).unwrap_or(program.to_owned());
     let package = usual.and_then(|usual| usual.split_whitespace().next_back());
@@ -31,7 +31,7 @@ fn by_location(real: &str, package: Option<&str>) -> Option<String> {
     ];
     let by_marker =
         |(marker, how)| Some(format!("{how} {}", quoted(named_after(marker)?.as_ref())));
-    // These put a launcher of their own on PATH, which does not tell the package.
+    // These put a launcher of their own on PATH, whose path does not name the package.
     let launchers = [("/pnpm/", "pnpm add --global --force"), ("/.volta/", "volta install")];
     let by_launcher = || {
         let (_, how) = launchers.into_iter().find(|(marker, _)| real.contains(marker))?;

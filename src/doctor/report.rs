@@ -20,9 +20,9 @@ pub struct Report {
     pub tools: Vec<Tool>,
     pub mcp_servers: Vec<McpServer>,
     pub capabilities: Vec<Capability>,
-    /// The daemon's own system_checks.
+    /// What the daemon itself needs from the machine.
     pub system: Vec<Check>,
-    /// What kept the report from being whole, such as a damaged file.
+    /// What kept the report from being complete, such as a damaged file.
     pub warnings: Vec<String>,
 }
 
@@ -100,7 +100,7 @@ pub struct Tool {
     pub program: Program,
 }
 
-/// Each finding is null where it does not apply or was not looked into.
+/// Each finding is null where it does not apply or was not checked.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct McpServer {
     pub name: String,

@@ -25,7 +25,7 @@ pub enum Cli {
 }
 
 impl Cli {
-    /// By its program, so that a second profile for the same CLI is known too.
+    /// Goes by the program's name, so that a second profile for the same CLI is recognised too.
     pub fn of(profile: &Profile) -> Option<Self> {
         Some(match Path::new(profile.program()).file_name()?.to_str()? {
             "claude" => Self::Claude,
@@ -86,9 +86,9 @@ impl Cli {
 
 /// Reads TOML, or JSON with or without comments. A missing file is null.
 ///
-/// The complaint gives only the line: a parser's own would quote it, secrets and all.
+/// The error gives only the line number: a parser's own message could quote a secret.
 pub fn read(file: &Path) -> Result<Value, String> {
-    let complain = |what: String| format!("{} {what}, so it was skipped", file.display());
+    let warning = |what: String| format!("{} {what}, so it was skipped", file.display());
     // Opening a pipe would wait for ever.
     let content = fs::metadata(file).and_then(|metadata| match metadata.is_file() {
         true => fs::read_to_string(file),
@@ -97,7 +97,7 @@ pub fn read(file: &Path) -> Result<Value, String> {
     let content = match content {
         Ok(content) => content,
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Value::Null),
-        Err(error) => return Err(complain(format!("cannot be read ({error})"))),
+        Err(error) => return Err(warning(format!("cannot be read ({error})"))),
     };
     let content = content.trim_start_matches('\u{feff}');
     let parsed = if content.trim().is_empty() {
@@ -110,7 +110,7 @@ pub fn read(file: &Path) -> Result<Value, String> {
     } else {
         json(content).map_err(|error| error.line_display())
     };
-    parsed.map_err(|line| complain(format!("is damaged at line {line}")))
+    parsed.map_err(|line| warning(format!("is damaged at line {line}")))
 }
 
 /// JSON, perhaps with comments and trailing commas. The rest of JSON5 counts as damage.

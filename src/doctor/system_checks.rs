@@ -10,12 +10,12 @@ use std::{
 use notify::Watcher;
 
 use super::{Check, reinstall::quoted};
-use crate::os;
-use crate::{config::Config, store};
+use crate::{config::Config, os, store};
 
-const ENOUGH_SPACE: u64 = 512 << 20;
+const MIN_FREE_SPACE: u64 = 512 << 20;
 /// Room for clients' connections, on top of what live tasks take.
-const ENOUGH_DESCRIPTORS: u64 = 1024;
+const CLIENT_DESCRIPTORS: u64 = 1024;
+/// The descriptors, and the inotify watches, to allow for each running task.
 const PER_TASK: u64 = 4;
 
 #[derive(Debug, Clone)]
@@ -26,7 +26,7 @@ pub enum Port {
     Wanted(String),
 }
 
-/// What is so; or what is wrong, and the remedy.
+/// The detail of a check that passed, or the detail and the remedy of one that failed.
 type Finding = Result<String, (String, String)>;
 
 pub fn check(config: &Config, home: &Path, port: &Port) -> Vec<Check> {
@@ -35,7 +35,7 @@ pub fn check(config: &Config, home: &Path, port: &Port) -> Vec<Check> {
         ("home", Some(private_home(home))),
         ("space", space(home)),
         ("inotify", Some(inotify(for_tasks))),
-        ("descriptors", descriptors(for_tasks.saturating_add(ENOUGH_DESCRIPTORS))),
+        ("descriptors", descriptors(for_tasks.saturating_add(CLIENT_DESCRIPTORS))),
         ("port", Some(free_port(port))),
         ("user", user()),
     ];
@@ -49,7 +49,7 @@ pub fn check(config: &Config, home: &Path, port: &Port) -> Vec<Check> {
     findings.map(check).into()
 }
 
-fn verdict(is_fine: bool, detail: String, hint: impl Into<String>) -> Finding {
+fn finding(is_fine: bool, detail: String, hint: impl Into<String>) -> Finding {
     if is_fine { Ok(detail) } else { Err((detail, hint.into())) }
 }
 
@@ -61,13 +61,13 @@ fn private_home(home: &Path) -> Finding {
     })?;
     let mode = mode.mode() & 0o777;
     let hint = format!("other users can look into it; run `chmod 700 {}`", quoted(home));
-    verdict(mode & 0o077 == 0, format!("{shown}, mode {mode:o}"), hint)
+    finding(mode & 0o077 == 0, format!("{shown}, mode {mode:o}"), hint)
 }
 
 fn space(home: &Path) -> Option<Finding> {
     let free = os::free_space(home).ok()?;
     let detail = format!("{} free", indicatif::HumanBytes(free));
-    Some(verdict(free >= ENOUGH_SPACE, detail, "delete old tasks, or move the home with --home"))
+    Some(finding(free >= MIN_FREE_SPACE, detail, "delete old tasks, or move the home with --home"))
 }
 
 fn inotify(needed: u64) -> Finding {
@@ -82,7 +82,7 @@ fn inotify(needed: u64) -> Finding {
         return Err((format!("no instance can be had: {error}"), raise("instances", more)));
     }
     let Some(watches) = limit("watches") else { return Ok("available".to_owned()) };
-    verdict(
+    finding(
         watches >= needed,
         format!("up to {watches} watches"),
         raise("watches", needed.max(8192)),
@@ -93,7 +93,7 @@ fn inotify(needed: u64) -> Finding {
 fn descriptors(needed: u64) -> Option<Finding> {
     let limit = os::hard_descriptor_limit().ok()?;
     let hint = format!("raise `ulimit -Hn`, or the unit's LimitNOFILE, to {needed} or more");
-    Some(verdict(limit >= needed, format!("up to {limit}"), hint))
+    Some(finding(limit >= needed, format!("up to {limit}"), hint))
 }
 
 fn free_port(port: &Port) -> Finding {
@@ -112,5 +112,5 @@ fn free_port(port: &Port) -> Finding {
 fn user() -> Option<Finding> {
     let uid = os::user_id();
     let hint = "agents would have the whole machine; run the daemon as an ordinary user";
-    Some(verdict(uid != 0, if uid == 0 { "root".into() } else { format!("uid {uid}") }, hint))
+    Some(finding(uid != 0, if uid == 0 { "root".into() } else { format!("uid {uid}") }, hint))
 }

@@ -2,7 +2,7 @@
 //!
 //! An operation is first given a [`Class`], which does not depend on the mode; a script gets the
 //! worst class of its parts. One table then turns mode and class into a verdict. Whatever is not
-//! understood is [`Class::Other`], so a gap in our knowledge costs a question, never a write.
+//! understood is [`Class::Other`], so the user is asked and nothing is written unasked.
 //! Nothing here runs a program or reads a clock, and the work on any input is bounded.
 
 mod denied;
@@ -19,12 +19,12 @@ mod wrappers;
 
 use std::path::{Path, PathBuf};
 
-use self::paths::{Access, Places};
+use self::paths::{Access, PathResolver};
 pub use disk::Disk;
 
 use crate::task::{Mode, Operation, text};
 
-/// Everything that a verdict depends on, but for the file system.
+/// Everything that a verdict depends on, except the file system.
 #[derive(Debug, Clone)]
 pub struct Policy {
     pub mode: Mode,
@@ -61,16 +61,16 @@ pub enum Verdict {
 
 impl Policy {
     pub fn judge(&self, operation: &Operation, files: &dyn Files) -> Verdict {
-        let places = Places::new(self, files);
+        let resolver = PathResolver::new(self, files);
         let Finding { class, reason } = match operation {
             Operation::Command { script, dir } => {
-                script::judge(&places, script, dir.as_deref(), false)
+                script::judge(&resolver, script, dir.as_deref(), false)
             }
             Operation::Unsandboxed { script, dir } => {
-                script::judge(&places, script, dir.as_deref(), true)
+                script::judge(&resolver, script, dir.as_deref(), true)
             }
-            Operation::Read(paths) => places.judge_all(paths, Access::Search),
-            Operation::Edit(paths) => places.judge_all(paths, Access::Edit),
+            Operation::Read(paths) => resolver.judge_all(paths, Access::Search),
+            Operation::Edit(paths) => resolver.judge_all(paths, Access::Edit),
             Operation::Other => Finding::other("it is not a read, an edit or a command"),
         };
         match (self.mode, class) {
@@ -87,7 +87,7 @@ impl Policy {
     }
 }
 
-/// What an operation amounts to, from the most harmless to the least.
+/// The kinds of operation, from the most harmless to the least.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Class {
     Read,
@@ -117,18 +117,18 @@ impl Finding {
         Self::new(Class::Other, reason)
     }
 
-    /// Of two that are as bad, the first is the one to tell.
+    /// The finding with the worse class; `self` if the classes are equal.
     fn worse(self, other: Self) -> Self {
         if other.class > self.class { other } else { self }
     }
 }
 
-/// An agent's text, fit to be part of a reason.
+/// Shortens and quotes an agent's text for use in a reason.
 fn quote(words: &str) -> String {
     format!("`{}`", text::one_line(words, 80))
 }
 
 /// Whether `word` is in a list that is written with spaces between its entries.
-fn among(list: &str, word: &str) -> bool {
+fn in_list(list: &str, word: &str) -> bool {
     list.split_ascii_whitespace().any(|entry| entry == word)
 }

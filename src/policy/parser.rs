@@ -1,4 +1,4 @@
-//! Runs tree-sitter on any text without running long or bringing the process down.
+//! Runs tree-sitter on any text in bounded time, and without letting it abort the process.
 
 use std::{cell::Cell, ops::ControlFlow};
 
@@ -6,10 +6,10 @@ use tree_sitter::{ParseOptions, ParseState, Parser, Tree};
 
 use crate::task::text;
 
-/// The parser's allowance for one verdict: a unit is a chunk read or a hundred of its operations.
+/// The parser's budget for one verdict: a unit is a chunk read or a hundred of its operations.
 pub const FUEL: usize = 1000;
 const CHUNK: usize = 2048;
-/// How much of a script is still judged when the whole is too much.
+/// How much of a script is still judged when the whole is too large to parse.
 const HEAD: usize = 16 * 1024;
 
 /// The script's tree and `true`; or, if the fuel does not last, the tree of its first lines.
@@ -17,7 +17,7 @@ pub fn parse(script: &str, fuel: &Cell<usize>) -> (Option<Tree>, bool) {
     if fuel.get() == 0 {
         return (None, false);
     }
-    let safe = heredocs_fit_until(script);
+    let safe = scanner_safe_length(script);
     if safe == script.len()
         && let Some(tree) = run(script, fuel)
     {
@@ -46,7 +46,7 @@ fn run(script: &str, fuel: &Cell<usize>) -> Option<Tree> {
 
 /// How much of a script the scanner can take. It keeps the delimiters of open here-documents in
 /// 1 KiB and aborts the process if they overflow that, so this assumes that none ever closes.
-fn heredocs_fit_until(script: &str) -> usize {
+fn scanner_safe_length(script: &str) -> usize {
     let mut room = 1000usize;
     let overflows = |(at, _): &(usize, &str)| {
         let rest = script[at + 2..].trim_start_matches(['-', '<']).trim_start().as_bytes();

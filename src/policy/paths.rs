@@ -1,4 +1,4 @@
-//! Where a path really leads, and what it means to go there.
+//! Resolves the links in a path, and judges reading or editing it.
 
 use std::{
     cell::Cell,
@@ -7,13 +7,13 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Class, Files, Finding, Policy, among, quote};
+use super::{Class, Files, Finding, Policy, in_list, quote};
 
 /// The kernel's own limits on a path.
 const MAX_LENGTH: usize = 4096;
 const MAX_LINKS: usize = 40;
-/// How often one verdict may look at the disk.
-const MAX_LOOKS: usize = 20_000;
+/// How many file system lookups one verdict may make.
+const MAX_LOOKUPS: usize = 20_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
@@ -21,25 +21,25 @@ pub enum Access {
     Read,
     /// The content of everything below a directory, too.
     Search,
-    /// And of whatever the links below it lead to.
+    /// As `Search`, and also whatever the links below it lead to.
     Follow,
     Edit,
 }
 
-/// The policy's paths with their links resolved, for the length of one verdict.
-pub struct Places<'a> {
+/// The policy's paths with their links resolved, for use in one verdict.
+pub struct PathResolver<'a> {
     pub policy: &'a Policy,
     pub cwd: PathBuf,
     pub user_home: Option<PathBuf>,
     protected: Vec<PathBuf>,
     files: &'a dyn Files,
-    looks: Cell<usize>,
+    lookups: Cell<usize>,
 }
 
-impl<'a> Places<'a> {
+impl<'a> PathResolver<'a> {
     pub fn new(policy: &'a Policy, files: &'a dyn Files) -> Self {
-        let (cwd, protected, looks) = Default::default();
-        let blank = Self { policy, files, cwd, user_home: None, protected, looks };
+        let (cwd, protected, lookups) = Default::default();
+        let blank = Self { policy, files, cwd, user_home: None, protected, lookups };
         Self {
             cwd: blank.real(&policy.cwd),
             user_home: policy.user_home.as_deref().map(|home| blank.real(home)),
@@ -53,7 +53,7 @@ impl<'a> Places<'a> {
     }
 
     /// Where `path` leads from `dir`, which is itself resolved. It need not exist.
-    /// `None` if it is too long or loops, or the verdict has used up its looks.
+    /// `None` if it is too long or loops, or the verdict has used up its lookups.
     pub fn resolve(&self, dir: &Path, path: &Path) -> Option<PathBuf> {
         self.spend(path.components().count()).then(|| self.follow(dir, path))?
     }
@@ -82,15 +82,15 @@ impl<'a> Places<'a> {
         None
     }
 
-    /// The names in a directory; `None` once the verdict has used up its looks.
+    /// The names in a directory; `None` once the verdict has used up its lookups.
     pub fn list(&self, dir: &Path) -> Option<Vec<OsString>> {
         let names = self.spend(1).then(|| self.files.list(dir))?;
         self.spend(names.len() / 16).then_some(names)
     }
 
-    fn spend(&self, looks: usize) -> bool {
-        self.looks.set(self.looks.get() + looks);
-        self.looks.get() <= MAX_LOOKS
+    fn spend(&self, lookups: usize) -> bool {
+        self.lookups.set(self.lookups.get() + lookups);
+        self.lookups.get() <= MAX_LOOKUPS
     }
 
     /// Judges the paths of a CLI's own file tool.
@@ -118,7 +118,7 @@ impl<'a> Places<'a> {
         if access != Access::Edit && self.is_readable(&real) {
             Finding::new(Class::Read, "it reads what the task was given")
         } else if self.is_protected(&real) {
-            off_limits(path)
+            protected_path(path)
         } else if !real.starts_with(&self.cwd) {
             Finding::other(about("is outside the working directory"))
         } else if access != Access::Read && self.holds_protected(&real) {
@@ -127,17 +127,18 @@ impl<'a> Places<'a> {
             Finding::other(about("may have links that lead outside; do not follow links"))
         } else if access != Access::Edit {
             Finding::read()
-        } else if self.configures(&real) || self.configures(&normalize(dir, path)) {
+        } else if self.is_config_path(&real) || self.is_config_path(&normalize(dir, path)) {
             Finding::other(about("is configuration that can make later commands run unasked"))
         } else {
             Finding::new(Class::Edit, "it edits files in the working directory")
         }
     }
 
-    /// Refuses a path that a command names, if it is the daemon's. Reading may be meant.
+    /// Refuses a path that a command names, if it is the daemon's. The command may only mean to
+    /// read it, so no rule about editing applies.
     pub fn refuse(&self, dir: &Path, path: &Path) -> Option<Finding> {
         let real = self.resolve(dir, path).unwrap_or_else(|| normalize(dir, path));
-        (self.is_protected(&real) && !self.is_readable(&real)).then(|| off_limits(path))
+        (self.is_protected(&real) && !self.is_readable(&real)).then(|| protected_path(path))
     }
 
     /// Refuses a script that spells out a protected path anywhere, as in `python -c '…'`.
@@ -150,7 +151,7 @@ impl<'a> Places<'a> {
             let mut spellings = in_home.map(spelled).into_iter().flatten().chain([root.clone()]);
             spellings.find_map(|spelling| {
                 let spelling = spelling.to_str()?;
-                script.match_indices(spelling).take(MAX_LOOKS).find_map(|(start, _)| {
+                script.match_indices(spelling).take(MAX_LOOKUPS).find_map(|(start, _)| {
                     let is_longer = script[..start].ends_with(|c: char| c.is_alphanumeric());
                     let rest = crate::task::text::head(&script[start + spelling.len()..], 512);
                     let mut path = root.clone().into_os_string();
@@ -161,7 +162,7 @@ impl<'a> Places<'a> {
         })
     }
 
-    /// `None` if a link below `real` leaves the working directory, or there is too much to see.
+    /// `None` if a link below `real` leaves the working directory, or the lookups run out.
     fn stays_inside(&self, real: &Path) -> Option<()> {
         let (mut seen, mut dirs) = (HashSet::new(), vec![real.to_owned()]);
         while let Some(dir) = dirs.pop() {
@@ -177,7 +178,7 @@ impl<'a> Places<'a> {
     }
 
     fn is_protected(&self, real: &Path) -> bool {
-        // The workspace is the agent's to replace with a link, so its own name is not followed.
+        // The agent can replace its workspace with a link, so its own name is not followed.
         let workspace = &self.policy.workspace;
         let in_workspace = || match (workspace.parent(), workspace.file_name()) {
             (Some(task), Some(name)) => real.starts_with(self.real(task).join(name)),
@@ -197,8 +198,8 @@ impl<'a> Places<'a> {
         self.protected.iter().any(|root| root.starts_with(real))
     }
 
-    /// Whether git, a CLI or a login shell takes orders from this path.
-    fn configures(&self, path: &Path) -> bool {
+    /// Whether git, a CLI or a login shell reads its configuration from this path.
+    fn is_config_path(&self, path: &Path) -> bool {
         // Some file systems ignore case.
         let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
         let below = lower(path.strip_prefix(&self.cwd).unwrap_or(path));
@@ -223,12 +224,12 @@ impl<'a> Places<'a> {
     }
 }
 
-/// Whether a path is one of the devices that stand for no file.
+/// Whether a path is one of the devices that are not files, such as `/dev/null`.
 pub fn is_stream(path: &str) -> bool {
-    among("/dev/null /dev/stdin /dev/stdout /dev/stderr", path)
+    in_list("/dev/null /dev/stdin /dev/stdout /dev/stderr", path)
 }
 
-/// `path` from `dir`, with `.` and `..` taken at their word.
+/// `path` from `dir`, with `.` and `..` resolved as text, without following links.
 pub fn normalize(dir: &Path, path: &Path) -> PathBuf {
     let mut at = dir.to_owned();
     path.components().for_each(|part| step(&mut at, part));
@@ -243,7 +244,7 @@ fn step(at: &mut PathBuf, part: Component) {
     }
 }
 
-fn off_limits(path: &Path) -> Finding {
+fn protected_path(path: &Path) -> Finding {
     let path = quote(&path.to_string_lossy());
     Finding::new(Class::Forbidden, format!("{path} belongs to subagentd; leave it alone"))
 }

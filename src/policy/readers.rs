@@ -1,18 +1,18 @@
-//! The built-in list of commands that only read, and which of their arguments keep them so.
+//! The built-in list of commands that only read, and the arguments with which they do more.
 
 use std::sync::LazyLock;
 
 use regex_lite::Regex;
 
 use super::{
-    Finding, among,
+    Finding, in_list,
     paths::Access,
     quote,
     word::{Arg, Certainty},
     wrappers::is_system_program,
 };
 
-/// What a command that only reads would look at.
+/// The paths that a read-only command reads, and how.
 #[derive(Debug)]
 pub struct Reading<'a> {
     pub paths: Vec<&'a str>,
@@ -31,7 +31,7 @@ enum Operands {
 }
 
 /// Options are written with spaces between them. Any word that is not known to be text is taken
-/// for a path, so an option that is missing from `text` can only cost a question.
+/// for a path, so an option that is missing from `text` at worst makes the policy ask.
 struct Reader {
     names: &'static str,
     operands: Operands,
@@ -155,8 +155,8 @@ const FIND_TEXT: &str = "-name -iname -path -ipath -wholename -regex -iregex -pr
 /// What `args`, which is not empty, reads; or why it may do more than read.
 pub fn reading(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let (name, rest) = (args[0].program(), &args[1..]);
-    let reader = READERS.iter().find(|reader| among(reader.names, name));
-    if !is_system_program(&args[0]) || reader.is_none() && !among("git find", name) {
+    let reader = READERS.iter().find(|reader| in_list(reader.names, name));
+    if !is_system_program(&args[0]) || reader.is_none() && !in_list("git find", name) {
         return Err(unlisted(&args[0].text));
     }
     let is_text = reader.is_some_and(|reader| reader.operands == Operands::Text);
@@ -167,14 +167,14 @@ pub fn reading(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let Some(reader) = reader else { return if name == "git" { git(rest) } else { find(rest) } };
     let (reading, operands) = reader.read(name, rest)?;
     let only_reads = match name {
-        // A second operand is its output.
+        // It would write to a second operand.
         "uniq" => operands.len() < 2,
         "date" => operands.iter().all(|arg| arg.text.starts_with('+')),
         "sed" if rest.iter().any(|arg| uses("-e", &arg.text)) => has_only_sed_filters(rest),
         "sed" => operands.first().copied().is_some_and(is_sed_filter),
         "jq" => !operands.iter().any(|arg| JQ_REACHES_OUT.is_match(&arg.text)),
         "printf" => !rest.iter().any(|arg| PRINTF_ASSIGNS.is_match(&arg.text)),
-        "set" => !rest.is_empty() && rest.iter().all(|arg| is_strictness(&arg.text)),
+        "set" => !rest.is_empty() && rest.iter().all(|arg| is_strict_mode_option(&arg.text)),
         _ => true,
     };
     only_reads.then_some(reading).ok_or_else(|| may_write(name))
@@ -235,7 +235,7 @@ fn has_only_sed_filters(args: &[Arg]) -> bool {
 }
 
 /// `set -euo pipefail`, and no option that changes how words are read.
-fn is_strictness(word: &str) -> bool {
+fn is_strict_mode_option(word: &str) -> bool {
     word == "pipefail"
         || word.strip_prefix(['-', '+']).is_some_and(|l| l.chars().all(|c| "euxo".contains(c)))
 }
@@ -257,7 +257,7 @@ impl Reader {
         args: &'a [Arg],
     ) -> Result<(Reading<'a>, Vec<&'a Arg>), Finding> {
         let is_refused =
-            |arg: &&Arg| uses(self.refused, &arg.text) && !among(self.spared, &arg.text);
+            |arg: &&Arg| uses(self.refused, &arg.text) && !in_list(self.spared, &arg.text);
         if let Some(arg) = args.iter().find(is_refused) {
             return Err(may_write(&format!("{name} {}", arg.text)));
         }
@@ -283,8 +283,9 @@ impl Reader {
             && !args.iter().any(|arg| uses(self.no_pattern, &arg.text));
         let files = operands.iter().skip(has_pattern.into()).map(|arg| arg.text.as_str());
         let follows = args.iter().any(|arg| uses(self.follows, &arg.text));
-        let is_deep = follows || self.access == Access::Search && is_deep(name, args);
-        if is_deep && (files.len() == 0 || in_doubt) {
+        let searches_recursively =
+            follows || self.access == Access::Search && searches_recursively(name, args);
+        if searches_recursively && (files.len() == 0 || in_doubt) {
             paths.push(".");
         }
         paths.extend(files);
@@ -302,20 +303,20 @@ impl Reader {
     fn option<'a>(&self, word: &'a str) -> (bool, Vec<&'a str>) {
         if word.starts_with("--") {
             return match word.split_once('=') {
-                Some((name, value)) if !among(self.text, name) => (false, vec![value]),
+                Some((name, value)) if !in_list(self.text, name) => (false, vec![value]),
                 Some(_) => (false, Vec::new()),
-                None => (among(self.text, word), Vec::new()),
+                None => (in_list(self.text, word), Vec::new()),
             };
         }
         let mut attached = Vec::new();
         let letters = word.strip_prefix('-').unwrap_or_default();
         for (at, letter) in letters.char_indices().take_while(|(_, c)| c.is_ascii_alphanumeric()) {
             let (option, rest) = (format!("-{letter}"), &letters[at + 1..]);
-            if among(self.text, &option) {
+            if in_list(self.text, &option) {
                 return (rest.is_empty(), attached);
             }
             attached.extend(Some(rest).filter(|rest| !rest.is_empty()));
-            if among(self.no_pattern, &option) || attached.len() > 32 {
+            if in_list(self.no_pattern, &option) || attached.len() > 32 {
                 break;
             }
         }
@@ -324,15 +325,15 @@ impl Reader {
 }
 
 /// Whether a search that names no file takes the current directory rather than stdin.
-fn is_deep(name: &str, args: &[Arg]) -> bool {
+fn searches_recursively(name: &str, args: &[Arg]) -> bool {
     name == "rg" || args.iter().any(|arg| uses("-r -d --recursive --directories", &arg.text))
 }
 
 fn find(args: &[Arg]) -> Result<Reading<'_>, Finding> {
-    if let Some(arg) = args.iter().find(|arg| among(FIND_REFUSED, &arg.text)) {
+    if let Some(arg) = args.iter().find(|arg| in_list(FIND_REFUSED, &arg.text)) {
         return Err(may_write(&format!("find {}", arg.text)));
     }
-    let is_text = |at: usize| at > 0 && among(FIND_TEXT, &args[at - 1].text);
+    let is_text = |at: usize| at > 0 && in_list(FIND_TEXT, &args[at - 1].text);
     let paths = (0..args.len()).filter(|at| !is_text(*at)).map(|at| args[at].text.as_str());
     Ok(Reading { paths: paths.collect(), access: Access::Read, repository: None })
 }
@@ -341,7 +342,7 @@ fn find(args: &[Arg]) -> Result<Reading<'_>, Finding> {
 pub fn split_git(args: &[Arg]) -> (&[Arg], &[Arg]) {
     let mut at = 0;
     while let Some(option) = args.get(at).filter(|arg| arg.text.starts_with('-')) {
-        at += 1 + usize::from(among("-C -c --git-dir --work-tree --namespace", &option.text));
+        at += 1 + usize::from(in_list("-C -c --git-dir --work-tree --namespace", &option.text));
     }
     args.split_at(at.min(args.len()))
 }
@@ -350,7 +351,7 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let (options, command) = split_git(args);
     let options = options.iter().map(|arg| if arg.is_exact() { arg.text.as_str() } else { "*" });
     let harmless = "-P --no-pager --no-optional-locks --version";
-    let dir = match options.filter(|option| !among(harmless, option)).collect::<Vec<_>>()[..] {
+    let dir = match options.filter(|option| !in_list(harmless, option)).collect::<Vec<_>>()[..] {
         [] => ".",
         ["-C", dir] => dir,
         [option, ..] => return Err(may_write(&format!("git {option}"))),
@@ -358,10 +359,10 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let (verb, rest) = command.split_first().map_or(("version", command), |(v, r)| (&v.text, r));
     let name = format!("git {verb}");
     let first = rest.first().map_or("", |arg| arg.text.as_str());
-    let filters = rest.iter().any(|arg| among(GIT_FILTERS, &arg.text));
+    let filters = rest.iter().any(|arg| in_list(GIT_FILTERS, &arg.text));
     let lists = |Arg { text, .. }: &Arg| {
-        among(GIT_LISTS, text)
-            || among(GIT_FILTERS, text)
+        in_list(GIT_LISTS, text)
+            || in_list(GIT_FILTERS, text)
             || GIT_LIST_OPTIONS.is_match(text)
             || filters && !text.starts_with('-')
     };
@@ -377,11 +378,11 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
         "remote" if rest.len() < 2 && (first.is_empty() || first == "-v") || first == "get-url" => {
             &GIT
         }
-        "stash" | "reflog" if among("list show", first) => &GIT,
+        "stash" | "reflog" if in_list("list show", first) => &GIT,
         "reflog" if rest.iter().all(is_no_verb) => &GIT,
         "config" if first == "--get" && matches!(rest, [_, key] if is_plain_key(key)) => &GIT,
         "worktree" if first == "list" => &GIT,
-        _ if among(GIT_READS, verb) => &GIT,
+        _ if in_list(GIT_READS, verb) => &GIT,
         _ => return Err(unlisted(&name)),
     };
     Ok(Reading { repository: Some(dir), ..reader.read(&name, rest)?.0 })

@@ -27,13 +27,13 @@ pub enum Step<'a> {
     },
     /// Words that are expanded but not run, such as a variable's value.
     Mention(&'a str),
-    /// More script, from a place where the grammar does not look.
+    /// More script, from a place that the grammar does not parse.
     Script(String),
     /// Something whose effect is not known, and why.
     Opaque(&'static str),
     Enter,
     /// Closes the last open [`Step::Enter`].
-    Leave(Scope),
+    Exit(Scope),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,12 +59,12 @@ pub fn steps<'a>(script: &'a str, input: Input<'a>, fuel: &Cell<usize>) -> Vec<S
     let mut walk = Walk { source: script, steps: Vec::new(), last_run: None };
     let (tree, is_whole) = parser::parse(script, fuel);
     if !is_whole {
-        walk.doubt(TOO_LARGE);
+        walk.mark_opaque(TOO_LARGE);
     }
     if let Some(tree) = tree {
         let odd = |c: char| c.is_ascii_control() && c != '\n' && c != '\t';
         if tree.root_node().has_error() || script[..tree.root_node().end_byte()].contains(odd) {
-            walk.doubt(UNPARSED);
+            walk.mark_opaque(UNPARSED);
         }
         walk.run(tree.root_node(), input);
     }
@@ -74,7 +74,7 @@ pub fn steps<'a>(script: &'a str, input: Input<'a>, fuel: &Cell<usize>) -> Vec<S
 struct Walk<'a> {
     source: &'a str,
     steps: Vec<Step<'a>>,
-    /// The step of the latest command, which owns any words after its redirections.
+    /// The index of the latest command's step. Words after a redirection belong to that command.
     last_run: Option<usize>,
 }
 
@@ -99,7 +99,7 @@ impl<'a> Walk<'a> {
                 }
                 Work::MoreWords(more) => match self.last_run.map(|at| &mut self.steps[at]) {
                     Some(Step::Run { words, .. }) => words.extend(more),
-                    _ => self.doubt(UNPARSED),
+                    _ => self.mark_opaque(UNPARSED),
                 },
             }
         }
@@ -109,11 +109,11 @@ impl<'a> Walk<'a> {
         self.source.get(node.byte_range()).unwrap_or_default()
     }
 
-    fn doubt(&mut self, reason: &'static str) {
+    fn mark_opaque(&mut self, reason: &'static str) {
         self.steps.push(Step::Opaque(reason));
     }
 
-    /// The work that a node stands for, in order.
+    /// The work items for a node, in order.
     fn visit<'t>(&mut self, node: Node<'t>, input: Input<'a>) -> Vec<Work<'a, 't>> {
         let children: Vec<_> = node.children(&mut node.walk()).collect();
         let named = || children.iter().filter(|child| child.is_named());
@@ -141,7 +141,7 @@ impl<'a> Walk<'a> {
             "compound_statement" if self.text(node).starts_with('{') => {
                 // To bash, `{ls;}` starts with the name of a command.
                 if !self.text(node)[1..].starts_with([' ', '\t', '\n']) {
-                    self.doubt(UNPARSED);
+                    self.mark_opaque(UNPARSED);
                 }
                 return sequence(&children, input);
             }
@@ -149,17 +149,17 @@ impl<'a> Walk<'a> {
                 return inside().flat_map(|part| within(Scope::Branch, [part])).collect();
             }
             "function_definition" => {
-                self.doubt("it defines a function, which can change what later commands do");
+                self.mark_opaque("it defines a function, which can change what later commands do");
                 return within(Scope::Subshell, inside());
             }
             "test_command" => self.test(node),
             "comment" => self.check_comment(node),
             "variable_assignment" => {
-                self.doubt(ASSIGNS);
+                self.mark_opaque(ASSIGNS);
                 self.steps.push(Step::Mention(self.text(node)));
             }
             "for_statement" => {
-                self.doubt(ASSIGNS);
+                self.mark_opaque(ASSIGNS);
                 let values =
                     node.children_by_field_name("value", &mut node.walk()).collect::<Vec<_>>();
                 self.steps.extend(
@@ -169,15 +169,15 @@ impl<'a> Walk<'a> {
                         .collect::<Vec<_>>(),
                 );
             }
-            "declaration_command" | "unset_command" => self.doubt(ASSIGNS),
+            "declaration_command" | "unset_command" => self.mark_opaque(ASSIGNS),
             "herestring_redirect" => {
                 let word = children.last().map_or("", |word| self.text(*word));
                 if word.contains(['$', '`', '(']) {
-                    self.doubt("its input cannot be known before it runs");
+                    self.mark_opaque("its input cannot be known before it runs");
                 }
                 self.check_gaps(&children);
             }
-            // Parts of words. What they come to is decided from the source text.
+            // Parts of words. Their value is decided from the source text.
             "command_name"
             | "word"
             | "number"
@@ -195,7 +195,9 @@ impl<'a> Walk<'a> {
             | "unary_expression"
             | "binary_expression"
             | "expansion" => {}
-            _ => self.doubt("what it does cannot be known before it runs; use plain commands"),
+            _ => {
+                self.mark_opaque("what it does cannot be known before it runs; use plain commands")
+            }
         }
         inside().collect()
     }
@@ -205,7 +207,7 @@ impl<'a> Walk<'a> {
         let (mut words, mut work) = (Vec::new(), Vec::new());
         for child in children {
             match child.kind() {
-                "file_redirect" if child.named_child_count() > 2 => self.doubt(UNPARSED),
+                "file_redirect" if child.named_child_count() > 2 => self.mark_opaque(UNPARSED),
                 "file_redirect" | "herestring_redirect" | "comment" => {}
                 _ => words.push(*child),
             }
@@ -238,7 +240,7 @@ impl<'a> Walk<'a> {
         let is_blank =
             |pair: &[Node]| self.gap(pair[0], pair[1]).trim_matches([' ', '\t']).is_empty();
         if !nodes.windows(2).all(is_blank) {
-            self.doubt(UNPARSED);
+            self.mark_opaque(UNPARSED);
         }
     }
 
@@ -248,7 +250,7 @@ impl<'a> Walk<'a> {
         let starts_word = (before.strip_suffix([' ', '\t', '\n', ';']))
             .map_or(before.is_empty(), |before| !before.ends_with('\\'));
         if !starts_word {
-            self.doubt(UNPARSED);
+            self.mark_opaque(UNPARSED);
         }
     }
 
@@ -286,7 +288,7 @@ impl<'a> Walk<'a> {
         }
         // To a POSIX shell, `a &>x b` is two commands.
         if operator.starts_with('&') && !words.is_empty() {
-            self.doubt(UNPARSED);
+            self.mark_opaque(UNPARSED);
         }
         (!words.is_empty()).then_some(Work::MoreWords(words)).into_iter()
     }
@@ -312,13 +314,13 @@ impl<'a> Walk<'a> {
             || lines.next().is_some()
             || node.child_by_field_name("argument").is_some()
         {
-            self.doubt(UNPARSED);
+            self.mark_opaque(UNPARSED);
         }
         let body = part("heredoc_body").map_or("", |body| self.text(body));
         let expands = !written.contains(['\'', '"', '\\']);
         let whole = self.text(node).split_once('\n').map_or("", |(_, whole)| whole);
         if expands && whole.contains(['$', '`', '\\']) {
-            self.doubt("its here-document is expanded; quote the delimiter, as in <<'EOF'");
+            self.mark_opaque("its here-document is expanded; quote the delimiter, as in <<'EOF'");
             // The grammar overlooks backquotes here, and `$(…)` at the start of an indented line.
             let body = body.replace("\\`", "");
             let backquoted = body.split('`').skip(1).step_by(2).map(str::to_owned);
@@ -346,13 +348,13 @@ impl<'a> Walk<'a> {
         let is_plain = |inside: &&str| !inside.contains(|c| "$`<>()|&;#\\\n".contains(c));
         match between("[ ", " ]").or(double).filter(is_plain) {
             Some(inside) => self.steps.push(Step::Script(format!("test {inside}"))),
-            None => self.doubt("what it tests cannot be known before it runs"),
+            None => self.mark_opaque("what it tests cannot be known before it runs"),
         }
     }
 }
 
 fn within<'a, 't>(scope: Scope, work: impl IntoIterator<Item = Work<'a, 't>>) -> Vec<Work<'a, 't>> {
-    let (enter, leave) = (Work::Emit(Step::Enter), Work::Emit(Step::Leave(scope)));
+    let (enter, leave) = (Work::Emit(Step::Enter), Work::Emit(Step::Exit(scope)));
     [enter].into_iter().chain(work).chain([leave]).collect()
 }
 
@@ -378,7 +380,7 @@ fn chain<'a, 't>(mut list: Node<'t>, input: Input<'a>) -> Vec<Work<'a, 't>> {
         if node.is_named() {
             rest.push(Work::Visit(node, input));
         } else if std::mem::replace(&mut after_or, node.kind() == "||") || after_or {
-            rest.extend([Step::Leave(Scope::Branch), Step::Enter].map(Work::Emit));
+            rest.extend([Step::Exit(Scope::Branch), Step::Enter].map(Work::Emit));
         }
     }
     [Work::Visit(list, input)].into_iter().chain(within(Scope::Branch, rest)).collect()

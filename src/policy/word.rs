@@ -1,11 +1,11 @@
-//! What the shell makes of a word: quotes, `~`, braces and globs.
+//! How the shell expands a word: quotes, `~`, braces and globs.
 
 use std::path::Path;
 
-use super::paths::Places;
+use super::paths::PathResolver;
 
-/// Stands for what only running the script would tell. It means nothing to a shell.
-const HOLE: char = '\u{fffd}';
+/// Stands for text that is known only when the script runs. It is not special to a shell.
+const PLACEHOLDER: char = '\u{fffd}';
 /// The longest word whose braces are expanded, and the most words that they may give.
 const MAX_BRACED: usize = 1024;
 
@@ -33,7 +33,7 @@ impl Arg {
     }
 
     pub fn unknown() -> Self {
-        Self { text: HOLE.to_string(), certainty: Certainty::Unknown }
+        Self { text: PLACEHOLDER.to_string(), certainty: Certainty::Unknown }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -59,22 +59,22 @@ impl Arg {
 }
 
 /// A character, and whether it is unquoted and so may be special.
-type Letter = (char, bool);
+type ShellChar = (char, bool);
 
 /// The arguments that the word written as `source` may become in any of `dirs`.
-pub fn expand(source: &str, places: &Places, dirs: &[impl AsRef<Path>]) -> Vec<Arg> {
-    let (letters, mut certainty) = unquote(source, places);
+pub fn expand(source: &str, resolver: &PathResolver, dirs: &[impl AsRef<Path>]) -> Vec<Arg> {
+    let (letters, mut certainty) = unquote(source, resolver);
     let words = braces(&letters).unwrap_or_else(|| {
         certainty = Certainty::Unknown;
         vec![letters]
     });
     let mut args = Vec::new();
     for word in words {
-        let (word, certainty) = match tilde(&word, places) {
+        let (word, certainty) = match tilde(&word, resolver) {
             Some(word) => (word, certainty),
             None => (word, Certainty::Unknown),
         };
-        if !word.iter().any(is_wild) {
+        if !word.iter().any(is_wildcard) {
             args.push(Arg { text: text(&word), certainty });
             continue;
         }
@@ -83,7 +83,7 @@ pub fn expand(source: &str, places: &Places, dirs: &[impl AsRef<Path>]) -> Vec<A
         let certainty = if certainty == Certainty::Status { Certainty::Unknown } else { certainty };
         args.push(Arg { text: text(&word), certainty });
         for dir in dirs {
-            match matches(&word, dir.as_ref(), places) {
+            match matches(&word, dir.as_ref(), resolver) {
                 Some(found) => args.extend(found.into_iter().map(|text| Arg { text, certainty })),
                 None => args.push(Arg::unknown()),
             }
@@ -92,21 +92,21 @@ pub fn expand(source: &str, places: &Places, dirs: &[impl AsRef<Path>]) -> Vec<A
     args
 }
 
-fn text(letters: &[Letter]) -> String {
+fn text(letters: &[ShellChar]) -> String {
     letters.iter().map(|(c, _)| c).collect()
 }
 
-fn quoted(text: &str) -> impl Iterator<Item = Letter> {
+fn quoted(text: &str) -> impl Iterator<Item = ShellChar> {
     text.chars().map(|c| (c, false))
 }
 
-fn is_wild(letter: &Letter) -> bool {
+fn is_wildcard(letter: &ShellChar) -> bool {
     matches!(letter, ('*' | '?' | '[', true))
 }
 
 /// Removes quotes and fills in variables. It reads the source rather than the syntax tree, so
 /// that a word in which the parser overlooked something is still unknown.
-fn unquote(source: &str, places: &Places) -> (Vec<Letter>, Certainty) {
+fn unquote(source: &str, resolver: &PathResolver) -> (Vec<ShellChar>, Certainty) {
     let (mut letters, mut certainty) = (Vec::new(), Certainty::Exact);
     let (mut rest, mut in_quotes) = (source.chars(), false);
     let understood = loop {
@@ -129,7 +129,7 @@ fn unquote(source: &str, places: &Places) -> (Vec<Letter>, Certainty) {
             '$' if is_plain_dollar(rest.as_str(), in_quotes) => letters.push((c, false)),
             '$' => {
                 let Some((name, after)) = variable(rest.as_str()) else { break false };
-                let (value, sure) = value_of(name, letters.is_empty(), places);
+                let (value, sure) = value_of(name, letters.is_empty(), resolver);
                 letters.extend(quoted(&value));
                 (certainty, rest) = (certainty.max(sure), after.chars());
             }
@@ -141,7 +141,7 @@ fn unquote(source: &str, places: &Places) -> (Vec<Letter>, Certainty) {
         }
     };
     if !understood {
-        letters.push((HOLE, false));
+        letters.push((PLACEHOLDER, false));
         certainty = Certainty::Unknown;
     }
     (letters, certainty)
@@ -163,36 +163,37 @@ fn variable(text: &str) -> Option<(&str, &str)> {
     (!name.is_empty()).then_some((name, after))
 }
 
-fn value_of(name: &str, starts_word: bool, places: &Places) -> (String, Certainty) {
-    let in_home = |rest| places.user_home.as_ref().map(|home| home.join(rest));
+fn value_of(name: &str, starts_word: bool, resolver: &PathResolver) -> (String, Certainty) {
+    let in_home = |rest| resolver.user_home.as_ref().map(|home| home.join(rest));
     let guess = match name {
         "?" => return ("0".to_owned(), Certainty::Status),
-        "HOME" => places.user_home.clone(),
+        "HOME" => resolver.user_home.clone(),
         "PWD" if starts_word => Some(".".into()),
         "XDG_STATE_HOME" => in_home(".local/state"),
         "XDG_CONFIG_HOME" => in_home(".config"),
-        "SUBAGENTD_HOME" => places.policy.protected.first().cloned(),
+        "SUBAGENTD_HOME" => resolver.policy.protected.first().cloned(),
         _ => None,
     };
-    (guess.map_or(HOLE.to_string(), |path| path.display().to_string()), Certainty::Unknown)
+    (guess.map_or(PLACEHOLDER.to_string(), |path| path.display().to_string()), Certainty::Unknown)
 }
 
 /// `None` for another user's home, `~+` and the like.
-fn tilde(word: &[Letter], places: &Places) -> Option<Vec<Letter>> {
+fn tilde(word: &[ShellChar], resolver: &PathResolver) -> Option<Vec<ShellChar>> {
     let value = word.iter().position(|letter| *letter == ('=', true)).map_or(0, |at| at + 1);
     let Some(at) = [0, value].into_iter().find(|at| word.get(*at) == Some(&('~', true))) else {
         return Some(word.to_vec());
     };
     let (before, after) = (&word[..at], &word[at + 1..]);
-    let home = places.user_home.as_ref()?.to_str()?;
+    let home = resolver.user_home.as_ref()?.to_str()?;
     matches!(after.first(), None | Some(('/', _)))
         .then(|| before.iter().copied().chain(quoted(home)).chain(after.iter().copied()).collect())
 }
 
 /// Expands `{a,b}`. `None` for ranges, nesting, and too many words.
-fn braces(word: &[Letter]) -> Option<Vec<Vec<Letter>>> {
-    let find = |letters: &[Letter], c| letters.iter().position(|letter| *letter == (c, true));
-    let is_list = |letters: &[Letter]| find(letters, ',').is_some() || text(letters).contains("..");
+fn braces(word: &[ShellChar]) -> Option<Vec<Vec<ShellChar>>> {
+    let find = |letters: &[ShellChar], c| letters.iter().position(|letter| *letter == (c, true));
+    let is_list =
+        |letters: &[ShellChar]| find(letters, ',').is_some() || text(letters).contains("..");
     // To the last brace, since the shell reads past one that would close no list.
     let end = word.iter().rposition(|letter| *letter == ('}', true)).unwrap_or(0);
     if find(&word[..end], '{').is_none_or(|open| !is_list(&word[open..end])) {
@@ -216,11 +217,11 @@ fn braces(word: &[Letter]) -> Option<Vec<Vec<Letter>>> {
     words.into_iter().map(|start| Some([&start, rest].concat()).filter(|w| !w.is_empty())).collect()
 }
 
-/// Every path that a glob matches, and perhaps more. `None` if they cannot be told.
-fn matches(glob: &[Letter], dir: &Path, places: &Places) -> Option<Vec<String>> {
+/// Every path that a glob matches, and perhaps more. `None` if they cannot be listed.
+fn matches(glob: &[ShellChar], dir: &Path, resolver: &PathResolver) -> Option<Vec<String>> {
     let mut found = vec![String::new()];
     for part in glob.split_inclusive(|(c, _)| *c == '/') {
-        if !part.iter().any(is_wild) {
+        if !part.iter().any(is_wildcard) {
             found.iter_mut().for_each(|path| path.push_str(&text(part)));
             continue;
         }
@@ -230,10 +231,11 @@ fn matches(glob: &[Letter], dir: &Path, places: &Places) -> Option<Vec<String>> 
         };
         let pieces = fixed_pieces(part);
         for parent in std::mem::take(&mut found) {
-            let mut names = places.list(&places.resolve(dir, parent.as_ref())?)?;
+            let mut names = resolver.list(&resolver.resolve(dir, parent.as_ref())?)?;
             // Before version 5.2, bash lets `.*` match it.
             names.push("..".into());
-            for name in names.iter().filter(|name| fits(&pieces, &name.to_string_lossy())) {
+            for name in names.iter().filter(|name| matches_pieces(&pieces, &name.to_string_lossy()))
+            {
                 found.push(format!("{parent}{}{slash}", name.to_str()?));
             }
         }
@@ -242,16 +244,16 @@ fn matches(glob: &[Letter], dir: &Path, places: &Places) -> Option<Vec<String>> 
 }
 
 /// The text between wildcards. `?` counts as `*`, and so does everything from `[` to the last `]`.
-fn fixed_pieces(part: &[Letter]) -> Vec<String> {
+fn fixed_pieces(part: &[ShellChar]) -> Vec<String> {
     let mut part = part.to_vec();
     if let Some(open) = part.iter().position(|letter| *letter == ('[', true)) {
         let close = part.iter().rposition(|(c, _)| *c == ']').unwrap_or(open);
         part.drain(open + 1..=close.max(open));
     }
-    part.split(is_wild).map(text).collect()
+    part.split(is_wildcard).map(text).collect()
 }
 
-fn fits(pieces: &[String], name: &str) -> bool {
+fn matches_pieces(pieces: &[String], name: &str) -> bool {
     let [first, middle @ .., last] = pieces else { return false };
     let between = name.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
     let find = |rest| middle.iter().try_fold(rest, |rest: &str, p| Some(rest.split_once(p)?.1));

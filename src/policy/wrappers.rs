@@ -1,14 +1,14 @@
 //! Commands that run other commands.
 
-use super::{Finding, among, quote, word::Arg};
+use super::{Finding, in_list, quote, word::Arg};
 
 /// What a command has been found to run.
 #[derive(Debug, Default)]
 pub struct Wrapped {
     pub inner: Vec<Inner>,
-    /// What the wrapper does besides. An entry of the allow list that names it excuses this.
+    /// Why the wrapper itself needs approval, unless the allow list names it.
     pub objection: Option<Finding>,
-    /// It is "anything else" whatever the allow list says.
+    /// It needs approval even if the allow list names it.
     pub always_asks: bool,
 }
 
@@ -58,14 +58,18 @@ const PREFIXES: &[Prefix] = &[
         ..PLAIN
     },
     Prefix { names: "watch", valued: "-n", ..PLAIN },
-    Prefix { names: ELEVATORS, risky: "-u -g -h -p -C -D -R -T -U --user --group", ..PLAIN },
+    Prefix {
+        names: RUN_AS_OTHER_USER,
+        risky: "-u -g -h -p -C -D -R -T -U --user --group",
+        ..PLAIN
+    },
 ];
-const ELEVATORS: &str = "sudo doas pkexec run0";
+const RUN_AS_OTHER_USER: &str = "sudo doas pkexec run0";
 /// Wrappers that change nothing about what their command may do.
 const TRANSPARENT: &str = "command builtin time env nice ionice stdbuf timeout xargs";
 const SHELLS: &str = "bash sh dash zsh ksh";
 
-/// `None` if `args`, which is not empty, is a command in its own right.
+/// `None` if `args`, which is not empty, is not a wrapper.
 pub fn unwrap(args: &[Arg]) -> Option<Wrapped> {
     let name = args[0].program();
     let rest = |from| Inner::Command { from, to: args.len(), open: name == "xargs" };
@@ -77,7 +81,7 @@ pub fn unwrap(args: &[Arg]) -> Option<Wrapped> {
         wrapped.inner.push(rest(assignments));
         return Some(wrapped);
     }
-    let harmless = if among(SHELLS, name) || name == "su" {
+    let harmless = if in_list(SHELLS, name) || name == "su" {
         let (inner, harmless) = shell(args)?;
         wrapped.inner.push(inner);
         harmless && name != "su"
@@ -90,15 +94,15 @@ pub fn unwrap(args: &[Arg]) -> Option<Wrapped> {
         wrapped.always_asks = true;
         wrapped.objection = objection("runs a command on what it finds");
         return Some(wrapped);
-    } else if name == "command" && args.get(1).is_some_and(|arg| among("-v -V", &arg.text)) {
+    } else if name == "command" && args.get(1).is_some_and(|arg| in_list("-v -V", &arg.text)) {
         return None;
     } else {
-        let prefix = PREFIXES.iter().find(|prefix| among(prefix.names, name))?;
+        let prefix = PREFIXES.iter().find(|prefix| in_list(prefix.names, name))?;
         let (from, harmless) = prefix.skip(args);
         wrapped.inner.push(rest(from));
-        harmless && from < args.len() && among(TRANSPARENT, name)
+        harmless && from < args.len() && in_list(TRANSPARENT, name)
     };
-    if among(ELEVATORS, name) || name == "su" {
+    if in_list(RUN_AS_OTHER_USER, name) || name == "su" {
         wrapped.always_asks = true;
         wrapped.objection = objection("runs a command as another user");
     } else if !harmless || !is_system_program(&args[0]) {
@@ -109,7 +113,8 @@ pub fn unwrap(args: &[Arg]) -> Option<Wrapped> {
 
 /// Whether a command's name means the usual program, rather than a file of the agent's choosing.
 pub fn is_system_program(name: &Arg) -> bool {
-    name.is_exact() && name.text.rsplit_once('/').is_none_or(|(dir, _)| among("/bin /usr/bin", dir))
+    name.is_exact()
+        && name.text.rsplit_once('/').is_none_or(|(dir, _)| in_list("/bin /usr/bin", dir))
 }
 
 fn is_assignment(word: &str) -> bool {
@@ -132,8 +137,8 @@ impl Prefix {
                 _ if option.starts_with("--") => option,
                 _ => option.get(..2).unwrap_or(option),
             };
-            harmless &= among(self.flags, option) || among(self.valued, name);
-            at += usize::from(among(self.valued, option) || among(self.risky, option));
+            harmless &= in_list(self.flags, option) || in_list(self.valued, name);
+            at += usize::from(in_list(self.valued, option) || in_list(self.risky, option));
         }
         let from = args.len().min(at + self.operands);
         (from, harmless && args[..from].iter().all(Arg::is_exact))
@@ -147,7 +152,7 @@ fn shell(args: &[Arg]) -> Option<(Inner, bool)> {
     while let Some(arg) = rest.next() {
         harmless &= arg.is_exact();
         if arg.text.starts_with("--") {
-            harmless &= among("--login --noprofile --norc", &arg.text);
+            harmless &= in_list("--login --noprofile --norc", &arg.text);
         } else if let Some(letters) = arg.text.strip_prefix(['-', '+']) {
             has_script |= letters.contains('c');
             harmless &= arg.text.starts_with('-') && letters.chars().all(|c| "celuxo".contains(c));
@@ -163,13 +168,13 @@ fn shell(args: &[Arg]) -> Option<(Inner, bool)> {
     Some((Inner::Input, false))
 }
 
-/// The commands after `-exec` and its kin.
+/// The commands after `-exec` and similar actions.
 fn find_actions(args: &[Arg]) -> Vec<Inner> {
     let (mut actions, mut start) = (Vec::new(), None);
     for (at, arg) in args.iter().enumerate() {
         match start {
-            None if among("-exec -execdir -ok -okdir", &arg.text) => start = Some(at + 1),
-            Some(from) if among("; +", &arg.text) => {
+            None if in_list("-exec -execdir -ok -okdir", &arg.text) => start = Some(at + 1),
+            Some(from) if in_list("; +", &arg.text) => {
                 actions.push(Inner::Command { from, to: at, open: false });
                 start = None;
             }

@@ -19,8 +19,8 @@ use crate::{
 
 const MOST_BYTES: usize = 1024 * 1024;
 const MOST_TEXTS: usize = 1000;
-/// An HTML parser takes time in proportion to the square of the depth.
-const DEEPEST: usize = 32;
+/// Deeper nesting is flattened, because the sanitiser's time grows with the square of the depth.
+const MAX_DEPTH: usize = 32;
 
 static SANITISER: LazyLock<Builder> = LazyLock::new(|| {
     let tags = "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td \
@@ -75,24 +75,25 @@ fn to_html(markdown: &str) -> String {
     let options =
         Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
     let mut depth = 0;
-    let shallow = |event: &Event| match event {
+    let within_depth = |event: &Event| match event {
         Event::Start(_) => {
             depth += 1;
-            depth <= DEEPEST
+            depth <= MAX_DEPTH
         }
         Event::End(_) => {
             depth -= 1;
-            depth < DEEPEST
+            depth < MAX_DEPTH
         }
         _ => true,
     };
-    let events = Parser::new_ext(markdown, options).filter(shallow).map(inert);
+    let events =
+        Parser::new_ext(markdown, options).filter(within_depth).map(without_html_or_images);
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events);
     SANITISER.clean(&html).to_string()
 }
 
-fn inert(event: Event) -> Event {
+fn without_html_or_images(event: Event) -> Event {
     match event {
         Event::Html(text) | Event::InlineHtml(text) => Event::Text(text),
         Event::Start(Tag::HtmlBlock) => Event::Start(Tag::CodeBlock(CodeBlockKind::Indented)),

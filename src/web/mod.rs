@@ -9,7 +9,8 @@ use utoipa_axum::routes;
 
 use crate::http::Routes;
 
-/// Only our own files run or load, and only the `markdown` policy may turn a string into elements.
+/// The Content-Security-Policy: only our own files run or load, and only the Trusted Types policy
+/// `markdown` may turn a string into elements.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types markdown";
@@ -72,7 +73,7 @@ pub fn routes() -> Routes {
             (header::CONTENT_SECURITY_POLICY, POLICY),
             (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
             (header::REFERRER_POLICY, "no-referrer"),
-            // After an upgrade, an old module must not meet a new one.
+            // After an upgrade, the browser must not mix cached modules with new ones.
             (header::CACHE_CONTROL, "no-cache"),
         ];
         routes.route(path, get(async move || (headers, content)))
