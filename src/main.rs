@@ -9,6 +9,7 @@ mod driver;
 mod git;
 mod http;
 mod keeper;
+mod life;
 mod mcp;
 mod net;
 mod os;

@@ -2,8 +2,10 @@
 
 mod refusal;
 mod requests;
+mod start;
 mod views;
 
 pub use refusal::{Code, ProblemDetails, Refusal};
 pub use requests::*;
+pub use start::{Say, Start, task_id};
 pub use views::*;

@@ -92,7 +92,8 @@ impl Refusal {
 impl From<io::Error> for Refusal {
     fn from(error: io::Error) -> Self {
         if os::is_storage_full(&error) {
-            Code::DiskFull.because("the daemon's disk is full; free space or run `subagentd prune`")
+            let remedy = "free space or run `subagentd prune`";
+            Code::DiskFull.because(format!("the daemon's disk is full ({error}); {remedy}"))
         } else if os::is_shortage(&error) {
             Code::Unavailable
                 .because(format!("the daemon is short of resources ({error}); try again"))

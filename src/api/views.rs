@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::task::{
     Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
-    Worktree,
+    Worktree, or_unknown,
 };
 
 /// A task as the list shows it.
@@ -20,6 +20,7 @@ pub struct TaskSummary {
     pub warnings: Vec<String>,
     #[schema(example = "claude")]
     pub agent: String,
+    #[serde(deserialize_with = "or_unknown")]
     pub mode: Mode,
     pub model: Option<String>,
     #[schema(value_type = String, example = "/srv/app")]
@@ -56,6 +57,14 @@ pub struct TaskSummary {
     pub owner: String,
     #[schema(value_type = String)]
     pub dir: PathBuf,
+    /// The fields that were cut.
+    #[serde(default)]
+    pub truncated: Vec<String>,
+}
+
+impl TaskSummary {
+    /// In `truncated`, for a list or a webhook that shows only the start of a request.
+    pub const CUT_DETAIL: &str = "requests.detail";
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -68,8 +77,6 @@ pub struct Task {
     /// The answer of `final_turn`.
     #[serde(rename = "final")]
     pub answer: Option<String>,
-    /// The fields that were cut.
-    pub truncated: Vec<String>,
 }
 
 /// The task, and what is expected to become of a message.

@@ -61,7 +61,7 @@ impl Keyboard {
 pub fn describe(page: &mut Page, request: &Request) {
     let title = match request.kind {
         RequestKind::Approval => "The agent asks for approval:",
-        RequestKind::Question => "The agent asks:",
+        RequestKind::Question | RequestKind::Unknown => "The agent asks:",
     };
     page.line(YELLOW, title);
     let summary = request.summary.trim_end_matches('…');
@@ -88,8 +88,8 @@ pub fn describe_with_command(page: &mut Page, task: &str, request: &Request) {
 pub fn prompt(page: &mut Page, request: &Request) {
     let prompt = match request.kind {
         RequestKind::Approval => "Allow? [y]es, [a]lways, [n]o, or say what to do instead: ",
-        RequestKind::Question if request.options.is_empty() => "Answer: ",
-        RequestKind::Question => "Answer, or choose a number: ",
+        _ if request.options.is_empty() => "Answer: ",
+        RequestKind::Question | RequestKind::Unknown => "Answer, or choose a number: ",
     };
     page.add(YELLOW, prompt);
 }
@@ -100,7 +100,7 @@ pub fn interpret(request: &Request, line: Option<&str>) -> Option<Respond> {
     let Some(line) = line.map(str::trim) else { return Some(decide(Decision::Deny)) };
     Some(match (request.kind, &*line.to_lowercase()) {
         (_, "") => return None,
-        (RequestKind::Question, _) => {
+        (RequestKind::Question | RequestKind::Unknown, _) => {
             let numbered = |number: usize| request.options.get(number.checked_sub(1)?).cloned();
             let chosen = line.parse().ok().and_then(numbered);
             Respond { answer: chosen.or(Some(line.to_owned())), ..Respond::default() }

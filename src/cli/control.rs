@@ -6,9 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
 use reqwest::Method;
 
-use super::{Places, client::Client, options::task_id, output};
+use super::{Places, client::Client, output};
 use crate::{
-    api::{self, Respond, Task},
+    api::{self, Respond, Task, task_id},
     task::{Decision, Request, RequestId, RequestKind, Span},
 };
 
@@ -51,7 +51,7 @@ impl Answer {
         let request = self.choose(&task)?;
         let text = self.answer.join(" ");
         let (decision, answer) = match (request.kind, &*text) {
-            (RequestKind::Question, _) => (None, Some(text.clone())),
+            (RequestKind::Question | RequestKind::Unknown, _) => (None, Some(text.clone())),
             (RequestKind::Approval, "allow") => (Some(Decision::Allow), None),
             (RequestKind::Approval, "deny") => (Some(Decision::Deny), None),
             (RequestKind::Approval, _) => {

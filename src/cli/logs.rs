@@ -12,10 +12,12 @@ use super::{
     Places,
     client::Client,
     events::Events,
-    options::task_id,
     output::{self, BOLD, CYAN, GREEN, PLAIN, Page, RED},
 };
-use crate::{api::Task, task::Transcript};
+use crate::{
+    api::{Task, task_id},
+    task::Transcript,
+};
 
 /// Print what a task has said and run
 #[derive(Debug, clap::Args)]

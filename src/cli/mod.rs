@@ -27,7 +27,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
-use crate::{config::Config, keeper, os, store::Home};
+use crate::{config::Config, git, keeper, os, store::Home};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 
@@ -120,6 +120,9 @@ pub fn main() -> ExitCode {
         }
         [role, program, rest @ ..] if role == "contain" => {
             os::contain(program, rest).map_err(Into::into)
+        }
+        [role, order] if role == "git-job" => {
+            git::main(&order.to_string_lossy()).map_err(Into::into)
         }
         [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),
         _ => run(Cli::parse_from(arguments)),

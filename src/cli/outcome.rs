@@ -45,7 +45,7 @@ pub async fn answer(client: &Client, task: &Task) -> Result<String> {
     let TaskSummary { task_id, status, turn, final_turn, .. } = task.summary;
     if !status.is_done() || final_turn != Some(turn) {
         return Ok(String::new());
-    } else if !task.truncated.iter().any(|field| field == "final") {
+    } else if !task.summary.truncated.iter().any(|field| field == "final") {
         return Ok(task.answer.clone().unwrap_or_default());
     }
     let get = async |client: &Client| {

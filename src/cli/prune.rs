@@ -7,15 +7,13 @@ use clap::ArgGroup;
 use reqwest::Method;
 
 use super::{
-    DEFAULT_LISTEN, Places,
+    Places,
     client::Client,
     output::{self, DIM},
-    temporary,
 };
 use crate::{
     api::{self, Pruned},
-    daemon::{Daemon, Tokens},
-    doctor::{Doctor, Port},
+    daemon::{Daemon, Duties, Tokens},
     task::Span,
 };
 
@@ -75,12 +73,11 @@ async fn without_daemon(places: &Places, rule: api::Prune) -> Result<Pruned> {
     if !home.tasks().exists() {
         return Ok(Pruned::default());
     }
-    let _claim = home
+    let claim = home
         .claim()
         .with_context(|| format!("cannot use {} as the home", home.path().display()))?;
     let tokens = Tokens::open(&home).context("cannot read the token")?;
-    let doctor = Doctor::new(config.clone(), home.clone(), Port::Wanted(DEFAULT_LISTEN.to_owned()));
-    let daemon =
-        Daemon::open_dormant(config, home, tokens, doctor).context("cannot read the tasks")?;
-    Ok(daemon.prune(temporary::owner(&daemon)?, rule).await?)
+    let daemon = Daemon::open(config, (home, claim), tokens, Duties::None).await;
+    let daemon = daemon.context("cannot read the tasks")?;
+    Ok(daemon.prune(daemon.tokens.main_caller(), rule).await?)
 }

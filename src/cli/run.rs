@@ -12,13 +12,13 @@ use super::{
     Places,
     attend::{Attendant, Format},
     client::Client,
-    options::{NewTask, Words, task_id},
+    options::{NewTask, Words},
     outcome::{self, EXIT_CODES},
     output::{self, DIM},
     temporary::Temporary,
 };
 use crate::{
-    api::{self, FollowUp, Sent, Task, Until},
+    api::{self, FollowUp, Sent, Task, Until, task_id},
     task::{Delivery, Span, When},
 };
 
@@ -142,7 +142,7 @@ impl Send {
             Delivery::Steered => "it joins the running turn",
             Delivery::Queued => "it becomes the next turn",
             Delivery::Answered => "it answers a question, or denies an approval",
-            Delivery::Resumed | Delivery::Started => "the task goes on",
+            Delivery::Resumed | Delivery::Started | Delivery::Unknown => "the task goes on",
         };
         output::print(format!("{}: {meaning}", sent.delivery)).map(|()| ExitCode::SUCCESS)
     }

@@ -19,14 +19,14 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::Places;
 use crate::{
-    daemon::{Daemon, Tokens},
+    daemon::{self, Daemon, Duties, Tokens},
     doctor::{Doctor, Port},
     http, mcp, os,
     store::Home,
     web,
 };
 
-/// Descriptors that connections may not take: for files, keepers and webhooks.
+/// Descriptors that connections may not take, beyond those of keepers and webhooks.
 const SPARE_DESCRIPTORS: u64 = 96;
 /// Lets replies that were waiting for the shutdown go out.
 const LAST_REPLIES: Duration = Duration::from_millis(50);
@@ -50,6 +50,7 @@ pub struct Serve {
 impl Serve {
     pub fn run(self, places: &Places) -> Result<ExitCode> {
         start_logging();
+        os::keep_large_blocks_mapped();
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let served = runtime.block_on(self.serve(places));
         // Whatever is under way is safe to cut off: the daemon must survive SIGKILL anyway.
@@ -61,7 +62,7 @@ impl Serve {
         let config = Arc::new(places.config()?);
         let descriptors = os::raise_descriptor_limit()?;
         let wanted = places.home()?;
-        let _claim = wanted
+        let claim = wanted
             .claim()
             .with_context(|| format!("cannot use {} as the home", wanted.path().display()))?;
         // Now that it exists, links in its path can be resolved.
@@ -84,11 +85,15 @@ impl Serve {
         ];
 
         let doctor = Doctor::new(config.clone(), home.clone(), Port::Listening(address));
-        let daemon = Daemon::open(config.clone(), home.clone(), tokens, doctor)
+        let daemon = Daemon::open(config.clone(), (home.clone(), claim), tokens, Duties::All)
+            .await
             .context("cannot read the tasks")?;
-        let app = http::router(daemon.clone(), web::routes().merge(mcp::routes(&daemon)));
+        let others = web::routes().merge(mcp::routes(&daemon, doctor.clone()));
+        let app = http::router(daemon.clone(), doctor.clone(), others);
         let room = descriptors
-            .saturating_sub(SPARE_DESCRIPTORS + config.max_running.get() as u64)
+            .saturating_sub(
+                SPARE_DESCRIPTORS + (config.max_running.get() + daemon::most_webhooks()) as u64,
+            )
             .max(descriptors / 4);
         let connections = config.limits.connections.min(room.try_into().unwrap_or(usize::MAX));
         tokio::spawn(http::serve(
@@ -109,9 +114,8 @@ impl Serve {
         let _ = greet(&daemon, &url, places);
         let _ = sd_notify::notify(&[NotifyState::Ready]);
         tokio::spawn(pat_watchdog(daemon.clone()));
-        let examiner = daemon.doctor.clone();
         tokio::spawn(async move {
-            examiner.report(false, false).await;
+            doctor.report(false, false).await;
             // Starting leaves much garbage: schemas, old records, the CLIs' answers.
             os::release_memory();
         });
@@ -124,7 +128,7 @@ impl Serve {
         let _ = sd_notify::notify(&[NotifyState::Stopping]);
         if keep_tasks {
             tracing::info!("leaving; the live tasks go on");
-            daemon.leave();
+            daemon.stop_launching().await;
         } else {
             tracing::info!("stopping the live tasks");
             daemon.shut_down().await;

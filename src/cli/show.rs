@@ -9,11 +9,11 @@ use reqwest::Method;
 use super::{
     Places, ask,
     client::Client,
-    options::{key_value, task_id},
+    options::key_value,
     output::{self, BOLD, CYAN, DIM, GREEN, PLAIN, Page, RED, Style, YELLOW},
 };
 use crate::{
-    api::{Filter, Task, TaskPage, TaskSummary, Wait},
+    api::{Filter, Task, TaskPage, TaskSummary, Wait, task_id},
     task::{self, Span, Usage, Worktree, text},
 };
 
@@ -68,7 +68,7 @@ fn describe(task: &Task) -> Page {
     field("turn", PLAIN, (it.turn > 1).then(|| it.turn.to_string()));
     field("usage", PLAIN, usage(it.usage));
     field("denied", YELLOW, (it.denied_count > 0).then(|| it.denied_count.to_string()));
-    let metadata = (!it.metadata.is_empty()).then(|| serde_json::json!(it.metadata).to_string());
+    let metadata = (it.metadata != Default::default()).then(|| it.metadata.as_json().to_owned());
     field("metadata", PLAIN, metadata);
     it.warnings.iter().for_each(|warning| field("warning", YELLOW, Some(warning.clone())));
 
@@ -79,7 +79,7 @@ fn describe(task: &Task) -> Page {
         page.line(PLAIN, "").line(PLAIN, body);
     }
     let id = it.task_id.short();
-    if task.truncated.iter().any(|field| field == name) {
+    if it.truncated.iter().any(|field| field == name) {
         page.line(DIM, format!("(cut short; `subagentd logs {id}` shows all)"));
     }
     if it.status == task::Status::Error && !task.stderr_tail.trim().is_empty() {

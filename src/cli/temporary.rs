@@ -25,7 +25,7 @@ use tokio::{
 use super::{Places, client::Client, output};
 use crate::{
     api::Prune,
-    daemon::{Caller, Daemon, Tokens},
+    daemon::{Daemon, Duties, Tokens},
     doctor::{Doctor, Port},
     http, mcp, os,
     store::{self, Home},
@@ -108,13 +108,15 @@ pub async fn serve(home: &Path) -> Result<ExitCode> {
     {
         bail!("`temporary` is for the use of `run`; try `serve`");
     }
-    let _claim = home.claim()?;
+    let claim = home.claim()?;
     let mut terminate = signal(SignalKind::terminate())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
     let doctor = Doctor::new(config.clone(), home.clone(), Port::Listening(address));
-    let daemon = Daemon::open(config.clone(), home.clone(), Tokens::open(&home)?, doctor)?;
-    let app = http::router(daemon.clone(), mcp::routes(&daemon));
+    let daemon =
+        Daemon::open(config.clone(), (home.clone(), claim), Tokens::open(&home)?, Duties::All)
+            .await?;
+    let app = http::router(daemon.clone(), doctor.clone(), mcp::routes(&daemon, doctor));
     let limits = config.limits;
     tokio::spawn(http::serve(listener, app, limits.connections, limits.client_timeout.duration()));
     let url = format!("http://{address}");
@@ -133,21 +135,16 @@ pub async fn serve(home: &Path) -> Result<ExitCode> {
 }
 
 async fn clear_away(daemon: &Arc<Daemon>) -> Result<()> {
-    let owner = owner(daemon)?;
+    let owner = daemon.tokens.main_caller();
     daemon.shut_down().await;
     // What is still queued must be finished too, or it could not be deleted.
     let records = daemon.records(&owner);
-    let tasks = records.iter().flat_map(|task| daemon.find(&owner, &task.task_id.to_string()));
+    let tasks = records.iter().flat_map(|task| daemon.find(&owner, &task.id().to_string()));
     join_all(tasks.map(async |task| daemon.stop(&owner, &task, None).await)).await;
     let pruned = daemon.prune(owner, Prune { keep: Some(0), ..Prune::default() }).await?;
     let home = daemon.home.path();
     if let Some(kept) = pruned.failed.first() {
         bail!("{}; its files are in {}", kept.problem, home.display());
     }
-    os::remove_tree(home).with_context(|| format!("cannot delete {}", home.display()))
-}
-
-/// The holder of the main token.
-pub fn owner(daemon: &Daemon) -> Result<Caller> {
-    daemon.tokens.authenticate(daemon.tokens.main())?.context("the main token is not valid")
+    Ok(os::remove_tree(home)?)
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 
-use crate::task::Span;
+use crate::{os::Patience, task::Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -22,10 +22,14 @@ pub struct Limits {
     /// How long a client may take to send a request, or to accept part of a reply.
     pub client_timeout: Span,
     pub output_bytes: u64,
-    /// A longer protocol line is stored but not parsed.
+    /// A longer protocol line is stored whole, and parsed with its long strings cut.
     pub line_bytes: u64,
     /// How many tasks may stand in a line of parents and children.
     pub task_depth: u32,
+    /// How long git may take to make a worktree, a diff, or the commit of a deleted task.
+    pub git_timeout: Span,
+    /// How long it may do nothing meanwhile.
+    pub git_stall_timeout: Span,
 }
 
 impl Default for Limits {
@@ -44,7 +48,15 @@ impl Default for Limits {
             output_bytes: 1024 * MIB as u64,
             line_bytes: 32 * MIB as u64,
             task_depth: 3,
+            git_timeout: Span::secs(600),
+            git_stall_timeout: Span::secs(15),
         }
+    }
+}
+
+impl Limits {
+    pub fn git(&self) -> Patience {
+        Patience { total: self.git_timeout, stall: self.git_stall_timeout }
     }
 }
 

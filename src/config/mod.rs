@@ -4,7 +4,7 @@ mod limits;
 mod load;
 mod tools;
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf};
+use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 pub use limits::{Limits, Retention};
 pub use load::{default_home, expand_home};
@@ -58,6 +58,10 @@ impl Default for Config {
 }
 
 impl Config {
+    pub fn grace(&self) -> Duration {
+        self.grace.duration().unwrap_or_default()
+    }
+
     /// Every agent, in the order of declaration.
     pub fn profiles(&self) -> impl Iterator<Item = (&str, &Profile)> {
         self.order.iter().filter_map(|name| Some((name.as_str(), self.agents.get(name)?)))

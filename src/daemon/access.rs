@@ -1,4 +1,4 @@
-//! What a caller may see and do.
+//! What a caller may see and do. Every right is decided here, whichever way the call came.
 
 use std::{path::Path, sync::Arc};
 
@@ -7,19 +7,44 @@ use reqwest::Url;
 use super::Entry;
 use crate::{
     api::{Code, Grant, Refusal},
+    config::McpRights,
     store::TaskDir,
-    task::Mode,
+    task::{Mode, Record, Spec},
 };
 
-/// The holder of a valid token.
+/// The holder of a valid token, and whatever narrows its rights.
 #[derive(Debug, Clone)]
-pub struct Caller(pub Arc<Grant>);
+pub struct Caller {
+    grant: Arc<Grant>,
+    /// Set for a call through MCP.
+    mcp: Option<McpRights>,
+    /// The task that the call comes from, if what it hands on must keep within its own rights.
+    parent: Option<Arc<Record>>,
+}
 
 impl Caller {
     pub const MAIN: &str = "main";
 
+    pub(super) fn new(grant: Grant) -> Self {
+        Self { grant: Arc::new(grant), mcp: None, parent: None }
+    }
+
+    pub fn through_mcp(self, rights: McpRights) -> Self {
+        Self { mcp: Some(rights), ..self }
+    }
+
+    /// For a call through MCP that comes from inside the task `parent`.
+    pub fn inside(&self, parent: Option<&Arc<Record>>) -> Self {
+        let binds = |parent: &&Arc<Record>| parent.spec().mode != Mode::Full && self.lacks_full();
+        Self { parent: parent.filter(binds).cloned(), ..self.clone() }
+    }
+
+    pub fn grant(&self) -> &Arc<Grant> {
+        &self.grant
+    }
+
     pub fn name(&self) -> &str {
-        &self.0.name
+        &self.grant.name
     }
 
     pub fn is_main(&self) -> bool {
@@ -27,71 +52,113 @@ impl Caller {
     }
 
     pub fn sees_all(&self) -> bool {
-        self.is_main() || self.0.read_only
+        self.is_main() || self.grant.read_only
     }
 
     pub fn sees(&self, entry: &Entry) -> bool {
-        self.sees_all() || entry.peek(|state| state.record.owner == self.name())
+        self.sees_all() || entry.peek(|state| state.record.spec().owner == self.name())
     }
 
     fn refuse(&self, what: impl std::fmt::Display) -> Result<(), Refusal> {
         Err(Code::Forbidden.because(format!("the token {:?} {what}", self.name())))
     }
 
+    fn lacks_full(&self) -> bool {
+        self.mcp.is_some_and(|rights| !rights.allow_full)
+    }
+
     pub fn may_write(&self) -> Result<(), Refusal> {
-        if self.0.read_only { self.refuse("is read-only; use one that may write") } else { Ok(()) }
+        match self.grant.read_only {
+            true => self.refuse("is read-only; use one that may write"),
+            false => Ok(()),
+        }
     }
 
     pub fn may_administer(&self) -> Result<(), Refusal> {
         if self.is_main() { Ok(()) } else { self.refuse("may not do this; use the main token") }
     }
 
-    /// Covers `allow` too, which answers in advance.
-    pub(super) fn may_answer(&self) -> Result<(), Refusal> {
+    pub fn may_answer_questions(&self) -> Result<(), Refusal> {
         self.may_write()?;
-        if self.0.no_answer {
+        if self.grant.no_answer {
             return self
                 .refuse("may not answer requests or pass `allow`; use another token for that");
         }
         Ok(())
     }
 
-    /// `dir` is `None` for a scratch directory, which any token may have.
-    pub(super) fn may_run(
-        &self,
-        agent: &str,
-        mode: Mode,
-        dir: Option<&Path>,
-    ) -> Result<(), Refusal> {
-        self.may_write()?;
-        let Grant { agents, max_mode, roots, .. } = &*self.0;
+    /// Covers `allow` too, which approves in advance.
+    pub fn may_approve(&self) -> Result<(), Refusal> {
+        self.may_answer_questions()?;
+        if self.mcp.is_some_and(|rights| !rights.allow_answers) {
+            return off_for_mcp("`allow` answers approvals in advance, which", "allow_answers");
+        }
+        Ok(())
+    }
+
+    pub fn may_use_agent(&self, agent: &str) -> Result<(), Refusal> {
+        let agents = &self.grant.agents;
         if !agents.is_empty() && !agents.iter().any(|name| name == agent) {
             return self.refuse(format_args!("may set `agent` only to {}", agents.join(", ")));
         }
-        if let Some(max) = max_mode.filter(|max| mode > *max) {
+        Ok(())
+    }
+
+    pub fn may_use_mode(&self, mode: Mode) -> Result<(), Refusal> {
+        if let Some(parent) = self.parent.as_ref().filter(|parent| mode > parent.spec().mode) {
+            return beyond(parent.spec());
+        } else if let Some(max) = self.grant.max_mode.filter(|max| mode > *max) {
             return self.refuse(format_args!("may not use `mode` {mode}; its widest is {max}"));
+        } else if mode >= Mode::Full && self.lacks_full() {
+            return off_for_mcp("mode `full`, for a new task or one that has it,", "allow_full");
         }
-        // Resolved on every call: a directory may have become a link since the task began.
-        let inside = |dir: &Path| {
-            let mut roots = roots.iter().filter_map(|root| root.canonicalize().ok());
-            dir.canonicalize().is_ok_and(|dir| roots.any(|root| dir.starts_with(root)))
-        };
-        if !roots.is_empty() && dir.is_some_and(|dir| !inside(dir)) {
+        Ok(())
+    }
+
+    /// Whether a task may work in `dir`, or make a worktree from it. Blocks.
+    pub(super) fn may_reach(&self, dir: &Path) -> Result<(), Refusal> {
+        let roots = &self.grant.roots;
+        if !roots.is_empty() && !roots.iter().any(|root| lies_under(dir, root)) {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
             return self.refuse(format_args!("may have its `cwd` only under {}", roots.join(", ")));
         }
         Ok(())
     }
 
-    /// A task may be older than its owner's limits, since a name can be given to a new token.
-    pub(super) fn may_continue(&self, entry: &Entry) -> Result<(), Refusal> {
-        let record = entry.record();
-        let origin = record.worktree.as_ref().map_or(&record.cwd, |worktree| &worktree.repository);
-        let scratch = *origin == entry.dir.file(TaskDir::WORKSPACE);
-        self.may_run(&record.agent, record.mode, (!scratch).then_some(origin))
+    fn stays_within_parent(&self, cwd: &Path) -> Result<(), Refusal> {
+        let parent = self.parent.as_ref().map(|parent| parent.spec());
+        parent.filter(|parent| !lies_under(cwd, &parent.cwd)).map_or(Ok(()), beyond)
     }
 
-    /// A webhook makes the daemon connect where the caller says, so a named token needs leave.
+    /// `cwd` is `None` for a scratch directory, which any caller may have. Blocks.
+    pub(super) fn may_start(
+        &self,
+        agent: &str,
+        mode: Mode,
+        cwd: Option<&Path>,
+    ) -> Result<(), Refusal> {
+        self.may_write()?;
+        self.may_use_agent(agent)?;
+        self.may_use_mode(mode)?;
+        cwd.map_or(Ok(()), |cwd| self.stays_within_parent(cwd).and(self.may_reach(cwd)))
+    }
+
+    /// A task may be older than its owner's limits, since a name can be given to a new token.
+    /// Blocks.
+    pub(super) fn may_continue(&self, entry: &Entry) -> Result<(), Refusal> {
+        let record = entry.record();
+        let spec = record.spec();
+        self.may_start(&spec.agent, spec.mode, None)?;
+        // The caller's own child may be in a worktree, which lies elsewhere.
+        if spec.parent != self.parent.as_ref().map(|parent| parent.id()) {
+            self.stays_within_parent(&spec.cwd)?;
+        }
+        let origin = spec.worktree.as_ref().map_or(&spec.cwd, |worktree| &worktree.repository);
+        if *origin == entry.dir.file(TaskDir::WORKSPACE) { Ok(()) } else { self.may_reach(origin) }
+    }
+
+    /// A webhook makes the daemon connect where the caller says, so a named token must be allowed
+    /// that.
     pub(super) fn may_call(&self, url: &Url) -> Result<(), Refusal> {
         // As URLs, not as text: `http://host` must not admit `http://host.example`.
         let admits = |prefix: Url| {
@@ -100,10 +167,33 @@ impl Caller {
                 && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         if self.is_main()
-            || self.0.webhooks.iter().filter_map(|prefix| prefix.parse().ok()).any(admits)
+            || self.grant.webhooks.iter().filter_map(|prefix| prefix.parse().ok()).any(admits)
         {
             return Ok(());
         }
         self.refuse("may not use this `webhook`; create a token with `--webhook PREFIX`")
     }
+}
+
+/// Resolved on every call: a directory may have become a link since the task began.
+fn lies_under(dir: &Path, root: &Path) -> bool {
+    let real = dir.canonicalize().ok().zip(root.canonicalize().ok());
+    real.is_some_and(|(dir, root)| dir.starts_with(root))
+}
+
+fn off_for_mcp(what: &str, switch: &str) -> Result<(), Refusal> {
+    Err(Code::Forbidden.because(format!(
+        "{what} is off for MCP; only the user can turn it on, with `mcp.{switch}` in the daemon's \
+         config"
+    )))
+}
+
+fn beyond(parent: &Spec) -> Result<(), Refusal> {
+    Err(Code::Forbidden.because(format!(
+        "a task can hand work on only in its own `mode` ({}) or a narrower one, and with a `cwd` \
+         that exists under its own ({}); only the user can lift that, with `mcp.allow_full` in the \
+         daemon's config",
+        parent.mode,
+        parent.cwd.display()
+    )))
 }

@@ -44,6 +44,13 @@ impl Files {
             }
             let media_type = upload.media_type.as_deref().unwrap_or("application/octet-stream");
             let media_type = media_type.split(';').next().unwrap_or_default().trim().to_lowercase();
+            if media_type.len() > 255 {
+                let field = format!("attachments[{index}].media_type");
+                return Err(Refusal::invalid(
+                    &field,
+                    "is over 255 bytes; give one such as image/png",
+                ));
+            }
             let file = format!("{}-{}", index + 1, safe_name(&upload.name));
             files.push((Attachment { file, media_type }, bytes));
         }
@@ -61,7 +68,7 @@ impl Files {
         }
         let folder = dir.file(TaskDir::ATTACHMENTS);
         if !folder.exists() {
-            std::fs::create_dir(&folder)?;
+            fs_err::create_dir(&folder)?;
         }
         let mut stored = Vec::new();
         for (mut attachment, bytes) in self.0 {

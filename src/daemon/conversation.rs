@@ -2,22 +2,24 @@
 
 use std::sync::Arc;
 
+use serde_json::{Value, json};
+
 use super::{
-    Accepted, Caller, Daemon, Entry, Key, recovery::Departure, send::Replace, start::resolve_cwd,
+    Accepted, Caller, Change, Daemon, Entry, Key, entry::State, plan::resolve_cwd, send::Extras,
+    to_the_end, webhook,
 };
 use crate::{
-    api::{Code, FollowUp, Refusal, Say},
-    task::text,
+    api::{Code, FollowUp, Refusal, Say, Start},
+    life::recovery::Order,
+    task::{Spec, Timeouts, text},
 };
 
 const KEY_BYTES: usize = 512;
 
 impl Daemon {
     fn own_conversation(&self, caller: &Caller, name: &str) -> Option<Arc<Entry>> {
-        self.registry
-            .conversations(name)
-            .into_iter()
-            .find(|entry| entry.record().owner == caller.name())
+        let mut all = self.registry.conversations(name).into_iter();
+        all.find(|entry| entry.record().spec().owner == caller.name())
     }
 
     /// The caller's own conversation; or, for one who sees every task, the newest of that name.
@@ -25,11 +27,14 @@ impl Daemon {
         let others =
             || self.registry.conversations(name).into_iter().filter(|entry| caller.sees(entry));
         let found = self.own_conversation(caller, name);
-        found.or_else(|| others().max_by_key(|entry| entry.record().created_at)).ok_or_else(|| {
-            let name = text::head(name, 100);
-            Code::NotFound
-                .because(format!("there is no conversation {name:?}; its first message starts it"))
-        })
+        found.or_else(|| others().max_by_key(|entry| entry.record().spec().created_at)).ok_or_else(
+            || {
+                let name = text::head(name, 100);
+                Code::NotFound.because(format!(
+                    "there is no conversation {name:?}; its first message starts it"
+                ))
+            },
+        )
     }
 
     /// Sends to the conversation's task, or starts one.
@@ -41,67 +46,37 @@ impl Daemon {
         key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
         if name.len() > KEY_BYTES {
-            return Err(Refusal::invalid(
-                "key",
-                format_args!("is over {KEY_BYTES} bytes; use a shorter one"),
-            ));
+            let remedy = format_args!("is over {KEY_BYTES} bytes; use a shorter one");
+            return Err(Refusal::invalid("key", remedy));
         }
-        let accept = move |daemon: &Arc<Self>| {
-            daemon.once(key.as_ref(), || {
-                let _only = daemon.conversation_locks.lock(&name);
-                match daemon.own_conversation(&caller, &name) {
-                    Some(entry) => daemon.carry_on(&caller, &entry, say, key.as_ref()),
-                    None => daemon.create(&caller, say.into(), Some(&name), key.as_ref()),
-                }
-            })
-        };
-        let accepted = self.blocking(accept).await?;
+        let daemon = self.clone();
+        let accepted = to_the_end(async move {
+            daemon.once(key.as_ref(), daemon.send_or_start(caller, name, say, key.clone())).await
+        })
+        .await?;
         accepted.entry.taken_up(accepted.message_id).await;
         Ok(accepted)
     }
 
-    fn carry_on(
+    async fn send_or_start(
         self: &Arc<Self>,
-        caller: &Caller,
-        entry: &Arc<Entry>,
+        caller: Caller,
+        name: String,
         say: Say,
-        key: Option<&Key>,
+        key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
-        let record = entry.record();
-        let origin = match &record.worktree {
-            Some(worktree) => worktree
-                .repository
-                .join(record.cwd.strip_prefix(&worktree.path).unwrap_or(&record.cwd)),
-            None => record.cwd.clone(),
-        };
-        let cwd = say.cwd.as_deref().map(resolve_cwd).transpose()?;
-        let changes = [
-            ("agent", say.agent.is_some_and(|agent| agent != record.agent)),
-            ("cwd", cwd.is_some_and(|cwd| cwd != origin && cwd != record.cwd)),
-            ("mode", say.mode.is_some_and(|mode| mode != record.mode)),
-        ];
-        if let Some((field, _)) = changes.into_iter().find(|(_, changed)| *changed) {
-            return Err(Code::ConversationChanged.because(format!(
-                "`{field}` differs from this conversation's; DELETE the conversation to start afresh, \
-                 or use another key"
-            )));
+        let _only = self.conversation_locks.enter(&name).await;
+        if let Some(entry) = self.own_conversation(&caller, &name) {
+            match self.change_soon(&entry).await {
+                Ok(change) => {
+                    return change.run(move |it| it.carry_on(&caller, say, key.as_ref())).await;
+                }
+                // It was deleted while we waited for it.
+                Err(refusal) if refusal.code == Code::NotFound => {}
+                Err(refusal) => return Err(refusal),
+            }
         }
-        if say.allow.is_some_and(|allow| !allow.is_empty()) {
-            caller.may_answer()?;
-        }
-        self.check_metadata(say.metadata.as_ref())?;
-        if let Some(webhook) = &say.webhook {
-            self.check_webhook(caller, webhook)?;
-        }
-        let follow_up =
-            FollowUp { message: say.message, when: say.when, attachments: say.attachments };
-        self.accept(
-            caller,
-            entry,
-            follow_up,
-            Replace { metadata: say.metadata, webhook: say.webhook },
-            key,
-        )
+        self.create(caller, say.into(), Some(name), key).await
     }
 
     /// Stops the conversation's task and forgets the name. The task is kept.
@@ -111,27 +86,82 @@ impl Daemon {
         name: &str,
     ) -> Result<(), Refusal> {
         let entry = self.conversation(caller, name)?;
+        let close = |change: &Change| {
+            // A message may have come after the stop.
+            let finished = change.entry.peek(State::is_finished);
+            if finished && !change.entry.is_gone_from_disk() {
+                change.write_without_keeper(Some(Order::CloseConversation))?;
+            }
+            if finished {
+                change.daemon.registry.close_conversation(&change.entry);
+            }
+            Ok(finished)
+        };
         loop {
             self.stop(caller, &entry, None).await?;
-            let (task, name) = (entry.clone(), name.to_owned());
-            let close = move |daemon: &Arc<Self>| {
-                let (_only, _changing) = (daemon.conversation_locks.lock(&name), task.change());
-                // A message came after the stop.
-                if !task.record().status.is_finished() {
-                    return Ok(false);
-                }
-                if task.dir.path().exists() {
-                    daemon.amend(&task, Departure::Unseen, |journal| {
-                        journal.record_mut().conversation_closed = true;
-                        Ok(())
-                    })?;
-                }
-                daemon.registry.close_conversation(&task);
-                Ok(true)
-            };
-            if self.blocking(close).await? {
-                return Ok(());
+            let _only = self.conversation_locks.enter(name).await;
+            match self.change_soon(&entry).await {
+                Ok(change) => match change.run(close).await? {
+                    true => return Ok(()),
+                    false => continue,
+                },
+                Err(refusal) if refusal.code == Code::NotFound => return Ok(()),
+                Err(refusal) => return Err(refusal),
             }
         }
     }
+}
+
+impl Change {
+    fn carry_on(&self, caller: &Caller, say: Say, key: Option<&Key>) -> Result<Accepted, Refusal> {
+        let (when, mut start) = (say.when, Start::from(say));
+        let (message, attachments) = (std::mem::take(&mut start.prompt), start.attachments.take());
+        let (metadata, webhook) = (start.metadata.take(), start.webhook.take());
+        let differing = differing_options(&start, self.entry.record().spec())?;
+        if let Some(field) =
+            differing.iter().find(|it| ["agent", "cwd", "mode"].contains(&it.as_str()))
+        {
+            return Err(Code::ConversationChanged.because(format!(
+                "`{field}` differs from this conversation's; DELETE the conversation to start afresh, \
+                 or use another key"
+            )));
+        }
+        if start.allow.is_some_and(|allow| !allow.is_empty()) {
+            caller.may_approve()?;
+        }
+        self.daemon.check_metadata(metadata.as_ref())?;
+        webhook.iter().try_for_each(|webhook| webhook::check(caller, webhook))?;
+        let warning = (!differing.is_empty()).then(|| {
+            format!(
+                "a later message's `{}` was ignored, as only a conversation's first message sets \
+                 it; DELETE the conversation to start afresh",
+                differing.join("`, `")
+            )
+        });
+        let follow_up = FollowUp { message, when, attachments };
+        self.accept(caller, follow_up, Extras { metadata, webhook, warning }, key)
+    }
+}
+
+/// The options that are given, and are not what the task has. One that the spec holds under its
+/// own name needs no mention here.
+fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal> {
+    let (Timeouts { turn, stall, request, keep_alive }, same_name) = (spec.timeouts, json!(spec));
+    let cwd = start.cwd.as_deref().map(resolve_cwd).transpose()?;
+    let agrees = |name: &str, given: &Value| match name {
+        "prompt" => true,
+        "cwd" => cwd.as_ref().is_none_or(|cwd| *cwd == spec.cwd || *cwd == spec.asked_cwd()),
+        "worktree" => *given == spec.worktree.is_some(),
+        "parent" => {
+            spec.parent.zip(given.as_str()).is_some_and(|(id, it)| id.to_string().starts_with(it))
+        }
+        "timeout" => *given == json!(turn),
+        "stall_timeout" => *given == json!(stall),
+        "request_timeout" => *given == json!(request),
+        "keep_alive" => *given == json!(keep_alive),
+        _ => *given == same_name[name],
+    };
+    let given = json!(start);
+    let given = given.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    Ok(given.filter(|(name, value)| !agrees(name, value)).map(|(name, _)| name.clone()).collect())
 }

@@ -1,44 +1,52 @@
-//! What the daemon holds of one task, and waiting for that to change.
+//! What the daemon holds of one task, and the right to change it.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard},
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
-use bytes::Bytes;
-use tokio::sync::watch;
+use tokio::sync::{Mutex, Notify, OwnedMutexGuard, watch};
 
-use super::{lock, view::Basis};
+use super::{Daemon, view::SharedReply};
 use crate::{
-    api::{Until, Wait},
-    os::Lifeline,
-    store::{Progress, TaskDir},
-    task::{Reason, Record, Span, Status, TaskId, Time},
+    api::{Code, Refusal},
+    os::{FifoWriter, Wake},
+    store::{Home, TaskDir},
+    task::{Outcome, Reason, Record, Status, TaskId, Time},
 };
+
+/// How long a call waits for another to let go of its task, as a deletion may take minutes.
+const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Debug)]
 pub struct Entry {
     pub id: TaskId,
     pub dir: TaskDir,
+    /// The other task in whose directory this one works.
+    pub(super) host: Option<TaskId>,
     state: watch::Sender<State>,
-    /// Held by whoever changes the task. It covers both "add a command" and "the keeper is gone:
-    /// take up the inbox and publish the end", so no message falls between the two.
-    changing: Mutex<()>,
-    /// The usual status reply of a live task, and what it was made from.
-    pub(super) reply: Mutex<Option<(Basis, Bytes)>>,
+    changing: Arc<Mutex<()>>,
+    /// The newest event that any caller has been told of. A reader may get to one before its
+    /// notification has raised `version`.
+    newest_read: AtomicU64,
 }
 
 #[derive(Debug, Clone)]
 pub struct State {
-    /// Finished only once keeper and guard are gone and the inbox is empty.
     pub record: Arc<Record>,
-    pub(super) keeper: Option<Arc<Lifeline>>,
+    pub(super) keeper: Option<Arc<Keeper>>,
     /// The number of the last command in the inbox.
     pub(super) posted: u64,
-    /// Counts the keepers that have come and gone.
+    /// Counts the keepers that have exited. It is the generation of the next or current one.
     pub(super) keepers_gone: u64,
     /// Why the keeper was told to stop, in case it cannot say so itself.
     pub(super) stopping: Option<Reason>,
+    /// Set while the directory lags behind `record`.
+    pub(super) unstored: Option<Arc<Unstored>>,
     /// Changes with anything that a reply shows.
     pub(super) version: u64,
     /// When this daemon last saw it change, which is a little after its keeper changed it.
@@ -48,36 +56,61 @@ pub struct State {
     pub deleted: bool,
 }
 
+/// What the daemon has of a task only while a keeper runs it.
+#[derive(Debug)]
+pub(super) struct Keeper {
+    pub fifo: FifoWriter,
+    /// Asks for the record to be read again in a while.
+    pub look_again: Notify,
+    pub reply: SharedReply,
+}
+
+#[derive(Debug)]
+pub(super) struct Unstored {
+    /// How a lost run was reported to have ended, which is what must be stored in the end.
+    pub outcome: Option<Outcome>,
+    /// `None` if the events are stored, and only the record lags.
+    pub warning: Option<String>,
+}
+
 impl State {
-    /// The task is not shown as needing the caller while a command may be about to change that,
-    /// nor while its CLI is being ended with a message or a withdrawn request outstanding.
+    /// A task is finished only once keeper and guard are gone and the inbox is read. Nor is it
+    /// shown as needing the caller while a command may be about to change that, or while its CLI
+    /// is being ended with a message or a withdrawn request outstanding.
     pub fn status(&self) -> Status {
-        let Record { status, inbox_seen, pending, requests, .. } = &*self.record;
-        match status {
-            Status::Waiting | Status::Idle if self.posted > *inbox_seen => Status::Running,
-            Status::Waiting if requests.is_empty() => Status::Running,
-            Status::Idle if !pending.is_empty() => Status::Running,
-            status => *status,
+        let (state, unread) = (self.record.state(), self.posted > self.record.inbox_seen);
+        match state.status {
+            status if status.is_finished() && self.keeper.is_some() => Status::Running,
+            status if status.is_finished() && unread => Status::Queued,
+            Status::Waiting | Status::Idle if unread => Status::Running,
+            Status::Waiting if state.requests.is_empty() => Status::Running,
+            Status::Idle if !state.pending.is_empty() => Status::Running,
+            status => status,
         }
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.status().is_finished()
     }
 }
 
 impl Entry {
-    pub(super) fn new(dir: TaskDir, record: Record) -> Arc<Self> {
-        let id = record.task_id;
-        let state = State {
+    pub(super) fn new(home: &Home, record: Record) -> Arc<Self> {
+        let (id, host) = (record.id(), home.host_of(record.spec()));
+        let state = watch::Sender::new(State {
             posted: record.inbox_seen,
-            seen_at: record.updated_at,
+            seen_at: record.state().updated_at,
             record: Arc::new(record),
             keeper: None,
             keepers_gone: 0,
             stopping: None,
+            unstored: None,
             version: 0,
             webhook_trouble: None,
             deleted: false,
-        };
-        let (changing, reply) = Default::default();
-        Arc::new(Self { id, dir, state: watch::Sender::new(state), changing, reply })
+        });
+        let (changing, newest_read) = Default::default();
+        Arc::new(Self { id, dir: home.task(id), host, state, changing, newest_read })
     }
 
     pub fn state(&self) -> State {
@@ -97,27 +130,51 @@ impl Entry {
         self.state.subscribe()
     }
 
-    pub(super) fn change(&self) -> MutexGuard<'_, ()> {
-        lock(&self.changing)
-    }
-
-    pub(super) fn update(&self, change: impl FnOnce(&mut State)) {
+    fn update(&self, change: impl FnOnce(&mut State)) {
         self.state.send_modify(|state| {
             change(state);
             (state.version, state.seen_at) = (state.version + 1, Time::now());
         });
     }
 
-    /// Takes a live keeper's newer record. Its last one waits until the keeper is gone.
-    pub(super) fn reload(&self) {
-        let Ok(record) = self.dir.read_record() else { return self.update(|_| {}) };
+    /// Notes that its output has grown.
+    pub(super) fn touch(&self) {
+        self.update(|_| {});
+    }
+
+    pub(super) fn set_webhook_trouble(&self, trouble: Option<String>) {
+        self.update(|state| state.webhook_trouble = trouble.map(Into::into));
+    }
+
+    /// Takes a live keeper's newer record. Its last one waits until the keeper is gone. Returns
+    /// whether this may be that one.
+    pub(super) fn take_record(&self, record: Record) -> bool {
+        let mut may_be_last = false;
         self.update(|state| {
-            let order = |record: &Record| (record.seq, record.inbox_seen);
-            let live = !record.status.is_finished() && record.status != Status::Queued;
-            if live && state.keeper.is_some() && order(&record) >= order(&state.record) {
+            let order = |record: &Record| (record.seq(), record.inbox_seen);
+            let (status, shown) = (record.status(), state.record.status());
+            may_be_last =
+                !status.is_live() && (record.seq() > state.record.seq() || shown.is_finished());
+            let goes_on = status.is_live() || (status, shown) == (Status::Queued, Status::Queued);
+            if goes_on && state.keeper.is_some() && order(&record) >= order(&state.record) {
                 state.record = Arc::new(record);
             }
         });
+        may_be_last
+    }
+
+    pub(super) fn note_read(&self, seq: u64) {
+        self.newest_read.fetch_max(seq, Ordering::SeqCst);
+    }
+
+    /// Whether what was made at `version`, with the events up to `seq`, may still be shown.
+    pub(super) fn is_current(&self, version: u64, seq: u64) -> bool {
+        self.peek(|state| state.version == version)
+            && seq >= self.newest_read.load(Ordering::SeqCst)
+    }
+
+    pub(super) fn wake_keeper(&self, wake: Wake) {
+        self.peek(|state| state.keeper.iter().for_each(|keeper| keeper.fifo.wake(wake)));
     }
 
     /// Returns whether `condition` came true in time. It counts as true for a deleted task.
@@ -130,18 +187,68 @@ impl Entry {
         let met = changes.wait_for(|state| state.deleted || condition(state));
         tokio::time::timeout(limit.unwrap_or(Duration::MAX), met).await.is_ok()
     }
+}
 
-    /// Holds on as the caller's `wait` asks. A wait that runs out is no error.
-    pub async fn wait(&self, wait: &Wait) {
-        let Some(limit) = wait.wait.filter(|wait| *wait != Span::ZERO) else { return };
-        let condition = |state: &State| match (wait.after, wait.until) {
-            (Some(after), _) => {
-                state.record.seq > after
-                    || Progress::read(&self.dir, &state.record, None).is_ok_and(|p| p.seq > after)
-            }
-            (None, Some(Until::Done)) => state.status().is_done(),
-            (None, None) => state.status().needs_caller(),
+/// The right to change a task that has not been deleted. It covers both "add a command" and "the
+/// keeper is gone: take up the inbox and publish the end", so no message falls between the two.
+///
+/// Its methods block.
+pub(super) struct Change {
+    pub daemon: Arc<Daemon>,
+    pub entry: Arc<Entry>,
+    _held: OwnedMutexGuard<()>,
+}
+
+impl Change {
+    fn new(daemon: &Arc<Daemon>, entry: &Arc<Entry>, held: OwnedMutexGuard<()>) -> Option<Self> {
+        let change = || Self { daemon: daemon.clone(), entry: entry.clone(), _held: held };
+        entry.peek(|state| !state.deleted).then(change)
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        self.entry.update(change);
+    }
+
+    /// Does `work` on a thread that may block, and then lets go.
+    pub async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce(&Self) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.daemon.clone().blocking(move |_| work(&self)).await
+    }
+}
+
+impl Daemon {
+    /// `None` if the task is deleted.
+    pub(super) async fn change(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<Change> {
+        Change::new(self, entry, entry.changing.clone().lock_owned().await)
+    }
+
+    pub(super) fn change_blocking(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<Change> {
+        Change::new(self, entry, entry.changing.clone().blocking_lock_owned())
+    }
+
+    /// For a call, which must be answered whatever the task is held for.
+    pub(super) async fn change_soon(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+    ) -> Result<Change, Refusal> {
+        let id = entry.id;
+        let busy = |_| {
+            Code::Unavailable.because(format!("task {id} is being ended or deleted; try again"))
         };
-        self.until(limit.duration(), condition).await;
+        let change = tokio::time::timeout(BUSY_PATIENCE, self.change(entry)).await.map_err(busy)?;
+        change.ok_or_else(|| {
+            Code::NotFound.because(format!("task {id} has been deleted; start a new one"))
+        })
+    }
+}
+
+impl Entry {
+    pub(super) fn is_gone_from_disk(&self) -> bool {
+        self.dir
+            .path()
+            .symlink_metadata()
+            .is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     }
 }

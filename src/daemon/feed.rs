@@ -1,15 +1,19 @@
 //! Following one task's events. Each reader has its own place in the file and nothing is
 //! buffered for it, so a slow one delays nobody.
 
-use std::io;
+use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Entry, entry::State};
-use crate::store::{EventReader, StoredEvent};
+use super::{Daemon, Entry, entry::State};
+use crate::{
+    api::Refusal,
+    store::{Batch, EventReader, StoredEvent},
+};
 
-#[derive(Debug)]
 pub struct Feed {
+    daemon: Arc<Daemon>,
+    entry: Arc<Entry>,
     reader: EventReader,
     changes: watch::Receiver<State>,
     finished: bool,
@@ -17,42 +21,44 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn new(entry: &Entry, after: u64) -> Self {
+    pub fn new(daemon: &Arc<Daemon>, entry: &Arc<Entry>, after: u64) -> Self {
+        let (daemon, entry, changes) = (daemon.clone(), entry.clone(), entry.watch());
         let reader = EventReader::after(&entry.dir, after);
-        Self { reader, changes: entry.watch(), finished: false, deleted: false }
+        Self { daemon, entry, reader, changes, finished: false, deleted: false }
     }
 
     pub fn seq(&self) -> u64 {
         self.reader.seq()
     }
 
-    /// Whether the task had finished before the last read.
-    pub fn finished(&self) -> bool {
-        self.finished
-    }
-
-    /// The events that are there now.
-    pub fn read(&mut self, limit: usize) -> io::Result<Vec<StoredEvent>> {
-        let state = self.changes.borrow_and_update();
-        let checkpoint = state.record.seq;
-        (self.finished, self.deleted) = (state.record.status.is_finished(), state.deleted);
-        drop(state);
-        if self.deleted { Ok(Vec::new()) } else { self.reader.read(limit, checkpoint) }
-    }
-
-    /// Waits until the task has changed since the last read.
-    pub async fn changed(&mut self) {
-        self.deleted |= self.changes.changed().await.is_err();
+    /// The events that are there now. Cancelling it loses none.
+    pub async fn read(&mut self, batch: Batch) -> Result<Vec<StoredEvent>, Refusal> {
+        let look = |state: &State| (state.record.seq(), state.is_finished(), state.deleted);
+        let checkpoint;
+        (checkpoint, self.finished, self.deleted) = look(&self.changes.borrow_and_update());
+        if self.deleted {
+            return Ok(Vec::new());
+        }
+        let mut reader = self.reader.clone();
+        let read = move |_: &Arc<Daemon>| Ok((reader.read(batch, checkpoint)?, reader));
+        let events;
+        (events, self.reader) = self.daemon.read(read).await?;
+        events.last().inspect(|last| self.entry.note_read(last.seq));
+        Ok(events)
     }
 
     /// Waits for events. Returns none if the task is deleted, or with `until_end`, has finished.
-    pub async fn next(&mut self, limit: usize, until_end: bool) -> io::Result<Vec<StoredEvent>> {
+    pub async fn next(
+        &mut self,
+        batch: Batch,
+        until_end: bool,
+    ) -> Result<Vec<StoredEvent>, Refusal> {
         loop {
-            let events = self.read(limit)?;
+            let events = self.read(batch).await?;
             if !events.is_empty() || self.deleted || (until_end && self.finished) {
                 return Ok(events);
             }
-            self.changed().await;
+            self.deleted |= self.changes.changed().await.is_err();
         }
     }
 }

@@ -3,13 +3,15 @@
 //! The key is stored inside its message, so one write commits both. `<home>/keys/` only says
 //! where to look; it is written first, and an entry that leads to no such message means nothing.
 
-use std::{fs, io, sync::Arc};
+use std::{io, sync::Arc};
+
+use fs_err as fs;
 
 use super::{Accepted, Caller, Daemon};
 use crate::{
     api::{Code, Refusal},
     store,
-    task::{Command, Delivery, MessageId, Receipt, TaskId, text},
+    task::{Command, Delivery, Idempotency, MessageId, TaskId, text},
 };
 
 #[derive(Debug, Clone)]
@@ -27,15 +29,15 @@ impl Key {
 
 impl Daemon {
     /// Does `work`, unless it has been done under this key; duplicates wait for the first.
-    pub(super) fn once(
+    pub(super) async fn once(
         self: &Arc<Self>,
         key: Option<&Key>,
-        work: impl FnOnce() -> Result<Accepted, Refusal>,
+        work: impl Future<Output = Result<Accepted, Refusal>>,
     ) -> Result<Accepted, Refusal> {
-        let Some(key) = key else { return work() };
-        let _only = self.key_locks.lock(&key.key);
-        match self.done_under(key)? {
-            None => work(),
+        let Some(key) = key else { return work.await };
+        let (_only, wanted) = (self.key_locks.enter(&key.key).await, key.clone());
+        match self.read(move |daemon| Ok(daemon.done_under(&wanted)?)).await? {
+            None => work.await,
             Some((accepted, request)) if request == key.request => Ok(accepted),
             Some(_) => Err(Code::KeyReused
                 .because("this `Idempotency-Key` was used for another request; give each its own")),
@@ -54,32 +56,32 @@ impl Daemon {
         let Some(Command::Message(message)) = entry.dir.command(message_id)? else {
             return Ok(None);
         };
-        let receipt = message.receipt.filter(|receipt| receipt.key == key.key);
-        Ok(receipt.map(|Receipt { request, delivery, .. }| {
+        let stored = message.idempotency.filter(|stored| stored.key == key.key);
+        Ok(stored.map(|Idempotency { request, delivery, .. }| {
             (Accepted { entry, message_id, delivery }, request)
         }))
     }
 
-    /// Notes where a message is about to be stored, and returns the receipt to put in it.
-    pub(super) fn receipt(
+    /// Notes where a message is about to be stored, and returns what to put in it.
+    pub(super) fn index_key(
         &self,
         key: Option<&Key>,
         (task, message): (TaskId, MessageId),
         delivery: Delivery,
-    ) -> io::Result<Option<Receipt>> {
+    ) -> io::Result<Option<Idempotency>> {
         let Some(Key { key, request }) = key.cloned() else { return Ok(None) };
         store::replace(&self.home.keys().join(&key), format!("{task}/{message}").as_bytes())?;
-        Ok(Some(Receipt { key, request, delivery }))
+        Ok(Some(Idempotency { key, request, delivery }))
     }
 
     /// Removes the entries of a task that is being deleted.
     pub(super) fn forget_keys(&self, dir: &store::TaskDir) {
         for command in (1..).map_while(|number| dir.command(number).ok().flatten()) {
             if let Command::Message(message) = command
-                && let Some(receipt) =
-                    message.receipt.filter(|r| r.key.bytes().all(|b| b.is_ascii_hexdigit()))
+                && let Some(stored) =
+                    message.idempotency.filter(|it| it.key.bytes().all(|b| b.is_ascii_hexdigit()))
             {
-                let _ = fs::remove_file(self.home.keys().join(receipt.key));
+                let _ = fs::remove_file(self.home.keys().join(stored.key));
             }
         }
     }

@@ -1,14 +1,14 @@
 //! Finding tasks: by id, by filter, and by when they changed.
 
-use std::sync::Arc;
+use std::{cell::LazyCell, sync::Arc};
 
 use serde::{Deserialize, de::IntoDeserializer};
 use serde_json::Value;
 
 use super::{Caller, Daemon, Entry, entry::State, registry::Position};
 use crate::{
-    api::{Filter, Refusal, TaskPage},
-    task::{Record, Status, TaskId, Time},
+    api::{Filter, Refusal, TaskPage, TaskSummary},
+    task::{Record, Spec, Status, TaskId, Time},
 };
 
 const UNANNOUNCED_MICROS: i64 = 1_000_000;
@@ -22,8 +22,8 @@ impl Daemon {
     }
 
     /// `metadata` holds keys and the values that they must have, as text.
-    pub fn list(
-        &self,
+    pub async fn list(
+        self: &Arc<Self>,
         caller: &Caller,
         filter: &Filter,
         metadata: &[(String, String)],
@@ -36,28 +36,35 @@ impl Daemon {
             return Err(Refusal::invalid("limit", "must be at least 1"));
         }
         let matches = |state: &State| {
-            let record = &state.record;
+            let spec = state.record.spec();
             statuses.as_ref().is_none_or(|statuses| statuses.contains(&state.status()))
-                && given(&filter.agent).is_none_or(|agent| agent == record.agent)
+                && given(&filter.agent).is_none_or(|agent| agent == spec.agent)
                 && given(&filter.conversation)
-                    .is_none_or(|key| record.conversation.as_deref() == Some(key))
-                && parent.as_ref().is_none_or(|parent| record.parent == Some(parent.id))
-                && metadata.iter().all(|(key, wanted)| match record.metadata.get(key) {
-                    Some(Value::String(text)) => text == wanted,
-                    Some(other) => {
-                        serde_json::from_str(wanted).is_ok_and(|wanted: Value| *other == wanted)
-                    }
-                    None => false,
+                    .is_none_or(|key| spec.conversation.as_deref() == Some(key))
+                && parent.as_ref().is_none_or(|parent| spec.parent == Some(parent.id))
+                && has_metadata(spec, metadata)
+                // A live task's output may be newer than its record, so it is judged below.
+                && filter.updated_after.is_none_or(|time| {
+                    state.status().is_live() || state.record.state().updated_at > time
                 })
         };
-        let mut found = self.registry.select(cursor, limit + 1, |entry| {
-            caller.sees(entry)
-                && entry.peek(matches)
-                && filter.updated_after.is_none_or(|time| entry.updated_at() > time)
-        });
-        let more = found.len() > limit;
-        found.truncate(limit);
-        let tasks: Vec<_> = found.iter().map(|entry| entry.summary()).collect();
+        let (mut tasks, mut cursor) = (Vec::new(), cursor);
+        loop {
+            let wanted = limit + 1 - tasks.len();
+            let found =
+                self.registry.select(cursor, wanted, |it| caller.sees(it) && it.peek(matches));
+            let is_last = found.len() < wanted;
+            let found = self.summaries(found).await;
+            cursor = found.last().map(|task| (task.created_at, task.task_id));
+            let is_recent =
+                |task: &TaskSummary| filter.updated_after.is_none_or(|it| task.updated_at > it);
+            tasks.extend(found.into_iter().filter(is_recent));
+            if is_last || tasks.len() > limit {
+                break;
+            }
+        }
+        let more = tasks.len() > limit;
+        tasks.truncate(limit);
         let last = tasks.last().filter(|_| more);
         let cursor = last.map(|task| format!("{}_{}", task.created_at.micros(), task.task_id));
         let damaged = if caller.sees_all() { self.registry.damaged() } else { Vec::new() };
@@ -85,11 +92,13 @@ impl Daemon {
     }
 }
 
-impl Entry {
-    fn updated_at(&self) -> Time {
-        let record = self.record();
-        if record.status.is_finished() { record.updated_at } else { self.summary().updated_at }
-    }
+fn has_metadata(spec: &Spec, wanted: &[(String, String)]) -> bool {
+    let metadata = LazyCell::new(|| spec.metadata.to_map());
+    wanted.iter().all(|(key, wanted)| match metadata.get(key) {
+        Some(Value::String(text)) => text == wanted,
+        Some(other) => serde_json::from_str(wanted).is_ok_and(|wanted: Value| *other == wanted),
+        None => false,
+    })
 }
 
 /// A form sends the fields that were left empty, too.

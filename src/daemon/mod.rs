@@ -2,17 +2,23 @@
 //!
 //! It holds nothing that the disk does not, so it may be killed at any moment. A task has either
 //! a keeper, which the daemon talks to through the inbox, or none; then the daemon takes the lock
-//! and writes for it ([`recovery`]). Every change runs to its end on a blocking thread under the
-//! task's own mutex, so a caller that hangs up cannot leave one half done.
+//! and writes for it ([`recovery`]). Only the holder of a [`Change`] may do either.
+//!
+//! Files are touched only inside [`Daemon::blocking`] and [`Daemon::read`], and by the dispatcher's
+//! and the watcher's own threads, so a slow disk never holds up the async runtime.
 
 mod access;
+mod answer;
 mod attachments;
 mod conversation;
 mod entry;
 mod feed;
 mod idempotency;
+mod keyed;
 mod list;
+mod plan;
 mod queue;
+mod readings;
 mod recovery;
 mod registry;
 mod remove;
@@ -20,108 +26,110 @@ mod send;
 mod start;
 mod stop;
 mod supervise;
+mod takeover;
 mod tokens;
 mod view;
 mod watcher;
 mod webhook;
+mod worktree;
 
 use std::{
-    hash::{BuildHasher, Hash, RandomState},
     io,
-    sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-        mpsc,
-    },
+    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
 };
 
 pub use access::Caller;
+use entry::Change;
 pub use entry::Entry;
 pub use feed::Feed;
 pub use idempotency::Key;
+use keyed::Keyed;
 pub use send::Accepted;
 pub use tokens::Tokens;
-use tokio::sync::broadcast;
+use tokio::{
+    sync::{Semaphore, broadcast},
+    task::{JoinHandle, spawn_blocking},
+};
+pub use webhook::most_webhooks;
 
 use crate::{
     api::{Code, Refusal},
     config::Config,
-    doctor::Doctor,
-    store::Home,
+    store::{Claim, Home},
     task::Time,
 };
+
+/// Threads that read for callers at once. Thousands of streams must not mean thousands of threads.
+const READERS: usize = 8;
 
 pub struct Daemon {
     pub config: Arc<Config>,
     pub home: Home,
-    pub doctor: Doctor,
     pub tokens: Tokens,
     pub started_at: Time,
+    claim: Claim,
     registry: registry::Registry,
     queue: Mutex<queue::Queue>,
     /// Wakes the thread that starts keepers.
     dispatcher: mpsc::SyncSender<()>,
+    /// Whether keepers may be started. Locked while one is, so that a shutdown misses none.
+    launching: Mutex<bool>,
     watcher: watcher::Watcher,
     webhooks: webhook::Webhooks,
+    readers: Arc<Semaphore>,
+    readings: readings::Readings,
     /// Tasks that have changed in any way.
     changes: broadcast::Sender<Arc<Entry>>,
-    key_locks: Stripes,
-    conversation_locks: Stripes,
-    leaving: AtomicBool,
+    key_locks: Keyed,
+    conversation_locks: Keyed,
+}
+
+/// What a daemon does besides answering calls.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Duties {
+    All,
+    /// It starts no task, sends no webhook, and deletes nothing unless it is told to.
+    None,
 }
 
 impl Daemon {
-    /// Reads the home, which the caller has claimed, and takes over the tasks in it. Blocks.
-    pub fn open(
+    /// Reads the home, which the caller has claimed, and takes over the tasks in it.
+    pub async fn open(
         config: Arc<Config>,
-        home: Home,
+        (home, claim): (Home, Claim),
         tokens: Tokens,
-        doctor: Doctor,
+        duties: Duties,
     ) -> io::Result<Arc<Self>> {
-        let (dispatcher, wakes) = mpsc::sync_channel(1);
-        let daemon = Self::load(config, home, tokens, doctor, dispatcher)?;
-        daemon.start_dispatcher(wakes)?;
-        daemon.resume_webhooks();
-        daemon.start_retention();
-        Ok(daemon)
-    }
-
-    /// As [`Self::open`], but it starts no task, and deletes none unless it is told to.
-    pub fn open_dormant(
-        config: Arc<Config>,
-        home: Home,
-        tokens: Tokens,
-        doctor: Doctor,
-    ) -> io::Result<Arc<Self>> {
-        Self::load(config, home, tokens, doctor, mpsc::sync_channel(1).0)
-    }
-
-    fn load(
-        config: Arc<Config>,
-        home: Home,
-        tokens: Tokens,
-        doctor: Doctor,
-        dispatcher: mpsc::SyncSender<()>,
-    ) -> io::Result<Arc<Self>> {
-        let registry = registry::Registry::load(&home)?;
-        let daemon = Arc::new_cyclic(|daemon| Self {
-            config,
-            home,
-            doctor,
-            tokens,
-            started_at: Time::now(),
-            registry,
-            queue: Mutex::default(),
-            dispatcher,
-            watcher: watcher::Watcher::new(daemon.clone()),
-            webhooks: webhook::Webhooks::default(),
-            changes: broadcast::Sender::new(4096),
-            key_locks: Stripes::default(),
-            conversation_locks: Stripes::default(),
-            leaving: AtomicBool::new(false),
-        });
-        daemon.take_over();
-        Ok(daemon)
+        let open = move || {
+            let (registry, copies) = registry::Registry::load(&home)?;
+            let (dispatcher, wakes) = mpsc::sync_channel(1);
+            let daemon = Arc::new_cyclic(|daemon| Self {
+                config,
+                home,
+                tokens,
+                started_at: Time::now(),
+                claim,
+                registry,
+                queue: Mutex::default(),
+                dispatcher,
+                launching: Mutex::new(true),
+                watcher: watcher::Watcher::new(daemon.clone()),
+                webhooks: webhook::Webhooks::new(),
+                readers: Arc::new(Semaphore::new(READERS)),
+                readings: readings::Readings::default(),
+                changes: broadcast::Sender::new(4096),
+                key_locks: Keyed::new(1),
+                conversation_locks: Keyed::new(1),
+            });
+            daemon.take_over(&copies)?;
+            if duties == Duties::All {
+                daemon.start_dispatcher(wakes)?;
+                daemon.resume_webhooks();
+                daemon.start_retention();
+            }
+            Ok(daemon)
+        };
+        spawn_blocking(open).await?
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<Entry>> {
@@ -133,39 +141,59 @@ impl Daemon {
     }
 
     /// Starts no more keepers. What is queued stays so.
-    pub fn leave(&self) {
-        self.leaving.store(true, Ordering::SeqCst);
+    pub async fn stop_launching(self: &Arc<Self>) {
+        let _ = self.blocking(|daemon| Ok(*lock(&daemon.launching) = false)).await;
     }
 
-    fn is_leaving(&self) -> bool {
-        self.leaving.load(Ordering::SeqCst)
+    /// Fails if the home is gone, and makes its missing directories again. Blocks.
+    pub fn check_home(&self) -> Result<(), Refusal> {
+        if !self.claim.holds() {
+            return Err(Code::Unavailable.because(format!(
+                "the daemon's home, {}, or its daemon.lock was deleted or moved; restart the daemon",
+                self.home.path().display()
+            )));
+        }
+        Ok(self.home.create_directories()?)
     }
 
-    /// Runs `work` to its end, even if the caller goes away.
+    /// A file in the home that is gone once it is closed. Blocks.
+    pub fn temporary_file(&self) -> Result<std::fs::File, Refusal> {
+        self.check_home()?;
+        Ok(tempfile::tempfile_in(self.home.staging())?)
+    }
+
+    /// Runs `work` on a thread that may block, to its end even if the caller goes away.
     pub async fn blocking<T: Send + 'static>(
         self: &Arc<Self>,
         work: impl FnOnce(&Arc<Self>) -> Result<T, Refusal> + Send + 'static,
     ) -> Result<T, Refusal> {
         let daemon = self.clone();
-        let done = tokio::task::spawn_blocking(move || work(&daemon)).await;
-        done.map_err(|_| Code::Internal.because("the daemon failed; its log has the cause"))?
+        outcome_of(spawn_blocking(move || work(&daemon))).await
     }
+
+    /// The same for a short read, which waits its turn among the others.
+    pub async fn read<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> Result<T, Refusal> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        let turn = self.readers.clone().acquire_owned().await;
+        self.blocking(move |daemon| (work(daemon), drop(turn)).0).await
+    }
+}
+
+/// Runs a change of several steps to its end, so that a caller who hangs up cannot leave it half
+/// done, or let go of its locks early.
+async fn to_the_end<T: Send + 'static>(
+    work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+) -> Result<T, Refusal> {
+    outcome_of(tokio::spawn(work)).await
+}
+
+async fn outcome_of<T>(work: JoinHandle<Result<T, Refusal>>) -> Result<T, Refusal> {
+    work.await.map_err(|_| Code::Internal.because("the daemon failed; its log has the cause"))?
 }
 
 /// A panic in one call must not take every later one with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// One lock per key, in bounded memory: keys that share a stripe wait for each other.
-#[derive(Default)]
-struct Stripes {
-    hasher: RandomState,
-    locks: [Mutex<()>; 32],
-}
-
-impl Stripes {
-    fn lock(&self, key: impl Hash) -> MutexGuard<'_, ()> {
-        lock(&self.locks[self.hasher.hash_one(key) as usize % self.locks.len()])
-    }
 }

@@ -59,13 +59,13 @@ impl Queue {
     }
 
     pub fn push(&mut self, record: &Record) {
-        self.remove(record.task_id);
-        self.waiting.insert((record.queued_at, record.task_id), Claim::of(record));
+        self.remove(record.id());
+        self.waiting.insert((record.state().queued_at, record.id()), Claim::of(record));
     }
 
     pub fn set_live(&mut self, record: &Record) {
-        self.remove(record.task_id);
-        self.live.insert(record.task_id, Claim::of(record));
+        self.remove(record.id());
+        self.live.insert(record.id(), Claim::of(record));
     }
 
     pub fn remove(&mut self, id: TaskId) {
@@ -114,6 +114,80 @@ impl Queue {
 
 impl Claim {
     fn of(record: &Record) -> Self {
-        Self { agent: record.agent.clone(), parent: record.parent }
+        Self { agent: record.spec().agent.clone(), parent: record.spec().parent }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::{Spec, example_record};
+
+    /// Tasks that were queued in this order.
+    fn tasks<const N: usize>(agents: [&str; N]) -> [Record; N] {
+        let mut micros = 0;
+        agents.map(|agent| {
+            micros += 1;
+            let (agent, created_at) = (agent.to_owned(), Time::from_micros(micros).unwrap());
+            let spec = Spec { agent, created_at, ..example_record().spec().clone() };
+            Record::new(spec, Vec::new(), Vec::new())
+        })
+    }
+
+    fn queue(live: &[&Record], waiting: &[&Record]) -> Queue {
+        let mut queue = Queue::default();
+        live.iter().for_each(|record| queue.set_live(record));
+        waiting.iter().for_each(|record| queue.push(record));
+        queue
+    }
+
+    fn one_of_a(agent: &str) -> usize {
+        if agent == "a" { 1 } else { usize::MAX }
+    }
+
+    #[test]
+    fn the_oldest_task_starts_while_there_is_room() {
+        let [live, old, new] = tasks(["b"; 3]);
+        let mut queue = queue(&[&live], &[&new, &old]);
+        assert_eq!(queue.next(1, one_of_a, |_| None), None);
+        assert_eq!(queue.next(2, one_of_a, |_| None), Some(Next::Start(old.id())));
+        queue.remove(old.id());
+        assert_eq!(queue.next(2, one_of_a, |_| None), Some(Next::Start(new.id())));
+    }
+
+    #[test]
+    fn an_agents_own_limit_holds_back_no_other() {
+        let [live, held, other] = tasks(["a", "a", "b"]);
+        let queue = queue(&[&live], &[&held, &other]);
+        assert_eq!(queue.next(8, one_of_a, |_| None), Some(Next::Start(other.id())));
+        assert_eq!([queue.backlog("a", 8, one_of_a), queue.backlog("b", 8, one_of_a)], [2, 1]);
+    }
+
+    #[test]
+    fn the_longest_idle_task_that_is_in_the_way_is_evicted() {
+        let [long, short, wants_a, wants_b] = tasks(["b", "a", "a", "b"]);
+        let since = |id| Time::from_micros(if id == long.id() { 1 } else { 2 });
+        let evicted = |waiting| queue(&[&long, &short], &[waiting]).next(2, one_of_a, since);
+        assert_eq!(evicted(&wants_b), Some(Next::Evict(long.id())));
+        assert_eq!(evicted(&wants_a), Some(Next::Evict(short.id())));
+    }
+
+    #[test]
+    fn a_parent_lends_its_place_to_one_child_at_a_time() {
+        let [parent, first, second] = tasks(["b"; 3]);
+        let [first, second] = [first, second].map(|child| {
+            let spec = Spec { parent: Some(parent.id()), ..child.spec().clone() };
+            Record::new(spec, Vec::new(), Vec::new())
+        });
+        let mut queue = queue(&[&parent], &[&first, &second]);
+        assert_eq!(queue.next(1, one_of_a, |_| None), Some(Next::Start(first.id())));
+        queue.set_live(&first);
+        assert_eq!(queue.next(1, one_of_a, |_| None), None);
+    }
+
+    #[test]
+    fn places_that_are_promised_count_towards_the_backlog() {
+        let queue = Queue { reserved: 3, ..Queue::default() };
+        assert_eq!([1, 3, 4].map(|places| queue.backlog("b", places, one_of_a)), [3, 1, 0]);
     }
 }

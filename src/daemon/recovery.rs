@@ -1,280 +1,305 @@
-//! Writing for a task that has no keeper.
+//! Writing for a task: through its keeper's inbox, or else in the keeper's place.
 //!
-//! Start-up, a keeper's normal end, its death, and a command for a queued or finished task all
-//! take one path, [`Daemon::amend`]: lock, catch up with the events, close a run that nobody saw
-//! end, take up the inbox, publish.
+//! [`life::recovery`](crate::life::recovery) decides what becomes of a task with no keeper. This
+//! file reads what that needs, ends stray processes, stores the result and publishes it.
 
-use std::{fs, io, sync::Arc, thread, time::Duration};
+use std::{io, sync::Arc, thread, time::Duration};
 
-use super::{Daemon, Entry, lock, supervise::RETRY};
+use fs_err::{self as fs, File};
+
+use super::{Change, Daemon, Entry, entry::Unstored, lock, supervise::RETRY};
 use crate::{
-    os::{self, Lifeline, Process, Ring},
-    store::{Journal, TaskDir, TurnSummary},
-    task::{
-        Command, EventKind, Failure, MessageState, Outcome, Reason, Record, Status, Time,
-        TurnOutcome, text,
-    },
+    api::{Code, Refusal},
+    driver,
+    life::recovery::{self, LostRun, Order, Stored},
+    os::{self, Process, Wake, environment::Mark},
+    store::{self, Journal, TaskDir},
+    task::{Command, Failure, Outcome, Reason, Record, Status, Time, text},
 };
 
-/// What is known about the keeper that is gone.
-#[derive(Debug, Clone, Copy)]
-pub enum Departure {
-    /// We started it, when the task's events had got to `seq`.
-    Launched {
-        seq: u64,
-    },
-    Unseen,
+/// How soon to try again to store what the disk had no room for.
+const STORE_AGAIN: Duration = Duration::from_secs(1);
+
+/// A task's directory, locked, with what [`recovery::settle`] needs to know.
+struct Opened {
+    lock: File,
+    journal: Journal,
+    stored: Stored,
+    lost: Option<LostRun>,
 }
 
 impl Daemon {
-    /// At start-up: follows the keepers that live, and settles for those that do not.
-    pub(super) fn take_over(self: &Arc<Self>) {
-        let unsettled = |entry: &Entry| {
-            let record = entry.record();
-            !record.status.is_finished() || entry.dir.has_command(record.inbox_seen + 1)
-        };
-        for entry in self.registry.all(unsettled) {
-            let _changing = entry.change();
-            entry.update(|state| {
-                while entry.dir.has_command(state.posted + 1) {
-                    state.posted += 1;
-                }
-                // It has a command to take up, so it is not finished.
-                if state.record.status.is_finished() {
-                    Arc::make_mut(&mut state.record).status = Status::Queued;
-                }
-            });
-            if let Ok(Some(lifeline)) = Lifeline::attach(&entry.dir.file(TaskDir::FIFO)) {
-                lifeline.ring(Ring::Inbox);
-                self.supervise(&entry, lifeline, Departure::Unseen);
-            } else if entry.record().status != Status::Queued
-                || self.amend(&entry, Departure::Unseen, |_| Ok(())).is_err()
-            {
-                // Ending its strays may take the whole grace period, which others need not wait.
-                let (daemon, entry) = (self.clone(), entry.clone());
-                tokio::task::spawn_blocking(move || daemon.settle(&entry, Departure::Unseen));
-            }
-        }
-    }
-
-    /// Publishes what became of a task whose keeper and guard are gone.
-    pub(super) fn settle(self: &Arc<Self>, entry: &Arc<Entry>, departure: Departure) {
-        let mut pause = Duration::from_millis(1);
-        loop {
-            let changing = entry.change();
-            if entry.peek(|state| state.deleted) {
+    /// Publishes what became of a task whose keeper and guard are gone. `launched_at` is the `seq`
+    /// at which this daemon started that keeper, if it did.
+    pub(super) async fn settle(
+        self: Arc<Self>,
+        entry: Arc<Entry>,
+        launched_at: Option<u64>,
+        order: Option<Order>,
+    ) {
+        while let Some(change) = self.change(&entry).await {
+            let order = order.clone();
+            let settle = move |change: &Change| Ok(change.settle(launched_at, order).is_ok());
+            if change.run(settle).await.unwrap_or(true) {
                 return;
             }
-            match self.amend_now(entry, departure, |_| Ok(())) {
-                Ok(()) => break,
-                Err(error) if os::is_shortage(&error) => drop(changing),
-                Err(error) => {
-                    let grace = self.config.grace.duration().unwrap_or_default();
-                    os::end_strays(entry.id, recorded_cli(&entry.record()), grace);
-                    let message = format!("cannot use the task's directory: {error}");
-                    self.finish_in_memory(entry, entry.unless_stopping(Reason::Storage, &message));
-                    break;
-                }
-            }
-            thread::sleep(pause);
-            pause = RETRY.min(pause * 2);
-        }
-        let _changing = entry.change();
-        if entry.peek(|state| state.keeper.is_none()) {
-            self.watcher.unwatch(&entry.dir);
+            tokio::time::sleep(RETRY).await;
         }
     }
 
+    fn store_later(self: &Arc<Self>, entry: &Arc<Entry>) {
+        let (daemon, entry) = (self.clone(), entry.clone());
+        tokio::spawn(async move {
+            let store = |change: &Change| {
+                let is_due =
+                    || change.entry.peek(|it| it.unstored.is_some() && it.keeper.is_none());
+                if is_due() && !change.entry.is_gone_from_disk() {
+                    let _ = change.settle(None, None);
+                    return Ok(is_due());
+                }
+                Ok(false)
+            };
+            loop {
+                tokio::time::sleep(STORE_AGAIN).await;
+                let Some(change) = daemon.change(&entry).await else { return };
+                if change.run(store).await != Ok(true) {
+                    return;
+                }
+            }
+        });
+    }
+}
+
+impl Change {
     /// Stores a command, and has it taken up: by the keeper, or else here. Returns its number.
-    /// The caller holds [`Entry::change`].
-    pub(super) fn post(self: &Arc<Self>, entry: &Arc<Entry>, command: &Command) -> io::Result<u64> {
-        let state = entry.state();
+    /// A command that is refused never takes effect.
+    pub(super) fn post(&self, command: &Command) -> Result<u64, Refusal> {
+        let (entry, state) = (&self.entry, self.entry.state());
         let number = state.posted + 1;
+        let version = state.record.processes.keeper_version.unwrap_or(1);
+        if state.keeper.is_some() && version < command.keeper_version() {
+            return Err(Code::Unsupported.because(
+                "the task's keeper is of an earlier release, which cannot do this; stop the task \
+                 or wait for it to finish, then try again",
+            ));
+        }
+        let synced = entry.dir.post(number, command)?;
         if state.keeper.is_some() {
-            entry.dir.post(number, command)?;
-            entry.update(|state| state.posted = number);
-            entry.ring(Ring::Inbox);
-        } else {
-            let store = |journal: &mut Journal| journal.dir().post(number, command);
-            // What is refused must not take effect later.
-            self.amend(entry, Departure::Unseen, store)
-                .inspect_err(|_| entry.dir.retract(number))?;
+            if let Err(error) = synced {
+                tracing::warn!(task = %entry.id, "a command may not survive a power cut: {error}");
+            }
+            self.update(|state| state.posted = number);
+            entry.wake_keeper(Wake::Inbox);
+        } else if let Err(error) = synced.and_then(|()| self.write_without_keeper(None)) {
+            if entry.dir.retract(number).is_ok() {
+                return Err(error.into());
+            }
+            // It cannot be taken back, so it stands.
+            self.update(|state| state.posted = number);
+            tokio::spawn(self.daemon.clone().settle(entry.clone(), None, None));
         }
         Ok(number)
     }
 
-    /// Applies `change` to a task with no keeper. The caller holds [`Entry::change`].
-    pub(super) fn amend(
-        self: &Arc<Self>,
-        entry: &Arc<Entry>,
-        departure: Departure,
-        mut change: impl FnMut(&mut Journal) -> io::Result<()>,
-    ) -> io::Result<()> {
-        // A process that we are just starting has a copy of every lock until it calls exec.
-        for _ in 0..200 {
-            match self.amend_now(entry, departure, &mut change) {
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                done => return done,
+    /// Adds a warning to the task, whoever is writing it.
+    pub(super) fn warn(&self, text: String) {
+        let stored = match self.entry.state() {
+            state if !state.record.state().lacks_warning(&text) => Ok(()),
+            state if state.keeper.is_some() => self.post(&Command::Warning { text }).map(drop),
+            _ => self.write_without_keeper(Some(Order::Warn(text))).map_err(Refusal::from),
+        };
+        if let Err(error) = stored {
+            tracing::warn!(task = %self.entry.id, "cannot record a warning: {error}");
+        }
+    }
+
+    /// Takes up the inbox and carries out `order`. On an error, nothing has changed.
+    pub(super) fn write_without_keeper(&self, order: Option<Order>) -> io::Result<()> {
+        let Opened { lock, mut journal, stored, lost } = self.open(None)?;
+        let (record, writes) = recovery::settle(stored, lost, order, Time::now());
+        let written = writes.into_iter().try_for_each(|write| journal.perform(write));
+        if let Err(error) = written.and_then(|()| journal.commit(&record)) {
+            journal.roll_back();
+            return Err(error);
+        }
+        self.publish(Some(lock), record, None);
+        Ok(())
+    }
+
+    /// The same for what has happened whether it can be stored or not. What cannot be is shown as
+    /// far as is safe, and stored later. It fails only if trying again soon may help.
+    pub(super) fn settle(&self, launched_at: Option<u64>, order: Option<Order>) -> io::Result<()> {
+        let Opened { lock, mut journal, stored, lost } = match self.open(launched_at) {
+            Ok(opened) => opened,
+            Err(error) if os::is_shortage(&error) => return Err(error),
+            Err(error) => return Ok(self.settle_unopened(&error, order)),
+        };
+        let (record, writes) =
+            recovery::settle(stored.clone(), lost.clone(), order.clone(), Time::now());
+        let written = writes.into_iter().try_for_each(|write| journal.perform(write));
+        match written.and_then(|()| journal.sync_events()) {
+            Ok(()) => {
+                let lags = journal.commit(&record).is_err();
+                self.publish(
+                    Some(lock),
+                    record,
+                    lags.then_some(Unstored { outcome: None, warning: None }),
+                );
             }
-            thread::sleep(Duration::from_millis(5));
+            Err(error) => {
+                journal.roll_back();
+                if os::is_shortage(&error) {
+                    return Err(error);
+                }
+                let lost =
+                    lost.map(|lost| LostRun { outcome: self.outcome_unstored(&error), ..lost });
+                let unstored = unstored(&error, lost.as_ref());
+                let shown = recovery::show_unstored(stored, lost, order, Time::now());
+                self.publish(Some(lock), shown, Some(unstored));
+            }
+        }
+        Ok(())
+    }
+
+    /// The directory is deleted or cannot be read, so all that is known is what was last seen.
+    fn settle_unopened(&self, error: &io::Error, order: Option<Order>) {
+        let (state, gone) = (self.entry.state(), self.entry.is_gone_from_disk());
+        let mut record = Record::clone(&state.record);
+        let was_live = record.status().is_live() || (gone && state.keeper.is_some());
+        let lost = was_live.then(|| LostRun {
+            outcome: self.outcome_unstored(error),
+            ..self.end_lost_run(&record)
+        });
+        let (unstored, seq, now) = (unstored(error, lost.as_ref()), record.seq(), Time::now());
+        let unread = self.entry.dir.unread(record.inbox_seen).unwrap_or_default();
+        if gone {
+            record.inbox_seen = state.posted;
+        }
+        let stored = Stored { record, pending: Vec::new(), unread };
+        // With the directory gone, nothing is left that could run.
+        let shown = match gone {
+            true => recovery::settle(stored, lost, order, now).0.shown_at(seq),
+            false => recovery::show_unstored(stored, lost, order, now),
+        };
+        self.publish(None, shown, Some(unstored));
+    }
+
+    fn open(&self, launched_at: Option<u64>) -> io::Result<Opened> {
+        let dir = &self.entry.dir;
+        let lock = self.lock_directory()?;
+        let (journal, record) = Journal::open(dir)?;
+        // A keeper that wrote nothing would do no better if it were started again.
+        let is_lost = record.status().is_live()
+            || (record.status() == Status::Queued && launched_at == Some(record.seq()));
+        let mut lost = is_lost.then(|| self.end_lost_run(&record));
+        if let Some(lost) = lost.as_mut().filter(|_| record.state().in_turn()) {
+            (lost.answer, lost.message_ids) = store::open_turn(dir, record.state().turn)?;
+        }
+        if is_lost && dir.file(TaskDir::STDOUT).exists() {
+            // Cuts off a torn line.
+            store::open_for_append(&dir.file(TaskDir::STDOUT))?;
+        }
+        let (pending, unread) = (dir.pending(&record)?, dir.unread(record.inbox_seen)?);
+        Ok(Opened { lock, journal, stored: Stored { record, pending, unread }, lost })
+    }
+
+    pub(super) fn lock_directory(&self) -> io::Result<File> {
+        // A process that we are just starting has a copy of every lock until it calls exec.
+        for _ in 0..500 {
+            if let Some(lock) = self.entry.dir.try_lock()? {
+                return Ok(lock);
+            }
+            thread::sleep(Duration::from_millis(2));
         }
         Err(os::try_again())
     }
 
-    fn amend_now(
-        self: &Arc<Self>,
-        entry: &Arc<Entry>,
-        departure: Departure,
-        mut change: impl FnMut(&mut Journal) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let held = entry.dir.try_lock()?.ok_or_else(os::try_again)?;
-        let mut journal = Journal::open(&entry.dir)?;
-        let record = journal.record();
-        match (record.status, departure) {
-            (Status::Running | Status::Waiting | Status::Idle, _) => {
-                self.close_lost_run(entry, &mut journal)?
-            }
-            // Starting another keeper could go on for ever.
-            (Status::Queued, Departure::Launched { seq }) if record.seq == seq => {
-                self.close_lost_run(entry, &mut journal)?;
-            }
-            (Status::Queued | Status::Success | Status::Error | Status::Stopped, _) => {}
-        }
-        change(&mut journal)?;
-        take_up_inbox(&mut journal)?;
-        journal.commit().inspect_err(|_| journal.roll_back())?;
-        let _ = fs::remove_file(entry.dir.file(TaskDir::FIFO));
-        held.unlock()?;
-        self.publish(entry, journal.into_record());
-        Ok(())
-    }
-
-    fn close_lost_run(&self, entry: &Entry, journal: &mut Journal) -> io::Result<()> {
-        let record = journal.record();
-        let grace = self.config.grace.duration().unwrap_or_default();
-        let survivors = os::end_strays(record.task_id, recorded_cli(record), grace);
-        let outcome = match record.status {
-            // Its turn was seen to succeed, and nothing was lost with the keeper.
-            Status::Idle if record.pending.is_empty() => Outcome::Success,
-            _ => entry.unless_stopping(Reason::Lost, "its keeper died, so nobody saw it end"),
+    /// Ends whatever guard and keeper have left.
+    fn end_lost_run(&self, record: &Record) -> LostRun {
+        let (Self { daemon, entry, .. }, state) = (self, self.entry.state());
+        let mut mark = Mark::new(entry.id, entry.dir.path());
+        let processes = &record.processes;
+        mark.id_suffices = processes.keeper_pid.is_some() && processes.keeper_version.is_none();
+        let reported = state.unstored.and_then(|unstored| unstored.outcome.clone());
+        let survivors = match reported {
+            Some(_) => Vec::new(),
+            None => os::end_strays(&mark, recorded_cli(record), daemon.config.grace()),
         };
-        if !survivors.is_empty() {
-            journal.record_mut().warn(os::unkillable(&survivors));
-        }
-        crate::store::open_for_append(&journal.dir().file(TaskDir::STDOUT))?;
-        journal.withdraw_requests();
-        // Any of them may have reached the agent, so none is sent again.
-        journal.drop_pending();
-        if journal.record().in_turn() {
-            journal.end_turn(abandoned_turn(journal, &outcome)?)?;
-        }
-        journal.finish(outcome);
-        Ok(())
-    }
-
-    /// Ends a queued task, on disk if that can be done. The caller holds [`Entry::change`].
-    pub(super) fn finish_unkept(self: &Arc<Self>, entry: &Arc<Entry>, outcome: Outcome) {
-        let finished = self.amend(entry, Departure::Unseen, |journal| {
-            if journal.record().status == Status::Queued {
-                journal.drop_pending();
-                journal.finish(outcome.clone());
-            }
-            Ok(())
-        });
-        if finished.is_err() {
-            self.finish_in_memory(entry, outcome);
+        LostRun {
+            outcome: reported
+                .unwrap_or_else(|| LostRun::outcome(state.stopping, &self.last_words())),
+            answer: String::new(),
+            message_ids: Vec::new(),
+            unkillable: (!survivors.is_empty()).then(|| os::unkillable(&survivors)),
+            prose: self.takes_prose(),
         }
     }
 
-    /// The last resort, when the directory is gone or the disk is full.
-    fn finish_in_memory(self: &Arc<Self>, entry: &Arc<Entry>, outcome: Outcome) {
-        let mut record = Record::clone(&entry.record());
-        (record.status, record.reason, record.error) = outcome.into_parts();
-        (record.pid, record.keeper_pid, record.finished_at) = (None, None, Some(Time::now()));
-        record.requests.clear();
-        record.warn("this outcome could not be written to the task's directory".to_owned());
-        self.publish(entry, record);
+    pub(super) fn takes_prose(&self) -> bool {
+        let profile = self.daemon.config.agents.get(&self.entry.record().spec().agent);
+        profile.is_some_and(driver::takes_prose)
     }
 
-    fn publish(self: &Arc<Self>, entry: &Arc<Entry>, record: Record) {
-        let before = entry.record().status;
-        match record.status {
-            Status::Queued => lock(&self.queue).push(&record),
-            _ => lock(&self.queue).remove(entry.id),
+    /// What the keeper said as it failed.
+    fn last_words(&self) -> String {
+        let log =
+            store::file_tail(&self.entry.dir.file(TaskDir::KEEPER_LOG), 2000).unwrap_or_default();
+        // After a panic's own words comes a note about backtraces.
+        let line = log.text.lines().rfind(|line| !line.is_empty() && !line.starts_with("note: "));
+        text::one_line(line.unwrap_or_default().trim_start_matches("subagentd: "), 500)
+    }
+
+    /// If we cannot write, the keeper most likely failed for the same reason.
+    fn outcome_unstored(&self, error: &io::Error) -> Outcome {
+        let state = self.entry.state();
+        let reported = state.unstored.and_then(|unstored| unstored.outcome.clone());
+        let stopped = state.stopping.map(|reason: Reason| Outcome::Stopped { reason });
+        reported.or(stopped).unwrap_or_else(|| Outcome::Failed(Failure::storage(error)))
+    }
+
+    fn publish(&self, lock_held: Option<File>, record: Record, unstored: Option<Unstored>) {
+        let (Self { daemon, entry, .. }, before) = (self, self.entry.state());
+        if let Some(held) = lock_held {
+            let _ = fs::remove_file(entry.dir.file(TaskDir::FIFO));
+            // Closing would not do while a process that we are starting has a copy.
+            let _ = held.unlock();
         }
-        if record.status != before {
-            let reason = record.reason.map(tracing::field::display);
-            tracing::info!(task = %entry.id, reason, "{}", record.status);
+        let is_stored = unstored.as_ref().is_none_or(|unstored| unstored.warning.is_none());
+        match record.status() {
+            Status::Queued if is_stored => lock(&daemon.queue).push(&record),
+            _ => lock(&daemon.queue).remove(entry.id),
         }
-        entry.update(|state| {
+        if record.status() != before.record.status() {
+            let reason = record.state().reason.map(tracing::field::display);
+            tracing::info!(task = %entry.id, reason, "{}", record.status());
+        }
+        if unstored.is_some() && before.unstored.is_none() {
+            daemon.store_later(entry);
+        }
+        self.update(|state| {
             state.keepers_gone += u64::from(state.keeper.take().is_some());
             (state.posted, state.stopping) = (state.posted.max(record.inbox_seen), None);
-            state.record = Arc::new(record);
+            (state.record, state.unstored) = (Arc::new(record), unstored.map(Arc::new));
         });
-        *lock(&entry.reply) = None;
-        self.announce(entry);
-        self.dispatch();
+        daemon.announce(entry);
+        daemon.dispatch();
+        if before.keeper.is_some() {
+            daemon.watcher.unwatch(&entry.dir);
+        }
     }
 }
 
-impl Entry {
-    /// A stop is never an error, whatever became of the keeper during it.
-    fn unless_stopping(&self, reason: Reason, message: &str) -> Outcome {
-        let failed = || Outcome::Failed(Failure::new(reason, message));
-        self.peek(|state| state.stopping).map_or_else(failed, Outcome::Stopped)
+fn unstored(error: &io::Error, lost: Option<&LostRun>) -> Unstored {
+    Unstored {
+        outcome: lost.map(|lost| lost.outcome.clone()),
+        warning: Some(format!("this status could not be written to the task's directory: {error}")),
     }
 }
 
 /// The CLI's process, if the recorded pid still is that.
 fn recorded_cli(record: &Record) -> Option<Process> {
-    let same_boot = record.boot_id.is_some() && record.boot_id == os::boot_id();
-    Process::find(record.pid?)
-        .filter(|process| same_boot && Some(process.started) == record.pid_started)
-}
-
-fn take_up_inbox(journal: &mut Journal) -> io::Result<()> {
-    while let Some((_, command)) = journal.take_command()? {
-        match (command, journal.record().status == Status::Queued) {
-            (Command::Message(_), false) => journal.set_status(Status::Queued),
-            (Command::Stop { reason, .. }, true) => {
-                journal.drop_pending();
-                journal.finish(Outcome::Stopped(reason));
-            }
-            _ => {}
-        }
-    }
-    // An earlier writer died between accepting a message and saying so.
-    if journal.record().status.is_finished() && !journal.record().pending.is_empty() {
-        journal.set_status(Status::Queued);
-    }
-    Ok(())
-}
-
-/// What the events tell of the turn that was under way.
-fn abandoned_turn(journal: &Journal, outcome: &Outcome) -> io::Result<TurnSummary> {
-    let turn = journal.record().turn;
-    let (mut pieces, mut message_ids, mut wanted) =
-        (Vec::new(), Vec::new(), TurnSummary::ANSWER_BYTES);
-    journal.dir().events_backwards(|stored| {
-        let skipped = wanted == 0 && stored.kind() == "text";
-        let Some(event) = (!skipped).then(|| stored.parse()).flatten() else { return true };
-        match event.kind {
-            _ if event.turn != turn => return false,
-            EventKind::Text { text } => {
-                wanted = wanted.saturating_sub(text.len());
-                pieces.push(text);
-            }
-            EventKind::ToolCall { .. } => wanted = 0,
-            EventKind::Message { message_id, state: MessageState::Delivered, .. } => {
-                message_ids.insert(0, message_id);
-            }
-            _ => {}
-        }
-        true
-    })?;
-    pieces.reverse();
-    let answer = text::tail(&pieces.concat(), TurnSummary::ANSWER_BYTES).to_owned();
-    let (status, _, error) = outcome.clone().into_parts();
-    let outcome = if status == Status::Stopped { TurnOutcome::Stopped } else { TurnOutcome::Error };
-    Ok(TurnSummary { outcome, error, answer, message_ids, usage: Default::default() })
+    let recorded = &record.processes;
+    let same_boot = recorded.boot_id.is_some() && recorded.boot_id == os::boot_id();
+    Process::find(recorded.pid?)
+        .filter(|process| same_boot && Some(process.started) == recorded.pid_started)
 }

@@ -1,8 +1,8 @@
 //! Every task that the home holds, by id, by age and by conversation.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs, io,
+    collections::{BTreeMap, BTreeSet, HashMap},
+    io,
     ops::Bound,
     sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard},
 };
@@ -11,7 +11,7 @@ use super::Entry;
 use crate::{
     api::{Code, Damaged, Refusal},
     os,
-    store::{Home, RecordError},
+    store::{Home, RecordError, TaskDir},
     task::{TaskId, Time, text},
 };
 
@@ -29,22 +29,38 @@ struct Indexes {
     conversations: BTreeMap<(String, String), Arc<Entry>>,
     /// Parent, then child.
     families: BTreeSet<(TaskId, TaskId)>,
+    /// A task, then another that works in its directory.
+    guests: BTreeSet<(TaskId, TaskId)>,
     damaged: BTreeMap<TaskId, String>,
 }
 
+impl Indexes {
+    fn related(&self, pairs: &BTreeSet<(TaskId, TaskId)>, first: TaskId) -> Vec<Arc<Entry>> {
+        let pairs = pairs.range((first, TaskId::LOWEST)..).take_while(|(of, _)| *of == first);
+        pairs.filter_map(|(_, second)| self.by_id.get(second).cloned()).collect()
+    }
+}
+
 impl Registry {
-    pub fn load(home: &Home) -> io::Result<Self> {
-        let registry = Self::default();
-        for found in fs::read_dir(home.tasks())? {
+    /// Also returns the directories that unfinished tasks were copied or moved from.
+    pub fn load(home: &Home) -> io::Result<(Self, HashMap<TaskId, TaskDir>)> {
+        let (registry, mut origins) = (Self::default(), HashMap::new());
+        for found in fs_err::read_dir(home.tasks())? {
             let name = found?.file_name();
             let Some(id) = name.to_str().and_then(TaskId::parse) else { continue };
-            let dir = home.task(id);
-            let problem = match dir.read_record() {
-                Ok(record) if record.task_id == id => {
-                    registry.insert(&Entry::new(dir, record));
+            let problem = match home.task(id).read_record_and_origin() {
+                Ok((record, origin)) if record.id() == id => {
+                    let entry = Entry::new(home, record);
+                    let may_run = |_: &TaskDir| {
+                        let record = entry.record();
+                        !record.status().is_finished()
+                            || entry.dir.has_command(record.inbox_seen + 1)
+                    };
+                    origins.extend(origin.filter(may_run).map(|origin| (id, origin)));
+                    registry.insert(&entry);
                     continue;
                 }
-                Ok(record) => format!("session.json is that of task {}", record.task_id),
+                Ok((record, _)) => format!("session.json is that of task {}", record.id()),
                 Err(RecordError::Unreadable(error)) if os::is_shortage(&error) => {
                     return Err(error);
                 }
@@ -53,7 +69,7 @@ impl Registry {
             tracing::warn!(task = %id, "left alone: {problem}");
             registry.write().damaged.insert(id, problem);
         }
-        Ok(registry)
+        Ok((registry, origins))
     }
 
     fn read(&self) -> RwLockReadGuard<'_, Indexes> {
@@ -67,10 +83,13 @@ impl Registry {
     pub fn insert(&self, entry: &Arc<Entry>) {
         let (record, mut indexes) = (entry.record(), self.write());
         indexes.by_id.insert(entry.id, entry.clone());
-        indexes.by_age.insert((record.created_at, entry.id), entry.clone());
-        indexes.families.extend(record.parent.map(|parent| (parent, entry.id)));
-        if let Some(key) = record.conversation.clone().filter(|_| !record.conversation_closed) {
-            indexes.conversations.insert((key, record.owner.clone()), entry.clone());
+        indexes.by_age.insert((record.spec().created_at, entry.id), entry.clone());
+        indexes.families.extend(record.spec().parent.map(|parent| (parent, entry.id)));
+        indexes.guests.extend(entry.host.map(|host| (host, entry.id)));
+        if let Some(key) =
+            record.spec().conversation.clone().filter(|_| !record.state().conversation_closed)
+        {
+            indexes.conversations.insert((key, record.spec().owner.clone()), entry.clone());
         }
     }
 
@@ -78,14 +97,15 @@ impl Registry {
         self.close_conversation(entry);
         let (record, mut indexes) = (entry.record(), self.write());
         indexes.by_id.remove(&entry.id);
-        record.parent.inspect(|parent| _ = indexes.families.remove(&(*parent, entry.id)));
-        indexes.by_age.remove(&(record.created_at, entry.id));
+        record.spec().parent.inspect(|parent| _ = indexes.families.remove(&(*parent, entry.id)));
+        entry.host.inspect(|host| _ = indexes.guests.remove(&(*host, entry.id)));
+        indexes.by_age.remove(&(record.spec().created_at, entry.id));
     }
 
     pub fn close_conversation(&self, entry: &Entry) {
         let record = entry.record();
-        let Some(key) = record.conversation.clone() else { return };
-        let (key, mut indexes) = ((key, record.owner.clone()), self.write());
+        let Some(key) = record.spec().conversation.clone() else { return };
+        let (key, mut indexes) = ((key, record.spec().owner.clone()), self.write());
         if indexes.conversations.get(&key).is_some_and(|current| current.id == entry.id) {
             indexes.conversations.remove(&key);
         }
@@ -120,9 +140,13 @@ impl Registry {
 
     pub fn children(&self, parent: TaskId) -> Vec<Arc<Entry>> {
         let indexes = self.read();
-        let family =
-            indexes.families.range((parent, TaskId::LOWEST)..).take_while(|(of, _)| *of == parent);
-        family.filter_map(|(_, child)| indexes.by_id.get(child).cloned()).collect()
+        indexes.related(&indexes.families, parent)
+    }
+
+    /// The tasks that work in the directory of `host`.
+    pub fn guests(&self, host: TaskId) -> Vec<Arc<Entry>> {
+        let indexes = self.read();
+        indexes.related(&indexes.guests, host)
     }
 
     /// The open conversations with this key, one per owner.
@@ -132,7 +156,8 @@ impl Registry {
         from.take_while(|((found, _), _)| found == key).map(|(_, entry)| entry.clone()).collect()
     }
 
-    /// Up to `limit` tasks that are `wanted`, newest first, from just after `cursor`.
+    /// Up to `limit` tasks that are `wanted`, newest first, from just after `cursor`. `wanted`
+    /// runs under the lock, so it must not block.
     pub fn select(
         &self,
         cursor: Option<Position>,

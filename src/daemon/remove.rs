@@ -1,13 +1,16 @@
 //! Deleting finished tasks: one, the old ones on request, or by the retention settings.
 
-use std::{cmp::Reverse, fs, io, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc, time::Duration};
 
-use super::{Caller, Daemon, Entry};
+use fs_err as fs;
+
+use super::{Caller, Change, Daemon, Entry, entry::State, to_the_end};
 use crate::{
     api::{Code, Damaged, Prune, Pruned, Refusal},
-    git, os,
+    git::Job,
+    os,
     store::{self, TaskDir},
-    task::{Record, Span},
+    task::{Record, Span, TaskId},
 };
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
@@ -19,76 +22,65 @@ impl Daemon {
         entry: Arc<Entry>,
     ) -> Result<(), Refusal> {
         caller.may_write()?;
-        self.blocking(move |daemon| daemon.remove(&entry, None)).await
-    }
-
-    /// With `judged`, only if the task has not changed since that record.
-    fn remove(&self, entry: &Arc<Entry>, judged: Option<&Record>) -> Result<(), Refusal> {
-        let changing = entry.change();
-        let record = entry.record();
-        if !record.status.is_finished() || judged.is_some_and(|judged| judged.seq != record.seq) {
-            let (id, status) = (entry.id, record.status);
-            return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
-        }
-        if let Some(worktree) = &record.worktree {
-            git::remove(worktree).map_err(|error| {
-                Code::WrongState
-                    .because(format!("the task is kept, since its work cannot be saved: {error}"))
-            })?;
-        }
-        // One rename, so that a crash leaves either the whole task or none.
-        let doomed = TaskDir::new(self.home.staging().join(entry.id.to_string()));
-        let moved = match fs::rename(entry.dir.path(), doomed.path()) {
-            Ok(()) => store::sync_dir(&self.home.tasks()).map(|()| &doomed)?,
-            // It was deleted by hand, or the disk is too full even to rename.
-            Err(_) => &entry.dir,
-        };
-        self.forget_keys(moved);
-        self.registry.remove(entry);
-        entry.update(|state| state.deleted = true);
-        drop(changing);
-        self.announce(entry);
-        match os::remove_tree(moved.path()) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                tracing::warn!(task = %entry.id, "cannot remove {}: {error}", moved.path().display());
-            }
-            _ => tracing::info!(task = %entry.id, "deleted"),
-        }
-        Ok(())
+        self.change_soon(&entry).await?.run(|change| change.remove()).await
     }
 
     pub async fn prune(self: &Arc<Self>, caller: Caller, prune: Prune) -> Result<Pruned, Refusal> {
         caller.may_write()?;
         if prune.older_than.is_none() && prune.keep.is_none() {
-            return Err(Refusal::invalid(
-                "older_than",
-                "or `keep` is needed; say which tasks to delete",
-            ));
+            let remedy = "or `keep` is needed; say which tasks to delete";
+            return Err(Refusal::invalid("older_than", remedy));
         }
-        self.blocking(move |daemon| Ok(daemon.remove_old(&prune, |entry| caller.sees(entry)))).await
+        let (daemon, eligible) = (self.clone(), self.registry.all(|entry| caller.sees(entry)));
+        to_the_end(async move { Ok(daemon.remove_old(&prune, eligible).await) }).await
     }
 
-    fn remove_old(&self, prune: &Prune, eligible: impl Fn(&Entry) -> bool) -> Pruned {
-        let all = self.registry.all(eligible).into_iter().map(|entry| (entry.record(), entry));
-        let mut finished: Vec<_> = all.filter(|(record, _)| record.status.is_finished()).collect();
-        finished.sort_by_key(|(record, _)| Reverse(record.finished_at));
+    async fn remove_old(self: &Arc<Self>, prune: &Prune, eligible: Vec<Arc<Entry>>) -> Pruned {
+        let finished = eligible.into_iter().filter(|entry| entry.peek(State::is_finished));
+        let mut finished: Vec<_> = finished.map(|entry| (entry.record(), entry)).collect();
+        finished.sort_by_key(|(record, _)| Reverse(record.state().finished_at));
         let max_age = prune.older_than.and_then(Span::duration);
-        let mut pruned = Pruned::default();
-        for (rank, (record, entry)) in finished.iter().enumerate() {
-            let too_old = max_age.zip(record.finished_at).is_some_and(|(max, at)| at.age() > max);
-            if !too_old && prune.keep.is_none_or(|keep| rank < keep) {
-                continue;
-            }
-            let removed =
-                if prune.dry_run == Some(true) { Ok(()) } else { self.remove(entry, Some(record)) };
+        let is_due = |rank: usize, record: &Record| {
+            max_age.zip(record.state().finished_at).is_some_and(|(max, at)| at.age() > max)
+                || prune.keep.is_some_and(|keep| rank >= keep)
+        };
+        let due =
+            finished.into_iter().enumerate().filter(|(rank, (record, _))| is_due(*rank, record));
+        // A task whose directory another works in goes after that one, which is the newer.
+        let (mut hosts, others): (Vec<_>, Vec<_>) =
+            due.map(|(_, task)| task).partition(|(_, it)| !self.registry.guests(it.id).is_empty());
+        hosts.sort_by_key(|(record, _)| Reverse(record.spec().created_at));
+
+        let (mut pruned, mut gone) = (Pruned::default(), HashSet::<TaskId>::new());
+        for (record, entry) in others.into_iter().chain(hosts) {
+            let guests = self.registry.guests(entry.id);
+            let removed = match guests.iter().find(|guest| !gone.contains(&guest.id)) {
+                Some(guest) => Err(in_use(guest, "delete")),
+                None if prune.dry_run == Some(true) => Ok(()),
+                None => self.remove_if_unchanged(&entry, record.seq()).await,
+            };
             match removed {
-                Ok(()) => pruned.tasks.push(entry.id),
+                Ok(()) => pruned.tasks.extend(gone.insert(entry.id).then_some(entry.id)),
+                // Another call has deleted it.
+                Err(refusal) if refusal.code == Code::NotFound => _ = gone.insert(entry.id),
                 Err(refusal) => {
                     pruned.failed.push(Damaged { task_id: entry.id, problem: refusal.detail })
                 }
             }
         }
         pruned
+    }
+
+    async fn remove_if_unchanged(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        seq: u64,
+    ) -> Result<(), Refusal> {
+        let change = self.change_soon(entry).await?;
+        if entry.record().seq() != seq {
+            return Err(Code::WrongState.because(format!("task {} has just gone on", entry.id)));
+        }
+        change.run(|change| change.remove()).await
     }
 
     pub(super) fn start_retention(self: &Arc<Self>) {
@@ -106,16 +98,57 @@ impl Daemon {
         let daemon = self.clone();
         tokio::spawn(async move {
             loop {
-                let rule = rule.clone();
                 // A webhook that is still owed needs its task.
-                let prune = move |daemon: &Arc<Self>| {
-                    Ok(daemon.remove_old(&rule, |entry| !daemon.owes_webhooks(entry)))
-                };
-                for kept in daemon.blocking(prune).await.unwrap_or_default().failed {
+                let eligible = daemon.registry.all(|entry| !daemon.owes_webhooks(entry));
+                for kept in daemon.remove_old(&rule, eligible).await.failed {
                     tracing::warn!(task = %kept.task_id, "not pruned: {}", kept.problem);
                 }
                 tokio::time::sleep(pause).await;
             }
         });
     }
+}
+
+impl Change {
+    fn remove(&self) -> Result<(), Refusal> {
+        let (Self { daemon, entry, .. }, state) = (self, self.entry.state());
+        if !state.is_finished() {
+            let (id, status) = (entry.id, state.status());
+            return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
+        }
+        let guests = daemon.registry.guests(entry.id);
+        if let Some(guest) = guests.iter().find(|guest| !guest.peek(State::is_finished)) {
+            return Err(in_use(guest, "stop"));
+        }
+        if let Some(worktree) = state.record.spec().worktree.clone() {
+            let what = "the task is kept, since its work cannot be saved";
+            daemon.run_git::<()>(Job::Remove(*worktree), Code::WrongState, what)?;
+        }
+        // One rename, so that a crash leaves either the whole task or none.
+        let doomed = TaskDir::new(daemon.home.staging().join(entry.id.to_string()));
+        let _ = daemon.check_home();
+        let moved = match fs::rename(entry.dir.path(), doomed.path()) {
+            Ok(()) => &doomed,
+            // It was deleted by hand, or the disk is too full even to rename.
+            Err(_) => &entry.dir,
+        };
+        // At worst, a power cut brings the whole task back.
+        let _ = store::sync_dir(&daemon.home.tasks());
+        daemon.forget_keys(moved);
+        daemon.registry.remove(entry);
+        daemon.readings.forget(entry.id);
+        self.update(|state| state.deleted = true);
+        daemon.announce(entry);
+        match os::remove_tree(moved.path()) {
+            Ok(()) => tracing::info!(task = %entry.id, "deleted"),
+            Err(error) => tracing::warn!(task = %entry.id, "deleted, but files are left: {error}"),
+        }
+        Ok(())
+    }
+}
+
+fn in_use(guest: &Entry, remedy: &str) -> Refusal {
+    let id = guest.id;
+    Code::WrongState
+        .because(format!("task {id} works in this task's directory; {remedy} that one first"))
 }

@@ -4,16 +4,24 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
 
-use super::{Caller, Daemon, Entry, lock};
+use super::{Caller, Change, Daemon, Entry, entry::State, to_the_end};
 use crate::{
     api::Refusal,
     keeper,
-    os::Ring,
+    life::recovery::Order,
+    os::Wake,
     task::{Command, Outcome, Reason, Span},
 };
 
 /// What a keeper gets beyond the grace period, before it is taken to be stuck and is killed.
-const KEEPER_PATIENCE: Duration = Duration::from_secs(20);
+pub(super) const KEEPER_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A keeper has been told to stop.
+struct Told {
+    generation: u64,
+    /// Otherwise it was told only through the FIFO, which a keeper that is just exiting misses.
+    stored: bool,
+}
 
 impl Daemon {
     /// Returns once no process of the task, or of any task that it asked for, is left.
@@ -27,9 +35,7 @@ impl Daemon {
         if grace == Some(Span::NEVER) {
             return Err(Refusal::invalid("grace", "must end; give a duration such as \"2s\""));
         }
-        // On its own task, so that a caller who hangs up does not leave the children running.
-        let stopping = tokio::spawn(self.clone().stop_family(entry.clone(), grace));
-        stopping.await.map_err(std::io::Error::from)?
+        to_the_end(self.clone().stop_family(entry.clone(), grace)).await
     }
 
     fn stop_family(
@@ -39,76 +45,104 @@ impl Daemon {
     ) -> BoxFuture<'static, Result<(), Refusal>> {
         Box::pin(async move {
             // The parent first: until it is gone it could start another child.
-            let task = entry.clone();
-            if let Some(keepers_gone) =
-                self.blocking(move |daemon| Ok(daemon.ask_to_stop(&task, grace))).await?
-            {
-                self.outlast_keeper(&entry, keepers_gone, grace).await;
-            }
+            let stopped = self.stop_one(&entry, grace).await;
             let children = self.registry.children(entry.id);
             let stops = children.into_iter().map(|child| self.clone().stop_family(child, grace));
-            join_all(stops).await.into_iter().collect()
+            join_all(stops).await.into_iter().chain([stopped]).collect()
         })
     }
 
-    /// If a keeper has to do it, returns how many had gone before that one.
-    fn ask_to_stop(self: &Arc<Self>, entry: &Arc<Entry>, grace: Option<Span>) -> Option<u64> {
-        let _changing = entry.change();
-        let state = entry.state();
-        if state.record.status.is_finished() {
-            return None;
-        }
-        let reason = Reason::Requested;
-        entry.update(|state| state.stopping = Some(reason));
-        if self.post(entry, &Command::Stop { reason, grace }).is_err() {
-            // The disk is full or the directory is gone, and stop must still work.
-            if entry.dir.post_bare_stop(state.posted + 1).is_ok() {
-                entry.update(|state| state.posted += 1);
-            }
-            match &state.keeper {
-                Some(keeper) => keeper.ring(Ring::Stop),
-                None => self.finish_unkept(entry, Outcome::Stopped(reason)),
+    async fn stop_one(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        grace: Option<Span>,
+    ) -> Result<(), Refusal> {
+        // A finished task is not waited for, as a deletion may hold it for long.
+        while !entry.peek(State::is_finished)
+            && let Some(change) = self.change(entry).await
+            && let Some(told) = change.run(move |change| change.ask_to_stop(grace)).await?
+        {
+            self.wait_for_keeper_exit(entry, told.generation, grace).await;
+            if told.stored {
+                break;
             }
         }
-        state.keeper.map(|_| state.keepers_gone)
+        Ok(())
     }
 
-    async fn outlast_keeper(&self, entry: &Entry, keepers_gone: u64, grace: Option<Span>) {
-        let grace = grace.unwrap_or(self.config.grace).duration().unwrap_or_default();
-        while !entry
-            .until(Some(grace + KEEPER_PATIENCE), |state| state.keepers_gone > keepers_gone)
-            .await
-        {
+    async fn wait_for_keeper_exit(
+        self: &Arc<Self>,
+        entry: &Arc<Entry>,
+        generation: u64,
+        grace: Option<Span>,
+    ) {
+        let grace = grace.and_then(Span::duration).unwrap_or(self.config.grace());
+        while !entry.until(Some(grace + KEEPER_PATIENCE), |it| it.keepers_gone > generation).await {
             tracing::warn!(task = %entry.id, "the keeper does not stop; killing it");
-            // The guard then ends the rest.
-            keeper::keepers_of(&entry.dir).first().inspect(|keeper| keeper.kill());
+            // If the home was moved, the keeper is not found, and sees no inbox.
+            entry.wake_keeper(Wake::Stop);
+            let dir = entry.dir.clone();
+            let kill = move |_: &Arc<Self>| {
+                // The guard then ends the rest.
+                let found = keeper::keepers_of(&dir);
+                found.first().inspect(|keeper| keeper.kill());
+                Ok(found.iter().for_each(|process| process.resume()))
+            };
+            let _ = self.blocking(kill).await;
         }
     }
 
     /// Stops every live task, resumably, and keeps the queue.
     pub async fn shut_down(self: &Arc<Self>) {
-        self.leave();
-        // Again, for a keeper that was being started just then.
-        loop {
-            let live = lock(&self.queue).live();
-            let live: Vec<_> = live.into_iter().filter_map(|id| self.registry.get(id)).collect();
-            if live.is_empty() {
-                return self.flush_webhooks().await;
-            }
-            join_all(live.iter().map(|entry| async {
-                let state = entry.state();
-                match state.keeper {
-                    Some(keeper) => {
-                        entry.update(|state| {
-                            state.stopping = state.keeper.as_ref().map(|_| Reason::Shutdown)
-                        });
-                        keeper.ring(Ring::Shutdown);
-                        self.outlast_keeper(entry, state.keepers_gone, None).await;
-                    }
-                    None => tokio::task::yield_now().await,
-                }
-            }))
-            .await;
+        self.stop_launching().await;
+        let stop = async |entry: Arc<Entry>| {
+            let Some(change) = self.change(&entry).await else { return };
+            let State { keeper, keepers_gone, .. } = entry.state();
+            let Some(keeper) = keeper else {
+                // It was lost before this daemon started, and its strays may be there still.
+                let _ = change.run(|change| Ok(change.settle(None, None)?)).await;
+                return;
+            };
+            change.update(|state| state.stopping = state.stopping.or(Some(Reason::Shutdown)));
+            keeper.fifo.wake(Wake::Shutdown);
+            drop((change, keeper));
+            self.wait_for_keeper_exit(&entry, keepers_gone, None).await;
+        };
+        join_all(self.live_tasks().into_iter().map(stop)).await;
+        self.flush_webhooks().await;
+    }
+}
+
+impl Change {
+    /// Returns the keeper to wait for, or `None` if the task has finished.
+    fn ask_to_stop(&self, grace: Option<Span>) -> Result<Option<Told>, Refusal> {
+        let (state, reason) = (self.entry.state(), Reason::Requested);
+        if state.is_finished() {
+            return Ok(None);
         }
+        self.update(|state| state.stopping = Some(reason));
+        let told =
+            |stored| state.keeper.as_ref().map(|_| Told { generation: state.keepers_gone, stored });
+        let Err(refusal) = self.post(&Command::Stop { reason, grace }) else {
+            return Ok(told(true));
+        };
+
+        // The disk is full or the directory is gone, and stop must still work if it can.
+        let stored = self.entry.dir.post_bare_stop(state.posted + 1).is_ok();
+        self.update(|state| state.posted += u64::from(stored));
+        if let Some(keeper) = &state.keeper {
+            keeper.fifo.wake(Wake::Stop);
+            return Ok(told(stored));
+        }
+        let order = Order::Finish { outcome: Outcome::Stopped { reason }, unsent: false };
+        let settled = self.settle(None, Some(order));
+        self.update(|state| state.stopping = None);
+        settled?;
+        if self.entry.peek(State::is_finished) {
+            return Ok(None);
+        }
+        let detail =
+            format!("the stop could not be stored, so the task is still queued: {refusal}");
+        Err(refusal.code.because(detail))
     }
 }

@@ -7,18 +7,26 @@ use std::{
     time::Duration,
 };
 
-use super::{Daemon, Entry, lock, queue::Next, recovery::Departure};
+use super::{
+    Change, Daemon, Entry,
+    entry::{Keeper, State},
+    lock,
+    queue::Next,
+};
 use crate::{
-    keeper::Launch,
-    os::{self, Lifeline, Ring},
-    store::{Journal, TaskDir},
-    task::{Command, Failure, Mode, Outcome, Reason, Record, Status},
+    keeper::{self, Launch},
+    life::recovery::Order,
+    os::{self, FifoWriter, Process, Wake},
+    store::{Journal, RecordError, TaskDir},
+    task::{Failure, Mode, Outcome, Reason, Spec, Status},
 };
 
 pub(super) const SHARED_DIRECTORY: &str =
     "another live task may write in this directory; start with `worktree: true` to keep them apart";
 /// How soon to try again what failed for want of descriptors, processes or a lock.
 pub(super) const RETRY: Duration = Duration::from_millis(50);
+/// How long guard and keeper get to exit after the keeper's last record.
+const EXIT_TIME: Duration = Duration::from_millis(500);
 
 impl Daemon {
     pub(super) fn dispatch(&self) {
@@ -44,138 +52,181 @@ impl Daemon {
         limit.map_or(usize::MAX, usize::from)
     }
 
+    /// Returns whether to look at the queue again at once.
     fn launch_next(self: &Arc<Self>) -> bool {
         let max_of = |agent: &str| self.max_of_agent(agent);
         let idle_since = |id| {
-            let idle = |state: &super::entry::State| state.status() == Status::Idle;
-            self.registry.get(id)?.peek(|state| idle(state).then_some(state.record.updated_at))
+            let since =
+                |it: &State| (it.status() == Status::Idle).then(|| it.record.state().updated_at);
+            self.registry.get(id)?.peek(since)
         };
         let next = lock(&self.queue).next(self.config.max_running.get(), max_of, idle_since);
-        match next.filter(|_| !self.is_leaving()) {
-            Some(Next::Start(id)) => {
-                match self.registry.get(id) {
-                    Some(entry) => self.launch(&entry),
-                    None => lock(&self.queue).remove(id),
-                }
-                true
-            }
+        let id = match next {
+            Some(Next::Start(id)) => id,
             Some(Next::Evict(id)) => {
-                self.registry.get(id).inspect(|entry| entry.ring(Ring::Yield));
-                false
+                self.registry.get(id).inspect(|entry| entry.wake_keeper(Wake::Yield));
+                return false;
             }
-            None => false,
+            None => return false,
+        };
+        let Some(change) = self.registry.get(id).and_then(|entry| self.change_blocking(&entry))
+        else {
+            lock(&self.queue).remove(id);
+            return true;
+        };
+        let may_launch = lock(&self.launching);
+        if *may_launch && change.launch().is_err() {
+            drop((change, may_launch));
+            thread::sleep(RETRY);
+            return true;
         }
+        *may_launch
     }
 
-    fn launch(self: &Arc<Self>, entry: &Arc<Entry>) {
-        let changing = entry.change();
-        // It may have been stopped since the queue named it.
-        if entry.peek(|state| state.keeper.is_some() || state.record.status != Status::Queued) {
-            return;
-        }
-        let launched = self.spawn_keeper(entry);
-        match &launched {
-            Err(error) if os::is_shortage(error) => {
-                drop(changing);
-                return thread::sleep(RETRY);
-            }
+    /// Reads a live task's record again. Returns when to do so once more, if no notification can
+    /// be counted on for that.
+    pub(super) fn reload(&self, entry: &Arc<Entry>) -> Option<Duration> {
+        let again = match entry.dir.read_record() {
+            Ok(record) => entry.take_record(record).then_some(EXIT_TIME),
             Err(error) => {
-                let reason =
-                    if os::is_storage_full(error) { Reason::Storage } else { Reason::Spawn };
-                let failure = Failure::new(reason, format!("cannot start the task: {error}"));
-                return self.finish_unkept(entry, Outcome::Failed(failure));
+                entry.touch();
+                let may_pass = |error: &io::Error| error.kind() != io::ErrorKind::NotFound;
+                matches!(error, RecordError::Unreadable(error) if may_pass(&error)).then_some(RETRY)
             }
-            Ok(()) => drop(changing),
+        };
+        self.announce(entry);
+        if entry.peek(|state| state.status() == Status::Idle) {
+            self.dispatch();
         }
-        let sharers = self.sharing_directory(&entry.record());
-        for sharer in sharers.iter().chain(sharers.first().map(|_| entry)) {
-            if !sharer.record().warnings.iter().any(|warning| warning == SHARED_DIRECTORY) {
-                self.warn(sharer, SHARED_DIRECTORY.to_owned());
+        again
+    }
+
+    /// [`Self::reload`], for one who cannot come back later.
+    pub(super) fn record_changed(&self, entry: &Arc<Entry>) {
+        if self.reload(entry).is_some() {
+            entry.peek(|state| state.keeper.iter().for_each(|it| it.look_again.notify_one()));
+        }
+    }
+
+    /// Returns once keeper and guard are gone. With `watched`, it sleeps while all is well.
+    async fn follow(self: &Arc<Self>, entry: &Arc<Entry>, keeper: &Keeper, watched: bool) {
+        let usual = (!watched).then_some(RETRY);
+        let mut pause = usual;
+        loop {
+            tokio::select! {
+                () = keeper.fifo.closed() => return,
+                () = keeper.look_again.notified(), if pause.is_none() => pause = Some(RETRY),
+                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {
+                    let (entry, overdue) = (entry.clone(), pause == Some(EXIT_TIME));
+                    let look = move |daemon: &Arc<Self>| {
+                        // A guard under SIGSTOP would keep the FIFO open for ever.
+                        if overdue {
+                            keeper::keepers_of(&entry.dir).iter().for_each(Process::resume);
+                        }
+                        Ok(daemon.reload(&entry))
+                    };
+                    pause = self.read(look).await.unwrap_or(pause).or(usual);
+                }
             }
         }
     }
 
-    fn spawn_keeper(self: &Arc<Self>, entry: &Arc<Entry>) -> io::Result<()> {
-        let held = entry.dir.try_lock()?.ok_or_else(os::try_again)?;
-        let journal = Journal::open(&entry.dir)?;
-        let record = journal.record();
-        if record.status != Status::Queued {
-            // A keeper began and died before it wrote a record. It must not be run twice.
-            drop((journal, held));
-            return self.amend(entry, Departure::Unseen, |_| Ok(()));
+    /// The other live tasks that may write where this one may.
+    pub(super) fn sharing_directory(&self, spec: &Spec) -> Vec<Arc<Entry>> {
+        let collides = |other: &Spec| {
+            other.task_id != spec.task_id
+                && other.cwd == spec.cwd
+                && ![spec.mode, other.mode].contains(&Mode::ReadOnly)
+        };
+        let live = self.live_tasks().into_iter();
+        live.filter(|other| other.peek(|state| collides(state.record.spec()))).collect()
+    }
+
+    pub(super) fn live_tasks(&self) -> Vec<Arc<Entry>> {
+        let live = lock(&self.queue).live();
+        live.into_iter().filter_map(|id| self.registry.get(id)).collect()
+    }
+
+    fn warn_of_sharing(self: &Arc<Self>, entry: &Arc<Entry>) {
+        let sharers = self.sharing_directory(entry.record().spec());
+        for sharer in sharers.iter().chain(sharers.first().map(|_| entry)).cloned() {
+            if !sharer.record().state().lacks_warning(SHARED_DIRECTORY) {
+                continue;
+            }
+            let daemon = self.clone();
+            tokio::spawn(async move {
+                let change = daemon.change(&sharer).await;
+                if let Some(change) = change.filter(|_| !sharer.peek(State::is_finished)) {
+                    let _ = change.run(|it| Ok(it.warn(SHARED_DIRECTORY.to_owned()))).await;
+                }
+            });
         }
-        let profile = self.config.agents.get(&record.agent);
+    }
+}
+
+impl Change {
+    /// Fails only if trying again soon may help.
+    fn launch(&self) -> io::Result<()> {
+        // It may have been stopped since the queue named it.
+        if self.entry.peek(|it| it.keeper.is_some() || it.record.status() != Status::Queued) {
+            return Ok(());
+        }
+        let failure = match self.spawn_keeper() {
+            Ok(()) => return Ok(()),
+            Err(error) if os::is_shortage(&error) => return Err(error),
+            Err(error) if error.kind() == io::ErrorKind::Other => {
+                Failure::new(Reason::Spawn, format!("cannot start the task: {error}"))
+            }
+            Err(error) => Failure::storage(&error),
+        };
+        let (outcome, unsent) = (Outcome::Failed(failure), self.takes_prose());
+        self.settle(None, Some(Order::Finish { outcome, unsent }))
+    }
+
+    fn spawn_keeper(&self) -> io::Result<()> {
+        let Self { daemon, entry, .. } = self;
+        let held = self.lock_directory()?;
+        let (_, record) = Journal::open(&entry.dir)?;
+        if record.status() != Status::Queued {
+            // A keeper began and died before it wrote a record. It must not be run twice.
+            held.unlock()?;
+            return self.settle(None, None);
+        }
+        let agent = &record.spec().agent;
+        let profile = daemon.config.agents.get(agent);
         let profile =
             profile.ok_or_else(|| io::Error::other("its agent is no longer configured"))?;
         let found = profile.locate().ok_or_else(|| {
             io::Error::other(format!("`{}` is no longer installed", profile.program()))
         })?;
-        let (lifeline, bell) = Lifeline::create(&entry.dir.file(TaskDir::FIFO))?;
-        let command =
-            Launch::new(&self.config, profile, found).keeper_command(&entry.dir, held, bell)?;
+        let (fifo, keepers_end) = FifoWriter::create(&entry.dir.file(TaskDir::FIFO))?;
+        let command = Launch::new(&daemon.config, profile, found).keeper_command(
+            &entry.dir,
+            held,
+            keepers_end,
+        )?;
         // The runtime reaps the guard once this handle is dropped.
-        tokio::process::Command::from(command).spawn()?;
-        tracing::info!(task = %entry.id, agent = %record.agent, "started");
-        self.supervise(entry, lifeline, Departure::Launched { seq: record.seq });
+        let spawned = tokio::process::Command::from(command).spawn();
+        spawned.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))?;
+        tracing::info!(task = %entry.id, %agent, "started");
+        self.supervise(fifo, Some(record.seq()));
+        daemon.warn_of_sharing(entry);
         Ok(())
     }
 
-    /// Follows a live keeper until it and its guard are gone.
-    pub(super) fn supervise(
-        self: &Arc<Self>,
-        entry: &Arc<Entry>,
-        lifeline: Lifeline,
-        how: Departure,
-    ) {
-        let lifeline = Arc::new(lifeline);
-        entry.update(|state| state.keeper = Some(lifeline.clone()));
-        lock(&self.queue).set_live(&entry.record());
-        let watched = self.watcher.watch(&entry.dir);
-        self.record_changed(entry);
-
-        let (daemon, entry) = (self.clone(), entry.clone());
+    /// Follows a live keeper until it and its guard are gone, and then settles the task.
+    pub(super) fn supervise(&self, fifo: FifoWriter, launched_at: Option<u64>) {
+        let (daemon, entry) = (self.daemon.clone(), self.entry.clone());
+        let (look_again, reply) = Default::default();
+        let keeper = Arc::new(Keeper { fifo, look_again, reply });
+        self.update(|state| (state.keeper, state.unstored) = (Some(keeper.clone()), None));
+        lock(&daemon.queue).set_live(&entry.record());
+        let watched = daemon.watcher.watch(&entry.dir);
+        daemon.record_changed(&entry);
         tokio::spawn(async move {
-            loop {
-                tokio::select! {
-                    () = lifeline.closed() => break,
-                    () = tokio::time::sleep(RETRY), if !watched => daemon.record_changed(&entry),
-                }
-            }
-            tokio::task::spawn_blocking(move || daemon.settle(&entry, how));
+            daemon.follow(&entry, &keeper, watched).await;
+            drop(keeper);
+            daemon.settle(entry, launched_at, None).await;
         });
-    }
-
-    pub(super) fn record_changed(&self, entry: &Arc<Entry>) {
-        entry.reload();
-        self.announce(entry);
-        if entry.peek(|state| state.status() == Status::Idle) {
-            self.dispatch();
-        }
-    }
-
-    /// The other live tasks that may write where this one may.
-    pub(super) fn sharing_directory(&self, record: &Record) -> Vec<Arc<Entry>> {
-        let collides = |other: &Record| {
-            other.task_id != record.task_id
-                && other.cwd == record.cwd
-                && ![record.mode, other.mode].contains(&Mode::ReadOnly)
-        };
-        let live = lock(&self.queue).live();
-        let live = live.into_iter().filter_map(|id| self.registry.get(id));
-        live.filter(|other| other.peek(|state| collides(&state.record))).collect()
-    }
-
-    /// Adds a warning to a task, whoever is writing it.
-    pub(super) fn warn(self: &Arc<Self>, entry: &Arc<Entry>, text: String) {
-        let _changing = entry.change();
-        if let Err(error) = self.post(entry, &Command::Warning { text }) {
-            tracing::warn!(task = %entry.id, "cannot record a warning: {error}");
-        }
-    }
-}
-
-impl Entry {
-    pub(super) fn ring(&self, ring: Ring) {
-        self.peek(|state| state.keeper.iter().for_each(|keeper| keeper.ring(ring)));
     }
 }

@@ -1,14 +1,21 @@
-//! The main token, and named ones. A named token is a file that is read on every call, so
+//! The main token, and named ones. A named token is a file that is read on every call with it, so
 //! creating and revoking one takes effect at once and needs no daemon.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::{Duration, SystemTime},
+};
 
+use fs_err as fs;
 use serde::{Deserialize, Serialize};
 use subtle::ConstantTimeEq;
 
-use super::Caller;
+use super::{Caller, Daemon, lock};
 use crate::{
-    api::Grant,
+    api::{Grant, Refusal},
     store::{self, Home},
     task::{Answer, text},
 };
@@ -18,7 +25,19 @@ pub struct Tokens {
     main: String,
     main_caller: Caller,
     dir: PathBuf,
+    index: Mutex<Index>,
 }
+
+/// Which file to read for a token, so that no call reads them all.
+#[derive(Debug, Default)]
+struct Index {
+    by_digest: HashMap<String, PathBuf>,
+    /// When the directory had last changed, if any later change is sure to show in that time.
+    complete_for: Option<SystemTime>,
+}
+
+/// More than the tick of any file system's clock.
+const CLOCK_TICK: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Stored {
@@ -34,26 +53,35 @@ impl Tokens {
         let given = std::env::var("SUBAGENTD_TOKEN").ok().map(|token| token.trim().to_owned());
         let main = given.filter(|token| !token.is_empty()).map_or_else(|| home.token(), Ok)?;
         let grant = Grant { name: Caller::MAIN.to_owned(), ..Grant::default() };
-        Ok(Self { main, main_caller: Caller(Arc::new(grant)), dir: home.named_tokens() })
+        let (main_caller, dir) = (Caller::new(grant), home.named_tokens());
+        Ok(Self { main, main_caller, dir, index: Mutex::default() })
     }
 
     pub fn main(&self) -> &str {
         &self.main
     }
 
-    pub fn authenticate(&self, token: &str) -> io::Result<Option<Caller>> {
-        if token.as_bytes().ct_eq(self.main.as_bytes()).into() {
-            return Ok(Some(self.main_caller.clone()));
-        }
-        let digest = text::digest(&[token]);
-        let mut stored = self.stored()?.into_iter();
-        let found = stored.find(|stored| stored.sha256.as_bytes().ct_eq(digest.as_bytes()).into());
-        Ok(found.map(|stored| Caller(Arc::new(stored.grant))))
+    pub fn main_caller(&self) -> Caller {
+        self.main_caller.clone()
     }
 
-    /// For a stream that was opened earlier: revoking a token ends its streams too.
-    pub fn still_valid(&self, caller: &Caller) -> bool {
-        caller.is_main() || self.list().map_or(true, |grants| grants.contains(&caller.0))
+    fn named(&self, token: &str) -> io::Result<Option<Caller>> {
+        let digest = text::digest(&[token]);
+        let changed = fs::metadata(&self.dir).and_then(|dir| dir.modified()).ok();
+        let mut index = lock(&self.index);
+        if changed.is_none() || index.complete_for != changed {
+            let settled = |at: &SystemTime| at.elapsed().is_ok_and(|age| age > CLOCK_TICK);
+            let complete_for = changed.filter(settled);
+            let place = |it: Stored| Some((it.sha256, self.path(&it.grant.name).ok()?));
+            *index = Index {
+                by_digest: self.stored()?.into_iter().filter_map(place).collect(),
+                complete_for,
+            };
+        }
+        let Some(path) = index.by_digest.get(&digest).cloned() else { return Ok(None) };
+        drop(index);
+        let stored = self.read(&path)?.filter(|stored| stored.sha256 == digest);
+        Ok(stored.map(|stored| Caller::new(stored.grant)))
     }
 
     /// Returns the token, which is not stored and cannot be shown again.
@@ -99,25 +127,42 @@ impl Tokens {
         Ok(self.dir.join(format!("{name}.json")))
     }
 
-    /// A file that is damaged, or whose name and content disagree, admits nobody.
     fn stored(&self) -> io::Result<Vec<Stored>> {
-        let gone = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
-        let files = match fs::read_dir(&self.dir) {
-            Err(error) if gone(&error) => return Ok(Vec::new()),
-            files => files?,
-        };
-        let mut all = Vec::new();
-        for file in files {
-            let path = file?.path();
-            let bytes = match fs::read(&path) {
-                Err(error) if crate::os::is_shortage(&error) => return Err(error),
-                bytes => bytes.unwrap_or_default(),
-            };
-            let stored = serde_json::from_slice::<Stored>(&bytes).ok();
-            all.extend(
-                stored.filter(|stored| self.path(&stored.grant.name).is_ok_and(|own| own == path)),
-            );
+        match fs::read_dir(&self.dir) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            files => files?
+                .filter_map(|file| file.and_then(|it| self.read(&it.path())).transpose())
+                .collect(),
         }
-        Ok(all)
+    }
+
+    /// A file that is damaged, or whose name and content disagree, admits nobody.
+    fn read(&self, path: &Path) -> io::Result<Option<Stored>> {
+        let bytes = match fs::read(path) {
+            Err(error) if crate::os::is_shortage(&error) => return Err(error),
+            bytes => bytes.unwrap_or_default(),
+        };
+        let stored = serde_json::from_slice::<Stored>(&bytes).ok();
+        Ok(stored.filter(|stored| self.path(&stored.grant.name).is_ok_and(|own| own == path)))
+    }
+}
+
+impl Daemon {
+    pub async fn authenticate(self: &Arc<Self>, token: &str) -> Result<Option<Caller>, Refusal> {
+        if token.as_bytes().ct_eq(self.tokens.main.as_bytes()).into() {
+            return Ok(Some(self.tokens.main_caller()));
+        }
+        let token = token.to_owned();
+        self.read(move |daemon| Ok(daemon.tokens.named(&token)?)).await
+    }
+
+    /// For a stream that was opened earlier: revoking a token ends its streams too.
+    pub async fn is_still_valid(self: &Arc<Self>, caller: &Caller) -> bool {
+        let grant = caller.grant().clone();
+        let check = move |daemon: &Arc<Self>| {
+            let stored = daemon.tokens.read(&daemon.tokens.path(&grant.name)?)?;
+            Ok(stored.is_some_and(|stored| stored.grant == *grant))
+        };
+        caller.is_main() || self.read(check).await.unwrap_or(true)
     }
 }

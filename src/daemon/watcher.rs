@@ -41,9 +41,7 @@ impl Daemon {
     fn on_hint(&self, event: Option<Event>) {
         let Some(event) = event.filter(|event| !event.need_rescan()) else {
             tracing::warn!("file notifications were lost; reading every live task again");
-            let live = lock(&self.queue).live();
-            let live = live.into_iter().filter_map(|id| self.registry.get(id));
-            return live.for_each(|entry| self.record_changed(&entry));
+            return self.live_tasks().iter().for_each(|entry| self.record_changed(entry));
         };
         for path in &event.paths {
             let mut names = path.iter().rev().filter_map(|name| name.to_str());
@@ -56,7 +54,7 @@ impl Daemon {
                 // Nothing is read until somebody asks, so a flood of output costs the daemon little.
                 Some(TaskDir::EVENTS | TaskDir::STDERR | TaskDir::SCREEN) => {
                     if let Some(entry) = entry() {
-                        entry.update(|_| {});
+                        entry.touch();
                         self.announce(&entry);
                     }
                 }

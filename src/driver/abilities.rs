@@ -72,7 +72,7 @@ impl Abilities {
             Protocol::Claude => claude::ABILITIES,
             Protocol::Codex => codex::ABILITIES,
             Protocol::Acp => acp::ABILITIES,
-            Protocol::Text => text::ABILITIES,
+            Protocol::Text | Protocol::Unknown => text::ABILITIES,
             Protocol::Pty => pty::ABILITIES,
         }
     }

@@ -52,7 +52,7 @@ pub fn new(setup: Setup) -> Box<dyn Driver> {
         Protocol::Claude => Box::new(claude::Claude::new(setup)),
         Protocol::Codex => Box::new(codex::Codex::new(setup)),
         Protocol::Acp => Box::new(acp::Acp::new(setup)),
-        Protocol::Text => Box::new(text::Text::new(setup)),
+        Protocol::Text | Protocol::Unknown => Box::new(text::Text::new(setup)),
         Protocol::Pty => Box::new(pty::Pty::new(setup)),
     }
 }

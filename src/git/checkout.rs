@@ -5,20 +5,21 @@
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
     io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
 
+use fs_err::{self as fs, File};
 use tempfile::TempDir;
 
 use super::{
     Error,
     command::{Git, records},
-    remove_tree,
 };
-use crate::task::Worktree;
+use crate::{os, task::Worktree};
 
 /// The reason on git's own lock, from the first moment of a worktree until its files are there.
 const BEING_MADE: &str = "subagentd is making it";
@@ -68,7 +69,7 @@ impl<'a> Checkout<'a> {
         let checkout = Self::find(worktree)?.ok_or_else(|| orphaned(worktree))?;
         checkout.on_files()?.run(&["read-tree", "--reset", "-u", "HEAD"])?;
         let locked = checkout.admin.join("locked");
-        fs::remove_file(&locked).map_err(Error::io("remove", &locked))
+        Ok(fs::remove_file(&locked)?)
     }
 
     pub fn is_whole(&self) -> bool {
@@ -81,8 +82,8 @@ impl<'a> Checkout<'a> {
     pub fn unregister(self) -> Result<(), Error> {
         let _lock = lock(&self.common)?;
         let link = self.admin.join("gitdir");
-        fs::remove_file(&link).map_err(Error::io("remove", &link))?;
-        remove_tree(&self.admin)
+        fs::remove_file(&link)?;
+        Ok(os::remove_tree(&self.admin)?)
     }
 
     fn git(&self) -> Git {
@@ -93,32 +94,30 @@ impl<'a> Checkout<'a> {
         self.git().on_files(&self.worktree.path).without_filters()
     }
 
-    /// A snapshot to look at, which adds nothing to the repository.
-    pub fn preview(&self) -> Result<Snapshot, Error> {
+    /// A snapshot to look at, which adds nothing to the repository. A changed file over `largest`
+    /// bytes is not read, and a short binary one stands in for it.
+    pub fn preview(&self, largest: u64) -> Result<Snapshot, Error> {
         let mut snapshot = self.blank_snapshot()?;
         let objects = snapshot.scratch.path().join("objects");
         let borrowed = self.common.join("objects");
-        fs::create_dir_all(objects.join("info"))
-            .and_then(|()| {
-                fs::write(objects.join("info/alternates"), borrowed.as_os_str().as_bytes())
-            })
-            .map_err(Error::io("create", &objects))?;
+        fs::create_dir_all(objects.join("info")).and_then(|()| {
+            fs::write(objects.join("info/alternates"), borrowed.as_os_str().as_bytes())
+        })?;
         snapshot.git = snapshot.git.clone().with("GIT_OBJECT_DIRECTORY", objects);
         // A running agent can take a file away while git reads it.
-        self.fill(&snapshot).or_else(|_| self.fill(&snapshot))?;
+        self.fill(&snapshot, largest).or_else(|_| self.fill(&snapshot, largest))?;
         Ok(snapshot)
     }
 
     fn blank_snapshot(&self) -> Result<Snapshot, Error> {
         let beside = self.worktree.path.with_file_name("");
-        let scratch = TempDir::with_prefix_in(".git-", &beside);
-        let scratch = scratch.map_err(Error::io("create a directory in", &beside))?;
+        let scratch = TempDir::with_prefix_in(scratch_prefix(std::process::id()), beside)?;
         let git = self.on_files()?.with("GIT_INDEX_FILE", scratch.path().join("index"));
         Ok(Snapshot { git, scratch })
     }
 
     /// Like `git add --all`, which would run `git status` in submodules, under their settings.
-    fn fill(&self, Snapshot { git, scratch }: &Snapshot) -> Result<(), Error> {
+    fn fill(&self, Snapshot { git, scratch }: &Snapshot, largest: u64) -> Result<(), Error> {
         // The agent's index spares us reading the files that have not changed.
         if copy_with_time(&self.admin.join("index"), &scratch.path().join("index")).is_err() {
             git.run(&["read-tree", &self.worktree.base])?;
@@ -145,7 +144,13 @@ impl<'a> Checkout<'a> {
                 list.push([&prefix, name].concat());
             }
         }
-        git.run_on(&["update-index", "--add", "--remove", "--replace"], &present).map(drop)
+        let is_large = |name: &Vec<u8>| {
+            let file = self.worktree.path.join(OsStr::from_bytes(name)).symlink_metadata();
+            file.is_ok_and(|file| file.len() > largest)
+        };
+        let (large, present): (Vec<_>, Vec<_>) = present.into_iter().partition(is_large);
+        git.run_on(&["update-index", "--add", "--remove", "--replace"], &present)?;
+        stage_stand_ins(git, scratch.path(), &large)
     }
 
     /// Repositories that `git add` has staged as a bare commit id, which nobody could fetch.
@@ -176,7 +181,7 @@ impl<'a> Checkout<'a> {
         let mut tree = committed.clone();
         if self.is_whole() {
             let snapshot = self.blank_snapshot()?;
-            self.fill(&snapshot)?;
+            self.fill(&snapshot, u64::MAX)?;
             tree = snapshot.git.text(&["write-tree"])?;
         }
         let parents = match (git.reaches(&head, &tip)?, git.reaches(&tip, &head)?) {
@@ -220,10 +225,47 @@ pub struct Snapshot {
     scratch: TempDir,
 }
 
+fn stage_stand_ins(git: &Git, scratch: &Path, names: &[Vec<u8>]) -> Result<(), Error> {
+    let stand_in = scratch.join("large");
+    for name in names {
+        fs::write(&stand_in, [b"\0", &name[..]].concat())?;
+        let hash = ["hash-object", "-w", "--no-filters", "--"].map(OsStr::new);
+        let blob = git.run(&[&hash[..], &[stand_in.as_os_str()]].concat())?;
+        let stage = ["update-index", "--add", "--replace", "--cacheinfo"].map(OsStr::new);
+        let entry = [b"100644,", blob.trim_ascii(), b",", name].concat();
+        git.run(&[&stage[..], &[OsStr::from_bytes(&entry)]].concat())?;
+    }
+    Ok(())
+}
+
+fn scratch_prefix(pid: u32) -> String {
+    format!(".git-{pid}-")
+}
+
+/// Removes the snapshots that the process `pid` left when it was killed.
+pub fn remove_scratch(worktree: &Worktree, pid: u32) {
+    for found in fs::read_dir(worktree.path.with_file_name("")).into_iter().flatten().flatten() {
+        if found.file_name().as_bytes().starts_with(scratch_prefix(pid).as_bytes()) {
+            let _ = os::remove_tree(&found.path());
+        }
+    }
+}
+
+/// The worktree that this one was copied from along with its home, if that is still there.
+pub fn original_of(worktree: &Worktree) -> Option<PathBuf> {
+    let admin = worktree.path.join(read_path(&worktree.path.join(".git"), "gitdir: ")?);
+    let original = admin.join(read_path(&admin.join("gitdir"), "")?).parent()?.to_owned();
+    // Both end in the task's id and `workspace`.
+    let same_task = original.iter().rev().take(2).eq(worktree.path.iter().rev().take(2));
+    (same_task && original.is_dir() && !os::is_same_file(&original, &worktree.path))
+        .then_some(original)
+}
+
 /// Fails if there are files where the worktree belongs, although the repository knows of none.
 pub fn ensure_vacant(worktree: &Worktree) -> Result<(), Error> {
     let mut entries = fs::read_dir(&worktree.path).into_iter().flatten();
-    entries.next().map_or(Ok(()), |_| Err(orphaned(worktree)))
+    let error = || original_of(worktree).map_or_else(|| orphaned(worktree), Error::Copied);
+    entries.next().map_or(Ok(()), |_| Err(error()))
 }
 
 /// The paths of the gitlinks in a listing of an index or a tree.
@@ -263,9 +305,12 @@ fn registered(common: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// Git fails when it comes across a worktree that another git is halfway through registering.
 fn lock(common: &Path) -> Result<File, Error> {
-    let dir = File::open(common).map_err(Error::io("open", common))?;
+    let dir = File::open(common)?;
     // Some network file systems lock no directories. The race is rare, so go on without.
-    let _ = dir.lock();
+    // Polling shows that we live, where sleeping on the lock would pass for a stall.
+    while matches!(dir.try_lock(), Err(std::fs::TryLockError::WouldBlock)) {
+        thread::sleep(Duration::from_millis(5));
+    }
     Ok(dir)
 }
 

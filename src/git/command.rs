@@ -19,6 +19,8 @@ const SETTINGS: &[(&str, &str)] = &[
     // A split index would write its shared half into the repository.
     ("core.splitIndex", "false"),
     ("core.safecrlf", "false"),
+    // Larger files are read in pieces, and compared as binary ones.
+    ("core.bigFileThreshold", "32m"),
     ("submodule.recurse", "false"),
 ];
 
@@ -89,8 +91,8 @@ impl Git {
     }
 
     pub fn run_into(&self, args: &[&str], out: &File) -> Result<(), Error> {
-        let out = out.try_clone().map_err(Error::io("write the changes in", &self.dir))?;
-        checked(args, self.command(args).stdout(out).output().map_err(Error::NoGit)?).map(drop)
+        let out = out.try_clone()?;
+        checked(args, self.command(args).stdout(out).output().map_err(Error::spawn)?).map(drop)
     }
 
     /// Gives the command these paths on stdin, each ended by a NUL.
@@ -101,7 +103,7 @@ impl Git {
         let mut command = self.command(args);
         command.args(["-z", "--stdin"]).stdin(Stdio::piped());
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.map_err(Error::NoGit)?;
+        let mut child = spawned.map_err(Error::spawn)?;
         let (stdin, mut input) = (child.stdin.take(), paths.join(&0));
         input.push(0);
         let output = thread::scope(|scope| {
@@ -109,11 +111,11 @@ impl Git {
             scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(&input)));
             child.wait_with_output()
         });
-        checked(args, output.map_err(Error::NoGit)?)
+        checked(args, output.map_err(Error::spawn)?)
     }
 
     fn output(&self, args: &[impl AsRef<OsStr>]) -> Result<Output, Error> {
-        self.command(args).output().map_err(Error::NoGit)
+        self.command(args).output().map_err(Error::spawn)
     }
 
     fn command(&self, args: &[impl AsRef<OsStr>]) -> Command {

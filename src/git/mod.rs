@@ -1,18 +1,24 @@
 //! A task's own git worktree and branch: making it, showing its changes, and putting it away.
 //!
-//! Every function blocks on the user's own `git`. None runs a program that a repository names,
-//! and none writes to an index that the user or the agent has.
+//! Every function blocks on the user's own `git`, so each runs as a [`Job`] in a helper process.
+//! None runs a program that a repository names, and none writes to an index that the user or the
+//! agent has.
 
 mod checkout;
 mod command;
+mod job;
 #[cfg(test)]
 mod tests;
 
 use std::{
-    fs::{self, File},
+    fs::File,
     io,
     path::{Path, PathBuf},
 };
+
+use fs_err as fs;
+pub use job::{Job, JobError, main, read_reply};
+use serde::{Deserialize, Serialize};
 
 use self::{
     checkout::Checkout,
@@ -24,9 +30,11 @@ use crate::{
 };
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+enum Error {
     #[error("cannot run `git`: {0}; install it, or start the task without `worktree`")]
     NoGit(io::Error),
+    #[error("cannot run `git`: {0}")]
+    Spawn(io::Error),
     #[error(
         "{} is not in a git repository; set `cwd` to one, or start the task without `worktree`",
         .0.display()
@@ -35,24 +43,31 @@ pub enum Error {
     #[error("the repository at {} has no commit yet; commit something first", .0.display())]
     NoCommit(PathBuf),
     #[error(
-        "the repository at {} no longer knows the worktree {}; if it has moved, run \
-         `git worktree repair` in it, or else delete the worktree by hand to give its work up",
+        "the repository at {0} no longer knows the worktree {1}; if either has moved, run \
+         `git worktree repair {1}` in the repository, or else delete the worktree by hand to give \
+         its work up",
         repository.display(), path.display()
     )]
     Orphaned { repository: PathBuf, path: PathBuf },
+    #[error("this is a copy of the worktree {}, which the original home uses", .0.display())]
+    Copied(PathBuf),
     #[error("`git {command}` failed: {message}")]
     Failed { command: String, message: String },
-    #[error("cannot {action} {}: {cause}", path.display())]
-    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 impl Error {
-    fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { action, path: path.to_owned(), cause }
+    fn spawn(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::NotFound {
+            Self::NoGit(error)
+        } else {
+            Self::Spawn(error)
+        }
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Plan {
     pub worktree: Worktree,
     /// Where the task runs: the directory in the worktree that answers to the one asked for.
@@ -60,7 +75,7 @@ pub struct Plan {
 }
 
 /// Decides on a worktree at `path` from the `HEAD` of `cwd`'s repository. Writes nothing.
-pub fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
+fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
     let git = Git::within(cwd);
     let repository = git.path(&["rev-parse", "--show-toplevel"]).map_err(|error| match error {
         Error::Failed { message, .. }
@@ -71,7 +86,7 @@ pub fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
         error => error,
     })?;
     let base = git.commit("HEAD")?.ok_or_else(|| Error::NoCommit(repository.clone()))?;
-    let real = fs::canonicalize(cwd).map_err(Error::io("resolve", cwd))?;
+    let real = fs::canonicalize(cwd)?;
     let below = real.strip_prefix(&repository).map_err(|_| Error::NoRepository(cwd.to_owned()))?;
     let (path, branch) = (path.to_owned(), branch.to_owned());
     Ok(Plan {
@@ -81,18 +96,18 @@ pub fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
 }
 
 /// Makes the worktree and `cwd` unless they are there. Returns warnings for the task.
-pub fn create(worktree: &Worktree, cwd: &Path) -> Result<Vec<String>, Error> {
+fn create(worktree: &Worktree, cwd: &Path) -> Result<Vec<String>, Error> {
     let mut warnings = Vec::new();
     let found = Checkout::find(worktree)?;
     if !found.as_ref().is_some_and(Checkout::is_whole) {
         if let Some(remains) = found {
-            remove_tree(&worktree.path)?;
+            os::remove_tree(&worktree.path)?;
             remains.unregister()?;
         }
         Checkout::add(worktree)?;
         warnings = left_behind(worktree)?;
     }
-    fs::create_dir_all(cwd).map_err(Error::io("create", cwd))?;
+    fs::create_dir_all(cwd)?;
     Ok(warnings)
 }
 
@@ -132,14 +147,17 @@ fn has_filters(path: &Path) -> Result<bool, Error> {
 }
 
 /// Writes all changes since `base`, committed or not, as a patch that `git apply` takes.
-pub fn diff(worktree: &Worktree, out: &File) -> Result<(), Error> {
+fn diff(worktree: &Worktree, out: &File) -> Result<(), Error> {
     let Some(checkout) = made(worktree)? else { return Ok(()) };
-    checkout.preview()?.git.run_into(&comparison(worktree, "--binary"), out)
+    checkout.preview(u64::MAX)?.git.run_into(&comparison(worktree, "--binary"), out)
 }
 
-pub fn changes(worktree: &Worktree) -> Result<Changes, Error> {
+/// A larger file counts as changed, with no lines: git would take long to read it.
+const LARGEST_COUNTED: u64 = 16 * 1024 * 1024;
+
+fn changes(worktree: &Worktree) -> Result<Changes, Error> {
     let Some(checkout) = made(worktree)? else { return Ok(Changes::default()) };
-    let counts = checkout.preview()?.git.text(&comparison(worktree, "--numstat"))?;
+    let counts = checkout.preview(LARGEST_COUNTED)?.git.text(&comparison(worktree, "--numstat"))?;
     Ok(counts.lines().fold(Changes::default(), |sum, line| {
         // A binary file has `-` for both.
         let count = |column| line.split('\t').nth(column).and_then(|n| n.parse().ok()).unwrap_or(0);
@@ -167,7 +185,7 @@ fn made(worktree: &Worktree) -> Result<Option<Checkout<'_>>, Error> {
 
 /// Puts all the work on the branch, then removes the worktree. The branch goes too if it holds
 /// nothing new. After an error, no work has been lost and the call can be repeated.
-pub fn remove(worktree: &Worktree) -> Result<(), Error> {
+fn remove(worktree: &Worktree) -> Result<(), Error> {
     let saved = worktree.path.with_extension("saved");
     if let Some(checkout) = Checkout::find(worktree)? {
         checkout.save()?;
@@ -175,12 +193,8 @@ pub fn remove(worktree: &Worktree) -> Result<(), Error> {
         checkout.unregister()?;
         // Nor for work that has lost its repository. On a full disk it is removed where it is.
         let _ = fs::rename(&worktree.path, &saved);
-    } else {
+    } else if checkout::original_of(worktree).is_none() {
         checkout::ensure_vacant(worktree)?;
     }
-    remove_tree(&saved).and_then(|()| remove_tree(&worktree.path))
-}
-
-fn remove_tree(path: &Path) -> Result<(), Error> {
-    os::remove_tree(path).map_err(Error::io("remove", path))
+    Ok(os::remove_tree(&saved).and_then(|()| os::remove_tree(&worktree.path))?)
 }

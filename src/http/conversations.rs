@@ -5,7 +5,8 @@ use std::sync::Arc;
 use axum::{Json, extract::State, http::StatusCode, response::Response};
 
 use super::{
-    extract::{Body, Segments},
+    body::Body,
+    extract::Segments,
     openapi::{ConversationPath, IdempotencyKey},
     tasks,
 };
@@ -17,7 +18,8 @@ use crate::{
 /// Say something in a conversation
 ///
 /// Sends to the key's task, or starts one. A changed `agent`, `cwd` or `mode` gets 409; `metadata`
-/// and `webhook` are replaced; the other options count only for the first message.
+/// and `webhook` are replaced; the other options count only for the first message, and
+/// changing one adds a warning.
 #[utoipa::path(post, path = "/v1/conversations/{key}/messages", tag = "Conversations",
     params(ConversationPath, Wait, IdempotencyKey), request_body = Say,
     responses((status = 202, description = "The task and the message", body = Sent)))]
@@ -28,8 +30,9 @@ pub async fn say(
     wait: Wait,
     body: Body<Say>,
 ) -> Result<Response, Refusal> {
-    let key = body.key(&caller, &format!("say {name}"));
-    Ok(tasks::sent(daemon.say(caller, name, body.value, key).await?, &wait).await)
+    let route = format!("say {name}");
+    let say = |say, key| daemon.say(caller.clone(), name, say, key);
+    Ok(tasks::sent(&daemon, body.pass(&caller, &route, say).await?, &wait).await)
 }
 
 /// Get a conversation's task
@@ -41,7 +44,7 @@ pub async fn status(
     Segments([name]): Segments<1>,
     wait: Wait,
 ) -> Result<Response, Refusal> {
-    tasks::show(&*daemon.conversation(&caller, &name)?, &wait).await
+    tasks::show(&daemon, &daemon.conversation(&caller, &name)?, &wait).await
 }
 
 /// Stop a conversation's task
@@ -56,8 +59,8 @@ pub async fn stop(
     body: Body<Stop>,
 ) -> Result<Json<Task>, Refusal> {
     let entry = daemon.conversation(&caller, &name)?;
-    daemon.stop(&caller, &entry, body.value.grace).await?;
-    Ok(Json(entry.view_regardless(wait.max_bytes)))
+    daemon.stop(&caller, &entry, body.into_inner().grace).await?;
+    Ok(Json(daemon.view_or_summary(&entry, wait.max_bytes).await))
 }
 
 /// End a conversation

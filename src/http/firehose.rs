@@ -23,12 +23,14 @@ use super::{
     reply::{HEARTBEAT, Source},
 };
 use crate::{
+    api::Refusal,
     daemon::{Caller, Daemon, Entry},
     task::{Status, TaskId, Time},
 };
 
 const ACTIVITY_INTERVAL: Duration = Duration::from_secs(1);
-const BATCH: usize = 256;
+/// What a client that does not read can make the daemon hold.
+const BATCH_BYTES: usize = 32 * 1024;
 
 /// Follow all tasks
 ///
@@ -71,7 +73,7 @@ struct Shown {
 }
 
 impl Source for Firehose {
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         if !std::mem::replace(&mut self.opened, true) {
             // With an id, so that a client that has seen no event can resume too.
             return Ok(Some(format!(": open\nid: {}\n\n", self.position.micros()).into()));
@@ -82,10 +84,10 @@ impl Source for Firehose {
             if self.due.is_empty() {
                 self.gather(heartbeat).await;
             }
-            self.write_due(&mut frames)?;
+            self.write_due(&mut frames).await?;
         }
         let piece = if frames.is_empty() { ": heartbeat\n\n".into() } else { frames.into() };
-        Ok(self.daemon.tokens.still_valid(&self.caller).then_some(piece))
+        Ok(self.daemon.is_still_valid(&self.caller).await.then_some(piece))
     }
 }
 
@@ -108,12 +110,14 @@ impl Firehose {
         self.due.extend(expired.filter_map(|(_, shown)| Some(shown.held?.0)));
     }
 
-    fn write_due(&mut self, frames: &mut String) -> io::Result<()> {
-        for _ in 0..BATCH {
-            let Some(entry) = self.due.pop_front() else { break };
+    async fn write_due(&mut self, frames: &mut String) -> io::Result<()> {
+        while frames.len() < BATCH_BYTES
+            && let Some(entry) = self.due.pop_front()
+        {
             let now = Time::now();
             let (stage, deleted) = entry.peek(|state| {
-                ((state.status(), state.record.turn, state.record.last_request_id), state.deleted)
+                let task = state.record.state();
+                ((state.status(), task.turn, task.last_request_id), state.deleted)
             });
             if let Some(shown) =
                 self.shown.get_mut(&entry.id).filter(|shown| shown.stage == stage && !deleted)
@@ -129,7 +133,7 @@ impl Firehose {
             }
             let (name, data) = match deleted {
                 true => ("event: deleted\n", format!(r#"{{"task_id":"{}"}}"#, entry.id)),
-                false => ("", serde_json::to_string(&entry.summary())?),
+                false => ("", serde_json::to_string(&self.daemon.summary(&entry).await)?),
             };
             let _ = write!(frames, "{name}id: {}\ndata: {data}\n\n", self.position.micros());
         }

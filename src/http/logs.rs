@@ -1,8 +1,8 @@
 //! What a task has written: its events, answer, readable log, files and diff.
 
 use std::{
-    fmt::Write,
-    io::{self, Seek},
+    io::{self, Write},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
@@ -25,13 +25,15 @@ use super::{
 };
 use crate::{
     api::{Code, EventPage, Refusal},
-    daemon::{Caller, Daemon, Feed},
-    git, os,
-    store::TaskDir,
+    daemon::{Caller, Daemon, Entry, Feed},
+    os,
+    store::{Batch, TaskDir},
     task::{Span, Transcript},
 };
 
-const PAGE: usize = 1000;
+const PAGE: Batch = Batch { events: 1000, bytes: 1024 * 1024, kinds: |_| true, whole: true };
+/// Small, since the daemon holds it for as long as a client does not read.
+const STREAM: Batch = Batch { bytes: 32 * 1024, whole: false, ..PAGE };
 
 #[derive(Debug, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -61,47 +63,72 @@ pub async fn events(
 ) -> Result<Response, Refusal> {
     let accepted = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok());
     if accepted.is_some_and(|accepted| accepted.contains("text/event-stream")) {
-        let feed = Feed::new(&entry, resumed.or(query.after).unwrap_or(0));
-        return Ok(EventStream { daemon, caller, feed, opened: false }.reply("text/event-stream"));
+        let feed = Feed::new(&daemon, &entry, resumed.or(query.after).unwrap_or(0));
+        let stream = EventStream { daemon, caller, entry, feed, opened: false, rest: 0..0 };
+        return Ok(stream.reply("text/event-stream"));
     }
-    let limit = query.limit.unwrap_or(PAGE);
-    if limit == 0 {
+    let page = Batch { events: query.limit.unwrap_or(PAGE.events), ..PAGE };
+    if page.events == 0 {
         return Err(Refusal::invalid("limit", "must be at least 1"));
     }
-    let mut feed = Feed::new(&entry, query.after.unwrap_or(0));
-    let mut events = feed.read(limit)?;
+    let mut feed = Feed::new(&daemon, &entry, query.after.unwrap_or(0));
+    let mut events = feed.read(page).await?;
     if let Some(wait) = query.wait.filter(|_| events.is_empty()) {
         let waited =
-            timeout(wait.duration().unwrap_or(Duration::MAX), feed.next(limit, false)).await;
+            timeout(wait.duration().unwrap_or(Duration::MAX), feed.next(page, false)).await;
         events = waited.unwrap_or(Ok(Vec::new()))?;
     }
-    let events: Vec<_> = events.iter().map(|event| event.json.as_str()).collect();
-    Ok(json_bytes(format!(r#"{{"events":[{}],"seq":{}}}"#, events.join(","), feed.seq()).into()))
+    let events: Vec<_> = events.into_iter().map(|event| event.json).collect();
+    let end = format!(r#"],"seq":{}}}"#, feed.seq());
+    Ok(json_bytes([br#"{"events":["#, &events.join(&b',')[..], end.as_bytes()].concat().into()))
 }
 
 struct EventStream {
     daemon: Arc<Daemon>,
     caller: Caller,
+    entry: Arc<Entry>,
     feed: Feed,
     opened: bool,
+    /// What is still to be sent of a very long event.
+    rest: Range<u64>,
 }
 
 impl Source for EventStream {
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         // Some clients and proxies show nothing until the first byte of the body.
         if !std::mem::replace(&mut self.opened, true) {
             return Ok(Some(": open\n\n".into()));
+        } else if !self.rest.is_empty() {
+            return self.next_of_rest().await.map(Some);
         }
-        let events = timeout(HEARTBEAT, self.feed.next(PAGE, true)).await;
-        if !self.daemon.tokens.still_valid(&self.caller) {
+        let events = timeout(HEARTBEAT, self.feed.next(STREAM, true)).await;
+        if !self.daemon.is_still_valid(&self.caller).await {
             return Ok(None);
         }
         let Ok(events) = events else { return Ok(Some(": heartbeat\n\n".into())) };
-        let mut frames = String::new();
+        let mut frames = Vec::new();
         for event in events? {
-            let _ = write!(frames, "id: {}\ndata: {}\n\n", event.seq, event.json);
+            write!(frames, "id: {}\ndata: ", event.seq)?;
+            frames.extend(event.json);
+            self.rest = event.rest;
+            frames.extend(self.end_of_frame());
         }
         Ok((!frames.is_empty()).then(|| frames.into()))
+    }
+}
+
+impl EventStream {
+    async fn next_of_rest(&mut self) -> Result<Bytes, Refusal> {
+        let piece = self.rest.start..self.rest.end.min(self.rest.start + 2 * STREAM.bytes as u64);
+        self.rest.start = piece.end;
+        let dir = self.entry.dir.clone();
+        let mut bytes = self.daemon.read(move |_| Ok(dir.open_events()?.read(piece)?)).await?;
+        bytes.extend(self.end_of_frame());
+        Ok(bytes.into())
+    }
+
+    fn end_of_frame(&self) -> &'static [u8] {
+        if self.rest.is_empty() { b"\n\n" } else { b"" }
     }
 }
 
@@ -123,8 +150,9 @@ pub async fn stdout(
     Params(query): Params<Follow>,
 ) -> Response {
     // Without a bound, a task that prints faster than the client reads would never end the reply.
-    let until = (query.follow != Some(true)).then(|| entry.summary().seq);
-    let (feed, transcript) = (Feed::new(&entry, 0), Transcript::default());
+    let until =
+        if query.follow == Some(true) { None } else { Some(daemon.summary(&entry).await.seq) };
+    let (feed, transcript) = (Feed::new(&daemon, &entry, 0), Transcript::default());
     Log { daemon, caller, feed, transcript, until }.reply(PLAIN_TEXT)
 }
 
@@ -137,15 +165,15 @@ struct Log {
 }
 
 impl Source for Log {
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let mut text = String::new();
         while text.is_empty() {
             let events = match self.until {
                 Some(last) if self.feed.seq() >= last => Vec::new(),
-                Some(_) => self.feed.read(PAGE)?,
-                None => self.feed.next(PAGE, true).await?,
+                Some(_) => self.feed.read(STREAM).await?,
+                None => self.feed.next(STREAM, true).await?,
             };
-            if events.is_empty() || !self.daemon.tokens.still_valid(&self.caller) {
+            if events.is_empty() || !self.daemon.is_still_valid(&self.caller).await {
                 return Ok(None);
             }
             let events = events.iter().filter_map(|stored| stored.parse());
@@ -167,15 +195,17 @@ pub struct Turn {
 #[utoipa::path(get, path = "/v1/tasks/{id}/final", tag = "Output", operation_id = "final", params(TaskPath, Turn),
     responses((status = 200, description = "The answer", body = String, content_type = "text/markdown")))]
 pub async fn answer(
+    State(daemon): State<Arc<Daemon>>,
     Target(_, entry): Target,
     Params(query): Params<Turn>,
 ) -> Result<Response, Refusal> {
-    let file = tokio::fs::File::from(os::open_plain(&entry.answer_path(query.turn)?)?);
-    Ok(file.reply("text/markdown; charset=utf-8"))
+    let path = entry.answer_path(query.turn)?;
+    let file = daemon.read(move |_| Ok(os::open_plain(&path)?.into_file())).await?;
+    Ok(tokio::fs::File::from(file).reply("text/markdown; charset=utf-8"))
 }
 
 impl Source for tokio::fs::File {
-    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+    async fn next(&mut self) -> Result<Option<Bytes>, Refusal> {
         let mut piece = Vec::with_capacity(64 * 1024);
         Ok((self.read_buf(&mut piece).await? > 0).then(|| piece.into()))
     }
@@ -197,6 +227,7 @@ const FILES: [(&str, &str); 6] = [
     params(TaskPath, ("name" = String, Path, example = "session.json")),
     responses((status = 200, description = "The file", content_type = "*/*"), (status = 206, description = "Part of it", content_type = "*/*")))]
 pub async fn file(
+    State(daemon): State<Arc<Daemon>>,
     Target(_, entry): Target,
     Segments([_, name]): Segments<2>,
     request: Request,
@@ -207,7 +238,8 @@ pub async fn file(
             .because(format!("`name` is not one of a task's files; use one of {known}")));
     };
     let path = entry.dir.file(name);
-    match os::open_plain(&path) {
+    let checked = path.clone();
+    match daemon.read(move |_| Ok(os::open_plain(&checked))).await? {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
         Err(_) if [TaskDir::STDOUT, TaskDir::STDERR].contains(&name) => {
             return Ok(untrusted(content_type, ""));
@@ -247,16 +279,5 @@ pub async fn diff(
     State(daemon): State<Arc<Daemon>>,
     Target(_, entry): Target,
 ) -> Result<Response, Refusal> {
-    let worktree = entry.record().worktree.clone();
-    let worktree = worktree.ok_or_else(|| {
-        Code::WrongState.because("the task has no worktree; start one with `worktree: true`")
-    })?;
-    let write = move |daemon: &Arc<Daemon>| {
-        let mut patch = tempfile::tempfile_in(daemon.home.staging())?;
-        git::diff(&worktree, &patch)
-            .map_err(|error| Code::Damaged.because(format!("cannot make the diff: {error}")))?;
-        patch.rewind()?;
-        Ok(patch)
-    };
-    Ok(tokio::fs::File::from(daemon.blocking(write).await?).reply("text/x-diff; charset=utf-8"))
+    Ok(tokio::fs::File::from(daemon.diff(&entry).await?).reply("text/x-diff; charset=utf-8"))
 }

@@ -66,20 +66,21 @@ pub async fn metrics(
     }
     let mut oldest = Time::now();
     for record in daemon.records(&caller) {
-        let agent = ("agent", &record.agent as &dyn ToString);
-        tasks(&[agent, ("status", &record.status)], 1.0);
-        match (record.status, record.reason) {
+        let (spec, state) = (record.spec(), record.state());
+        let agent = ("agent", &spec.agent as &dyn ToString);
+        tasks(&[agent, ("status", &state.status)], 1.0);
+        match (state.status, state.reason) {
             (Status::Error, Some(reason)) => errors(&[agent, ("reason", &reason)], 1.0),
-            (Status::Queued, _) => oldest = oldest.min(record.queued_at),
+            (Status::Queued, _) => oldest = oldest.min(state.queued_at),
             _ => {}
         }
         for (direction, count) in
-            [("input", record.usage.input_tokens), ("output", record.usage.output_tokens)]
+            [("input", state.usage.input_tokens), ("output", state.usage.output_tokens)]
         {
             count.inspect(|count| tokens(&[agent, ("direction", &direction)], *count as f64));
         }
-        record.usage.cost_usd.inspect(|dollars| cost(&[agent], *dollars));
-        denials(&[agent], record.denied_count.into());
+        state.usage.cost_usd.inspect(|dollars| cost(&[agent], *dollars));
+        denials(&[agent], state.denied_count.into());
     }
     queue_age(&[], oldest.age().as_secs() as f64);
 

@@ -1,5 +1,6 @@
 //! The HTTP edge: routes, tokens and errors. It decides nothing about tasks.
 
+pub mod body;
 mod conversations;
 pub mod extract;
 mod firehose;
@@ -14,7 +15,7 @@ mod tasks;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
-    Router,
+    Extension, Router,
     http::{HeaderName, Method, Uri, header},
     routing::get,
 };
@@ -23,13 +24,13 @@ pub use server::{Peer, serve};
 use tower_http::cors::{AllowOrigin, CorsLayer};
 use utoipa_axum::{router::OpenApiRouter, routes};
 
-use crate::{api::Code, daemon::Daemon, task::text};
+use crate::{api::Code, daemon::Daemon, doctor::Doctor, task::text};
 
 /// Routes, with their part of the OpenAPI document.
 pub type Routes = OpenApiRouter<Arc<Daemon>>;
 
 /// The API, together with the `others` that are served beside it.
-pub fn router(daemon: Arc<Daemon>, others: Routes) -> Router {
+pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
     let (router, document) = Routes::new()
         .routes(routes!(tasks::start, tasks::list))
         .routes(routes!(tasks::status, tasks::delete))
@@ -46,8 +47,12 @@ pub fn router(daemon: Arc<Daemon>, others: Routes) -> Router {
         .routes(routes!(conversations::status, conversations::forget))
         .routes(routes!(conversations::stop))
         .routes(routes!(firehose::changes))
-        .routes(routes!(system::agents))
-        .routes(routes!(system::doctor))
+        .merge(
+            Routes::new()
+                .routes(routes!(system::agents))
+                .routes(routes!(system::doctor))
+                .layer(Extension(doctor)),
+        )
         .routes(routes!(system::token))
         .routes(routes!(system::health))
         .routes(routes!(metrics::metrics))

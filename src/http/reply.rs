@@ -1,6 +1,6 @@
 //! Replies: JSON, problems, text and streams.
 
-use std::{io, time::Duration};
+use std::time::Duration;
 
 use axum::{
     body::Body,
@@ -64,9 +64,9 @@ pub(super) fn untrusted(content_type: &'static str, reply: impl IntoResponse) ->
 /// Something that a reply is drawn from, piece by piece, as fast as the client takes it.
 pub(super) trait Source: Send + Sized + 'static {
     /// `None` ends the reply. An error breaks it off, which the client can tell from an end.
-    fn next(&mut self) -> impl Future<Output = io::Result<Option<Bytes>>> + Send;
+    fn next(&mut self) -> impl Future<Output = Result<Option<Bytes>, Refusal>> + Send;
 
-    fn into_stream(self) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    fn into_stream(self) -> impl Stream<Item = Result<Bytes, Refusal>> + Send {
         futures_util::stream::try_unfold(self, async |mut source| {
             // A source that always has more must not keep the thread from other clients.
             tokio::task::coop::consume_budget().await;

@@ -24,6 +24,8 @@ use crate::api::Code;
 
 /// Connections that are being told that there are too many. Beyond that they are just closed.
 const REFUSING: usize = 32;
+/// For a request's headers, and for what a client has not taken of a stream.
+const BUFFER_BYTES: usize = 64 * 1024;
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 
 /// The two ends of a request's connection, in its extensions.
@@ -38,7 +40,7 @@ pub async fn serve(listener: TcpListener, app: Router, most: usize, patience: Op
     let places = Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS)));
     let refusing = Arc::new(Semaphore::new(REFUSING));
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(patience);
+    http.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(BUFFER_BYTES);
     loop {
         let (stream, client) = match listener.accept().await {
             Ok(accepted) => accepted,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::{Json, extract::State};
+use axum::{Extension, Json, extract::State};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -10,7 +10,7 @@ use super::extract::Params;
 use crate::{
     api::{Grant, Refusal},
     daemon::{Caller, Daemon},
-    doctor::{Agent, Report},
+    doctor::{Agent, Doctor, Report},
 };
 
 #[derive(Debug, Deserialize, IntoParams)]
@@ -39,18 +39,20 @@ pub struct Agents {
     responses((status = 200, description = "Every profile, installed or not", body = Agents)))]
 pub async fn agents(
     State(daemon): State<Arc<Daemon>>,
+    Extension(doctor): Extension<Doctor>,
     _: Caller,
     Params(query): Params<Refresh>,
-) -> Json<Agents> {
-    let agents = daemon.doctor.agents(query.refresh == Some(true)).await;
-    Json(Agents { agents, default_agent: daemon.default_agent().map(str::to_owned) })
+) -> Result<Json<Agents>, Refusal> {
+    let agents = doctor.agents(query.refresh == Some(true)).await;
+    let default_agent = daemon.read(|daemon| Ok(daemon.default_agent().map(str::to_owned))).await?;
+    Ok(Json(Agents { agents, default_agent }))
 }
 
 /// Get the health report
 #[utoipa::path(get, path = "/v1/doctor", tag = "Daemon", params(Refresh, Remote),
     responses((status = 200, description = "The report", body = Report)))]
 pub async fn doctor(
-    State(daemon): State<Arc<Daemon>>,
+    Extension(doctor): Extension<Doctor>,
     caller: Caller,
     Params(Refresh { refresh }): Params<Refresh>,
     Params(Remote { remote }): Params<Remote>,
@@ -58,14 +60,14 @@ pub async fn doctor(
     if remote == Some(true) {
         caller.may_administer()?;
     }
-    Ok(Json(daemon.doctor.report(refresh == Some(true), remote == Some(true)).await))
+    Ok(Json(doctor.report(refresh == Some(true), remote == Some(true)).await))
 }
 
 /// Describe the caller's token
 #[utoipa::path(get, path = "/v1/token", tag = "Daemon",
     responses((status = 200, description = "Its name and limits", body = Grant)))]
 pub async fn token(caller: Caller) -> Json<Arc<Grant>> {
-    Json(caller.0)
+    Json(caller.grant().clone())
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -76,8 +78,11 @@ pub struct Health {
 }
 
 /// Check that the daemon is alive
+///
+/// 503 if its home is gone.
 #[utoipa::path(get, path = "/healthz", tag = "Daemon", security(()),
     responses((status = 200, description = "It is", body = Health)))]
-pub async fn health() -> Json<Health> {
-    Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") })
+pub async fn health(State(daemon): State<Arc<Daemon>>) -> Result<Json<Health>, Refusal> {
+    daemon.blocking(|daemon| daemon.check_home()).await?;
+    Ok(Json(Health { status: "ok", version: env!("CARGO_PKG_VERSION") }))
 }

@@ -12,7 +12,8 @@ use axum::{
 use utoipa::IntoParams;
 
 use super::{
-    extract::{Body, Params, Segments, Target},
+    body::Body,
+    extract::{Params, Segments, Target},
     openapi::{IdempotencyKey, TaskPath},
     reply::json_bytes,
 };
@@ -36,24 +37,32 @@ pub async fn start(
     wait: Wait,
     body: Body<Start>,
 ) -> Result<Response, Refusal> {
-    let key = body.key(&caller, "start");
-    let entry = daemon.start(caller, body.value, key).await?.entry;
+    let start = |start, key| daemon.start(caller.clone(), start, key);
+    let entry = body.pass(&caller, "start", start).await?.entry;
     let location = [(header::LOCATION, format!("/v1/tasks/{}", entry.id))];
-    entry.wait(&wait).await;
-    Ok((StatusCode::ACCEPTED, location, Json(entry.view_regardless(wait.max_bytes)))
-        .into_response())
+    daemon.wait(&entry, &wait).await;
+    let task = daemon.view_or_summary(&entry, wait.max_bytes).await;
+    Ok((StatusCode::ACCEPTED, location, Json(task)).into_response())
 }
 
 /// Get a task's status
 #[utoipa::path(get, path = "/v1/tasks/{id}", tag = "Tasks", params(TaskPath, Wait),
     responses((status = 200, description = "The task", body = Task)))]
-pub async fn status(Target(_, entry): Target, wait: Wait) -> Result<Response, Refusal> {
-    show(&entry, &wait).await
+pub async fn status(
+    State(daemon): State<Arc<Daemon>>,
+    Target(_, entry): Target,
+    wait: Wait,
+) -> Result<Response, Refusal> {
+    show(&daemon, &entry, &wait).await
 }
 
-pub(super) async fn show(entry: &Entry, wait: &Wait) -> Result<Response, Refusal> {
-    entry.wait(wait).await;
-    Ok(json_bytes(entry.view_json(wait.max_bytes)?))
+pub(super) async fn show(
+    daemon: &Arc<Daemon>,
+    entry: &Arc<Entry>,
+    wait: &Wait,
+) -> Result<Response, Refusal> {
+    daemon.wait(entry, wait).await;
+    Ok(json_bytes(daemon.view_json(entry, wait.max_bytes).await?))
 }
 
 /// Stop a task
@@ -68,8 +77,8 @@ pub async fn stop(
     wait: Wait,
     body: Body<Stop>,
 ) -> Result<Json<Task>, Refusal> {
-    daemon.stop(&caller, &entry, body.value.grace).await?;
-    Ok(Json(entry.view_regardless(wait.max_bytes)))
+    daemon.stop(&caller, &entry, body.into_inner().grace).await?;
+    Ok(Json(daemon.view_or_summary(&entry, wait.max_bytes).await))
 }
 
 /// Send a message
@@ -83,16 +92,18 @@ pub async fn send(
     wait: Wait,
     body: Body<FollowUp>,
 ) -> Result<Response, Refusal> {
-    let key = body.key(&caller, &format!("send {}", entry.id));
-    Ok(sent(daemon.send(caller, entry, body.value, key).await?, &wait).await)
+    let route = format!("send {}", entry.id);
+    let send = |follow_up, key| daemon.send(caller.clone(), entry, follow_up, key);
+    Ok(sent(&daemon, body.pass(&caller, &route, send).await?, &wait).await)
 }
 
 pub(super) async fn sent(
+    daemon: &Arc<Daemon>,
     Accepted { entry, message_id, delivery }: Accepted,
     wait: &Wait,
 ) -> Response {
-    entry.wait(wait).await;
-    let task = entry.view_regardless(wait.max_bytes);
+    daemon.wait(&entry, wait).await;
+    let task = daemon.view_or_summary(&entry, wait.max_bytes).await;
     (StatusCode::ACCEPTED, Json(Sent { task, message_id, delivery })).into_response()
 }
 
@@ -112,9 +123,9 @@ pub async fn answer(
     let unknown = |_| {
         Code::NotFound.because("`request_id` is not a number; take it from the task's `requests`")
     };
-    daemon.answer(&caller, &entry, request_id.parse().map_err(unknown)?, body.value).await?;
-    entry.wait(&wait).await;
-    Ok(Json(entry.view_regardless(wait.max_bytes)))
+    daemon.answer(&caller, &entry, request_id.parse().map_err(unknown)?, body.into_inner()).await?;
+    daemon.wait(&entry, &wait).await;
+    Ok(Json(daemon.view_or_summary(&entry, wait.max_bytes).await))
 }
 
 /// List tasks
@@ -144,7 +155,7 @@ pub async fn list(
             return Err(Code::UnknownField.because(text::suggest_field(&complaint)));
         }
     }
-    daemon.list(&caller, &filter, &metadata).map(Json)
+    daemon.list(&caller, &filter, &metadata).await.map(Json)
 }
 
 /// Delete a finished task
@@ -169,5 +180,5 @@ pub async fn prune(
     caller: Caller,
     body: Body<Prune>,
 ) -> Result<Json<Pruned>, Refusal> {
-    daemon.prune(caller, body.value).await.map(Json)
+    daemon.prune(caller, body.into_inner()).await.map(Json)
 }

@@ -1,33 +1,35 @@
 //! `stdout.jsonl` and `stderr.log`: every byte that the CLI prints, and the limit on them.
 
 use std::{
-    fs::File,
     io::{self, BufReader, Read, Seek, Write},
-    os::unix::fs::OpenOptionsExt,
+    sync::LazyLock,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use fs_err::File;
+use regex_lite::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::framing::{Framer, Line};
 use crate::{
     config::Limits,
+    life::Output,
     os,
-    store::{self, Pointer, TaskDir},
-    task::text::{self, Joiner},
+    store::{self, TaskDir},
+    task::{
+        Failure, Pointer, Reason,
+        json::{self, Shrinker},
+        text::{self, Joiner},
+    },
 };
 
 const PIECE_BYTES: usize = 64 * 1024;
 const WRITE_BEHIND_BYTES: u64 = 8 * 1024 * 1024;
-
-/// What a protocol's line turned out to be.
-#[derive(Debug)]
-pub enum Parsed {
-    Json(Value),
-    /// Stored, but of no use to the driver. With the notice that says so.
-    Skipped(String),
-}
+/// What a line over `limits.line_bytes` keeps of each string.
+const LONGEST_STRING: usize = 1024 * 1024;
+/// A CLI that prints nothing but lines to skip must cost little more than storing them.
+const MOST_SKIP_NOTICES: u32 = 20;
 
 #[derive(Debug)]
 pub struct Capture {
@@ -35,34 +37,50 @@ pub struct Capture {
     stderr: File,
     stdout_bytes: u64,
     stderr_bytes: u64,
-    limit: u64,
-    framer: Framer,
-    buffer: Vec<u8>,
+    limits: Limits,
+    /// For a protocol's lines. Other output is stored as it comes.
+    framer: Option<Framer>,
+    joiner: Joiner,
+    skipped: u32,
+    /// The lines of one read, which are written together.
+    unwritten: Vec<u8>,
 }
 
 impl Capture {
-    pub fn open(dir: &TaskDir, limits: &Limits) -> io::Result<Self> {
+    pub fn open(dir: &TaskDir, limits: &Limits, json_lines: bool) -> io::Result<Self> {
         let stdout = store::open_for_append(&dir.file(TaskDir::STDOUT))?;
-        let mut options = File::options();
-        let stderr =
-            options.create(true).append(true).mode(0o600).open(dir.file(TaskDir::STDERR))?;
+        let stderr = store::private().append(true).open(dir.file(TaskDir::STDERR))?;
         Ok(Self {
             stdout_bytes: stdout.metadata()?.len(),
             stderr_bytes: stderr.metadata()?.len(),
             stdout,
             stderr,
-            limit: limits.output_bytes,
-            framer: Framer::new(dir.path().to_owned(), limits.line_bytes),
-            buffer: Vec::new(),
+            limits: *limits,
+            framer: json_lines.then(|| Framer::new(dir.path().to_owned(), limits.line_bytes)),
+            joiner: Joiner::default(),
+            skipped: 0,
+            unwritten: Vec::new(),
         })
     }
 
-    pub fn is_over_limit(&mut self) -> io::Result<bool> {
-        Ok(self.stdout_bytes + self.stderr_bytes + self.framer.unfinished()? > self.limit)
+    pub fn check_limit(&mut self) -> Result<(), Failure> {
+        let unfinished = self.framer.as_mut().map_or(Ok(0), Framer::unfinished);
+        let (unfinished, limit) = (unfinished.unwrap_or(0), self.limits.output_bytes);
+        match self.stdout_bytes + self.stderr_bytes + unfinished > limit {
+            true => Err(Failure::new(
+                Reason::OutputOverflow,
+                format!("the output passed {limit} bytes"),
+            )),
+            false => Ok(()),
+        }
     }
 
     pub fn is_flood(&self) -> bool {
         self.stdout_bytes >= Pointer::FROM
+    }
+
+    pub fn stderr_bytes(&self) -> u64 {
+        self.stderr_bytes
     }
 
     pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -70,101 +88,182 @@ impl Capture {
         self.stderr.write_all(bytes)
     }
 
-    /// Stores output that is no protocol's, as one piece. Says where, if events may point there.
-    pub fn piece(&mut self, bytes: &[u8]) -> io::Result<Option<Pointer>> {
-        if bytes.is_empty() {
-            return Ok(None);
-        }
-        let (mut line, mut pointer) = (std::mem::take(&mut self.buffer), None);
-        line.clear();
+    /// Stores part of the stream, and returns what it completes.
+    pub fn stdout(&mut self, bytes: &[u8]) -> io::Result<Vec<Output>> {
+        let outputs = match &mut self.framer {
+            Some(framer) => framer.push(bytes).and_then(|lines| self.lines(lines))?,
+            None => {
+                let whole = self.joiner.join(bytes).into_owned();
+                self.plain(whole)
+            }
+        };
+        self.write().map(|()| outputs)
+    }
+
+    /// Ends the stream, and syncs both files.
+    pub fn finish(mut self) -> io::Result<Vec<Output>> {
+        let outputs = match &mut self.framer {
+            Some(framer) => framer.finish().and_then(|line| self.lines(line))?,
+            None => {
+                let rest = self.joiner.finish();
+                self.plain(rest)
+            }
+        };
+        self.write()?;
+        self.stdout.sync_data().and(self.stderr.sync_data()).map(|()| outputs)
+    }
+
+    fn plain(&mut self, bytes: Vec<u8>) -> Vec<Output> {
+        let stored = self.piece(&bytes);
+        if bytes.is_empty() { Vec::new() } else { vec![Output::Bytes(bytes, stored)] }
+    }
+
+    /// Adds output that is no protocol's, as one piece. Says where, if events may point there.
+    fn piece(&mut self, bytes: &[u8]) -> Option<Pointer> {
+        let (line, mut pointer) = (&mut self.unwritten, None);
         match str::from_utf8(bytes) {
+            Ok("") => return None,
             Ok(text) => {
                 line.extend_from_slice(br#"{"text":"#);
                 let start = line.len() as u64;
-                json_escape_simd::escape_into(text, &mut line);
+                json_escape_simd::escape_into(text, line);
                 let (offset, length) = (self.stdout_bytes + start, line.len() as u64 - start);
                 pointer = (offset >= Pointer::FROM).then_some(Pointer { offset, length });
             }
-            Err(_) => write!(line, r#"{{"base64":"{}""#, BASE64_STANDARD.encode(bytes))?,
+            Err(_) => {
+                line.extend(format!(r#"{{"base64":"{}""#, BASE64_STANDARD.encode(bytes)).bytes())
+            }
         }
         line.extend_from_slice(b"}\n");
-        let written = self.append(&line);
-        self.buffer = line;
-        written.map(|()| pointer)
+        pointer
     }
 
-    /// Stores part of a protocol's stream; `None` ends it. Returns the lines that it completes.
-    pub fn protocol(&mut self, bytes: Option<&[u8]>) -> io::Result<Vec<Parsed>> {
-        let lines = match bytes {
-            Some(bytes) => self.framer.push(bytes)?,
-            None => self.framer.finish()?.into_iter().collect(),
+    fn lines(&mut self, lines: impl IntoIterator<Item = Line>) -> io::Result<Vec<Output>> {
+        let mut outputs = Vec::new();
+        for line in lines {
+            outputs.extend(match line {
+                Line::Whole(line) => self.line(line)?,
+                Line::Huge(file, length) => self.huge_line(file, length)?,
+            });
+        }
+        Ok(outputs)
+    }
+
+    fn line(&mut self, mut line: Vec<u8>) -> io::Result<Option<Output>> {
+        line.push(b'\n');
+        let is_object = line.trim_ascii_start().starts_with(b"{");
+        let parsed = is_object.then(|| parse(&line)).flatten();
+        let verbatim = match &parsed {
+            Some((_, is_json)) => *is_json,
+            None => is_json(&line),
         };
-        lines.into_iter().map(|line| self.line(line)).collect()
-    }
-
-    fn line(&mut self, line: Line) -> io::Result<Parsed> {
-        match line {
-            Line::Whole(mut line) => {
-                line.push(b'\n');
-                if let Ok(json) = serde_json::from_slice(&line) {
-                    return self.append(&line).map(|()| Parsed::Json(json));
-                }
-                self.pieces(&line[..])?;
-                let line = String::from_utf8_lossy(&line);
-                Ok(mend(&line).map(Parsed::Json).unwrap_or_else(|| {
-                    let start = text::one_line(&line, 200);
-                    Parsed::Skipped(format!("Skipped a line that is not JSON: {start}"))
-                }))
-            }
-            Line::Huge(mut file, length) => {
-                let is_json =
-                    serde_json::from_reader::<_, IgnoredAny>(BufReader::new(&file)).is_ok();
-                file.rewind()?;
-                let mut line = file.chain(&b"\n"[..]);
-                if is_json {
-                    self.stdout_bytes += io::copy(&mut line, &mut self.stdout)?;
-                } else {
-                    self.pieces(line)?;
-                }
-                Ok(Parsed::Skipped(format!(
-                    "Skipped a line of {length} bytes, too long to parse; it is in stdout.jsonl"
-                )))
-            }
+        if verbatim {
+            self.unwritten.extend_from_slice(&line);
+        } else if line.len() <= PIECE_BYTES {
+            self.piece(&line);
+        } else {
+            self.pieces(&line[..])?;
         }
+        Ok(match parsed {
+            Some((output, _)) => Some(output),
+            // JSON, but no message of any protocol.
+            None if verbatim => None,
+            None => self.skip(|| {
+                let start = text::one_line(&String::from_utf8_lossy(&line), 200);
+                format!("Skipped a line that is not JSON: {start}")
+            }),
+        })
     }
 
-    fn pieces(&mut self, mut source: impl Read) -> io::Result<()> {
-        let (mut joiner, mut chunk) = (Joiner::default(), vec![0; PIECE_BYTES]);
+    fn huge_line(&mut self, mut file: std::fs::File, length: u64) -> io::Result<Option<Output>> {
+        let is_json = serde_json::from_reader::<_, IgnoredAny>(BufReader::new(&file)).is_ok();
+        let longest = usize::try_from(self.limits.line_bytes).unwrap_or(usize::MAX);
+        let mut shrinker = Shrinker::new(LONGEST_STRING.min(longest));
+        file.rewind()?;
+        if is_json {
+            self.in_pieces(file.chain(&b"\n"[..]), |capture, piece| {
+                shrinker.push(piece);
+                capture.unwritten.extend_from_slice(piece);
+            })?;
+        } else {
+            self.pieces(file.chain(&b"\n"[..]))?;
+        }
+        Ok(mend(&shrinker.finish())
+            .map(Output::ShrunkLine)
+            .or_else(|| self.skip(|| format!("Skipped a line of {length} bytes that is not JSON"))))
+    }
+
+    fn skip(&mut self, notice: impl FnOnce() -> String) -> Option<Output> {
+        self.skipped = self.skipped.saturating_add(1);
+        (self.skipped <= MOST_SKIP_NOTICES).then(|| Output::Skipped(notice()))
+    }
+
+    fn pieces(&mut self, source: impl Read) -> io::Result<()> {
+        let mut joiner = Joiner::default();
+        self.in_pieces(source, |capture, piece| _ = capture.piece(&joiner.join(piece)))?;
+        self.piece(&joiner.finish());
+        Ok(())
+    }
+
+    /// Reads `source` piece by piece, and writes what `add` makes of each.
+    fn in_pieces(
+        &mut self,
+        mut source: impl Read,
+        mut add: impl FnMut(&mut Self, &[u8]),
+    ) -> io::Result<()> {
+        let mut piece = vec![0; PIECE_BYTES];
         loop {
-            match source.read(&mut chunk)? {
-                0 => return self.piece(&joiner.finish()).map(drop),
-                count => _ = self.piece(&joiner.join(&chunk[..count]))?,
+            match source.read(&mut piece)? {
+                0 => return Ok(()),
+                count => add(self, &piece[..count]),
             }
+            self.write()?;
         }
     }
 
-    fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        self.stdout.write_all(line)?;
+    fn write(&mut self) -> io::Result<()> {
+        self.stdout.write_all(&self.unwritten)?;
         let before = self.stdout_bytes;
-        self.stdout_bytes += line.len() as u64;
+        self.stdout_bytes += self.unwritten.len() as u64;
+        self.unwritten.clear();
+        self.unwritten.shrink_to(8 * PIECE_BYTES);
         if before / WRITE_BEHIND_BYTES != self.stdout_bytes / WRITE_BEHIND_BYTES {
             os::write_behind(&self.stdout);
         }
         Ok(())
     }
+}
 
-    pub fn sync(&self) -> io::Result<()> {
-        self.stdout.sync_data().and(self.stderr.sync_data())
+fn is_json(line: &[u8]) -> bool {
+    str::from_utf8(line).is_ok_and(|line| serde_json::from_str::<IgnoredAny>(line).is_ok())
+}
+
+/// A protocol's message, in bounded memory. Also says whether the line is JSON as it stands.
+fn parse(line: &[u8]) -> Option<(Output, bool)> {
+    let (depth, values) = json::measure(line);
+    if depth > Shrinker::DEEPEST || values > Shrinker::MOST_VALUES {
+        let mut shrinker = Shrinker::new(usize::MAX);
+        shrinker.push(line);
+        return Some((Output::ShrunkLine(mend(&shrinker.finish())?), is_json(line)));
+    }
+    match serde_json::from_slice(line) {
+        Ok(json) => Some((Output::Line(json), true)),
+        Err(_) => Some((Output::Line(mend(line)?), false)),
     }
 }
 
 /// Reads a line that is JSON but for invalid UTF-8 or half a surrogate pair, which JavaScript
 /// writes when it cuts a string inside an emoji. Losing such a line could lose the turn's end.
-fn mend(line: &str) -> Option<Value> {
-    let surrogate = r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.";
-    let escapes = regex_lite::Regex::new(surrogate).ok().filter(|_| line.starts_with('{'))?;
-    let mended = escapes.replace_all(line, |found: &regex_lite::Captures| {
-        found.get(1).map_or(&found[0], |_| "\u{fffd}").to_owned()
+fn mend(line: &[u8]) -> Option<Value> {
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)|\\.")
+            .expect("the pattern is fixed")
     });
-    serde_json::from_str(&mended).ok()
+    let line = String::from_utf8_lossy(line);
+    serde_json::from_str(&line).ok().or_else(|| {
+        // Far quicker than the pattern, and it turns down what is wrong in any other way.
+        serde_json::from_str::<IgnoredAny>(&line).ok()?;
+        let whole = |found: &Captures| found.get(1).map_or(&found[0], |_| "\u{fffd}").to_owned();
+        serde_json::from_str(&ESCAPE.replace_all(&line, whole)).ok()
+    })
 }

@@ -1,10 +1,9 @@
 //! What the daemon hands to a new keeper, and the CLI's command line that follows from it.
 
 use std::{
-    fs::File,
     io,
-    path::{Path, PathBuf},
-    process::Command,
+    path::PathBuf,
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -12,15 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     config::{Config, Limits, Lists},
-    driver::{Invocation, Setup},
-    os::{self, Process, environment},
+    driver::{self, Abilities, Invocation, Setup},
+    life::Settings,
+    os::{self, environment},
     policy::Policy,
     profile::{Profile, locate::Found},
-    store::{Home, TaskDir},
-    task::Record,
+    store::{self, Home, TaskDir},
+    task::{Record, Spec},
 };
 
-const SUBCOMMAND: &str = "keep";
+pub(super) const SUBCOMMAND: &str = "keep";
 /// The environment carries it, since a profile may hold secrets and the disk must not.
 const VARIABLE: &str = "SUBAGENTD_LAUNCH";
 
@@ -42,7 +42,7 @@ impl Launch {
         Self {
             profile: profile.clone(),
             limits: config.limits,
-            grace: config.grace.duration().unwrap_or_default(),
+            grace: config.grace(),
             program: found.path,
             beside: found.beside,
             lists: config.policy.clone(),
@@ -52,12 +52,20 @@ impl Launch {
     }
 
     /// The command that starts guard and keeper, and hands them the held lock and the FIFO.
-    pub fn keeper_command(&self, dir: &TaskDir, lock: File, bell: File) -> io::Result<Command> {
+    pub fn keeper_command(
+        &self,
+        dir: &TaskDir,
+        lock: fs_err::File,
+        fifo: fs_err::File,
+    ) -> io::Result<Command> {
         let mut command = os::own_binary();
         environment::clean(&mut command);
         command.arg(SUBCOMMAND).arg(dir.path()).env(VARIABLE, serde_json::to_string(self)?);
         // Not the daemon's stderr: whoever reads that must see it end when the daemon does.
-        command.current_dir("/").stdin(lock).stdout(bell).stderr(std::process::Stdio::null());
+        let log =
+            store::private().write(true).truncate(true).open(dir.file(TaskDir::KEEPER_LOG))?;
+        let [lock, fifo, log] = [lock, fifo, log].map(|file| Stdio::from(file.into_file()));
+        command.current_dir("/").stdin(lock).stdout(fifo).stderr(log);
         Ok(command)
     }
 
@@ -67,18 +75,18 @@ impl Launch {
         Ok(serde_json::from_str(&json)?)
     }
 
-    pub(super) fn policy(&self, dir: &TaskDir, record: &Record) -> Policy {
+    pub(super) fn policy(&self, dir: &TaskDir, spec: &Spec) -> Policy {
         let home = Home::of(dir);
         let mut readable = vec![dir.file(TaskDir::ATTACHMENTS)];
         readable.extend(home.iter().flat_map(Home::tool_index));
         // Another task's, if the caller has sent this one to work there.
-        let workspace = home.as_ref().and_then(|home| home.workspace_around(&record.cwd));
+        let workspace = home.as_ref().and_then(|home| home.workspace_around(&spec.cwd));
         let homes = std::iter::successors(home, Home::outer).map(|home| home.path().to_owned());
         Policy {
-            mode: record.mode,
-            cwd: record.cwd.clone(),
+            mode: spec.mode,
+            cwd: spec.cwd.clone(),
             user_home: std::env::home_dir(),
-            allow: [&self.lists.allow[..], &record.allow].concat(),
+            allow: [&self.lists.allow[..], &spec.allow].concat(),
             deny: self.lists.deny.clone(),
             protected: homes.chain([self.config_file.clone()]).collect(),
             workspace: workspace.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
@@ -87,25 +95,38 @@ impl Launch {
         }
     }
 
-    pub(super) fn setup(&self, dir: &TaskDir, record: &Record) -> Setup {
-        Setup {
-            profile: self.profile.clone(),
-            mode: record.mode,
-            model: record.model.clone(),
-            cwd: record.cwd.clone(),
-            session: record.session_id.clone(),
-            prompt_path: dir.file(TaskDir::INPUT),
+    pub(super) fn settings(&self, dir: &TaskDir) -> Settings {
+        let (profile, task) = (self.profile.clone(), dir.clone());
+        let new_driver = move |it: &Record| {
+            driver::new(Setup {
+                profile: profile.clone(),
+                mode: it.spec().mode,
+                model: it.spec().model.clone(),
+                cwd: it.spec().cwd.clone(),
+                session: it.state().session_id.clone(),
+                prompt_path: task.file(TaskDir::INPUT),
+                attachments: task.file(TaskDir::ATTACHMENTS),
+            })
+        };
+        Settings {
+            abilities: Abilities::of(self.profile.protocol),
+            script: self.profile.script,
+            prose: driver::takes_prose(&self.profile),
+            grace: self.grace,
+            git_timeout: self.limits.git_timeout,
             attachments: dir.file(TaskDir::ATTACHMENTS),
+            keeper_pid: std::process::id(),
+            new_driver: Box::new(new_driver),
         }
     }
 
     /// The CLI's argv, with the prompt's placeholders left in.
-    pub(super) fn argv(&self, record: &Record, invocation: &Invocation) -> Vec<String> {
+    pub(super) fn argv(&self, spec: &Spec, invocation: &Invocation) -> Vec<String> {
         let profile = &self.profile;
         let mut argv = vec![self.program.display().to_string()];
         argv.extend(profile.command.iter().skip(1).cloned());
-        argv.extend(profile.modes.get(&record.mode).into_iter().flatten().cloned());
-        if let Some(model) = &record.model {
+        argv.extend(profile.modes.get(&spec.mode).into_iter().flatten().cloned());
+        if let Some(model) = &spec.model {
             argv.extend(profile.model_args.iter().map(|word| word.replace("{model}", model)));
         }
         argv.extend(invocation.args.iter().cloned());
@@ -115,12 +136,12 @@ impl Launch {
     pub(super) fn cli_command(
         &self,
         dir: &TaskDir,
-        record: &Record,
+        spec: &Spec,
         invocation: &Invocation,
     ) -> Command {
         let file = dir.file(TaskDir::INPUT).display().to_string();
         let mut command = Command::new(&self.program);
-        for word in &self.argv(record, invocation)[1..] {
+        for word in &self.argv(spec, invocation)[1..] {
             // The prompt goes in last, so that a placeholder inside it stays text.
             let word = word.replace(Profile::PROMPT_FILE, &file);
             command.arg(match &invocation.prompt {
@@ -134,32 +155,9 @@ impl Launch {
         }
         let (beside, on_terminal) = (self.beside.as_deref(), invocation.terminal.is_some());
         environment::prepare(&mut command, on_terminal, beside, &self.profile.env);
-        environment::mark(&mut command, record.task_id);
-        command.envs(invocation.env.iter().cloned()).env("PWD", &record.cwd);
-        command.current_dir(&record.cwd);
+        environment::Mark::new(spec.task_id, dir.path()).put_on(&mut command);
+        command.envs(invocation.env.iter().cloned()).env("PWD", &spec.cwd);
+        command.current_dir(&spec.cwd);
         command
     }
-}
-
-fn task_kept_by(process: &Process) -> Option<TaskDir> {
-    match &process.arguments()[..] {
-        [name, role, dir] if name == "subagentd" && role == SUBCOMMAND => {
-            Some(TaskDir::new(Path::new(dir).to_owned()))
-        }
-        _ => None,
-    }
-}
-
-/// The nearest task that the process `pid` runs inside. Ancestry tells even where a CLI hides
-/// our variables.
-pub fn enclosing_task(pid: u32) -> Option<TaskDir> {
-    os::ancestors(pid).find_map(|process| task_kept_by(&process))
-}
-
-/// The keeper of the task in `dir` and its guard, the keeper first.
-pub fn keepers_of(dir: &TaskDir) -> Vec<Process> {
-    let mut found: Vec<_> =
-        os::all_processes().filter(|p| task_kept_by(p).as_ref() == Some(dir)).collect();
-    found.sort_by_key(Process::leads_session);
-    found
 }

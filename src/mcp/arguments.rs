@@ -1,4 +1,4 @@
-//! What the tools take. The comments on the fields are what a model reads.
+//! What the tools other than `start` take. The comments on the fields are what a model reads.
 //!
 //! Each field's schema is one plain type: some models' APIs refuse unions and references.
 
@@ -7,7 +7,7 @@ use std::time::Duration;
 use rmcp::schemars::{self, JsonSchema, Schema};
 use serde::Deserialize;
 
-use crate::task::{Decision, Mode, RequestId, Span, When};
+use crate::task::{Decision, RequestId, When};
 
 /// Within the minute after which Codex, among others, gives up on a tool call.
 const USUAL_WAIT: Duration = Duration::from_secs(45);
@@ -26,35 +26,6 @@ fn without_nulls(schema: &mut Schema) {
         }
         field.as_object_mut().map(|field| field.remove("format"));
     }
-}
-
-#[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(transform = without_nulls)]
-pub struct Start {
-    /// The whole task. The sub-agent sees nothing of your conversation, so give the goal, the relevant paths, and what to report back.
-    pub prompt: String,
-    /// A name from `agents`. Default: the default agent.
-    pub agent: Option<String>,
-    /// The absolute path of the directory to work in. Default: your own, or an empty one if that is unknown.
-    pub cwd: Option<String>,
-    /// What it may do unasked. `read-only`: only read. `ask`: edits and commands need approval. `edit` (default): it edits under `cwd`, and other commands need approval. `full`: anything, if the user has enabled that.
-    #[schemars(with = "Option<String>", extend("enum" = ["read-only", "ask", "edit", "full"]))]
-    pub mode: Option<Mode>,
-    /// Commands that it may run unasked, such as "cargo test". Only if the user has let you answer approvals.
-    pub allow: Option<Vec<String>>,
-    /// The model, by that CLI's name for it. Default: the CLI's own.
-    pub model: Option<String>,
-    /// Work in a new git worktree and branch from HEAD. Use it when several tasks edit one repository.
-    pub worktree: Option<bool>,
-    /// The limit for one turn, such as "10m". Default: "2h".
-    #[schemars(with = "Option<String>")]
-    pub timeout: Option<Span>,
-    /// How long an approval waits for the user before it is denied. "0" denies at once, for when nobody is watching. Default: "30m".
-    #[schemars(with = "Option<String>")]
-    pub request_timeout: Option<Span>,
-    /// How long to wait for the result. Default: 45. Pass 0 to start several tasks side by side.
-    pub wait_seconds: Option<u64>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -8,12 +8,14 @@ mod allowed_origin;
 mod arguments;
 mod origin;
 mod report;
+mod start;
 mod stdio;
 mod tools;
 
 use std::sync::Arc;
 
 use axum::{
+    Extension,
     body::Body,
     extract::{Request, State},
     response::Response,
@@ -29,29 +31,31 @@ use tools::Tools;
 use crate::{
     api::Refusal,
     daemon::{Caller, Daemon},
+    doctor::Doctor,
     http::{self, Routes},
 };
 
-pub fn routes(daemon: &Arc<Daemon>) -> Routes {
-    Routes::new().route("/mcp", any(serve).with_state(daemon.clone()))
+pub fn routes(daemon: &Arc<Daemon>, doctor: Doctor) -> Routes {
+    Routes::new().route("/mcp", any(serve).layer(Extension(doctor)).with_state(daemon.clone()))
 }
 
 async fn serve(
     State(daemon): State<Arc<Daemon>>,
     _: allowed_origin::AllowedOrigin,
+    Extension(doctor): Extension<Doctor>,
     caller: Caller,
     request: Request,
 ) -> Result<Response, Refusal> {
     let (parts, body) = request.into_parts();
     // Read here, so that the limits of every other route hold.
-    let body = http::extract::read(Request::from_parts(parts.clone(), body), &daemon).await?;
+    let body = http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?;
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true)
         .with_max_request_body_bytes(daemon.config.limits.body_bytes)
         // `AllowedOrigin` stops DNS rebinding, and a proxy may use any name.
         .disable_allowed_hosts();
-    let tools = Tools::new(daemon, caller, Origin::of(&parts));
+    let tools = Tools::new(daemon, doctor, caller, Origin::of(&parts));
     let sessions = Arc::new(NeverSessionManager::default());
     let service = StreamableHttpService::new(move || Ok(tools.clone()), sessions, config);
     Ok(service.handle(Request::from_parts(parts, Body::from(body))).await.map(Body::new))

@@ -30,5 +30,5 @@ impl Origin {
 }
 
 pub fn task_around(pid: u32) -> Option<TaskId> {
-    Some(keeper::enclosing_task(pid)?.read_record().ok()?.task_id)
+    Some(keeper::enclosing_task(pid)?.read_record().ok()?.id())
 }

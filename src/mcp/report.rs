@@ -65,7 +65,9 @@ fn request(request: &Request) -> Value {
 fn advice(task: &TaskSummary, may_approve: bool) -> Option<String> {
     let id = task.task_id.short();
     Some(match task.requests.first().map(|request| (request.kind, request.request_id)) {
-        Some((RequestKind::Question, _)) => "Answer the question with `send`.".to_owned(),
+        Some((RequestKind::Question | RequestKind::Unknown, _)) => {
+            "Answer the question with `send`.".to_owned()
+        }
         Some((RequestKind::Approval, _)) if may_approve => {
             "Allow or deny the request with `answer`.".to_owned()
         }

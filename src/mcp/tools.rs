@@ -1,6 +1,6 @@
-//! The tools, and the rights with which they call the daemon.
+//! The tools. What a call may do is for the daemon's [`Caller`] to say.
 
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
@@ -21,13 +21,13 @@ use serde_json::{Value, json};
 use super::{
     Origin,
     arguments::{self, patience},
-    report,
+    report, start,
 };
 use crate::{
-    api::{Code, Filter, FollowUp, Grant, Refusal, Respond, Start},
-    config,
+    api::{Filter, FollowUp, Refusal, Respond},
     daemon::{Caller, Daemon, Entry},
-    task::{Mode, Record, RequestId, RequestKind, Status, When},
+    doctor::{Agent, Doctor},
+    task::{Delivery, Record, RequestId, RequestKind, Status, When},
 };
 
 const INSTRUCTIONS: &str = "Delegates work to other coding agents (Claude Code, Codex and others) \
@@ -39,9 +39,7 @@ const RECENT_TASKS: usize = 20;
 #[derive(Clone)]
 pub struct Tools {
     daemon: Arc<Daemon>,
-    /// With all that its token may do.
-    holder: Caller,
-    /// The same, with no more than MCP may do.
+    doctor: Doctor,
     caller: Caller,
     origin: Origin,
 }
@@ -59,42 +57,28 @@ impl Tools {
     /// List the agents that `start` can use, whether each is ready, and its modes.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn agents(&self) -> Reply {
-        let parent = self.parent().await?;
-        let caller = self.caller_within(parent.as_deref());
-        let mut agents = self.daemon.doctor.agents(false).await;
-        let granted = &self.caller.0.agents;
-        agents.retain(|agent| granted.is_empty() || granted.contains(&agent.name));
-        let describe = |mut agent: crate::doctor::Agent| {
-            agent.capabilities.modes.retain(|mode| may_use(&caller, *mode));
+        let caller = self.caller.inside(self.parent().await?.as_ref());
+        let mut agents = self.doctor.agents(false).await;
+        agents.retain(|agent| caller.may_use_agent(&agent.name).is_ok());
+        let describe = |mut agent: Agent| {
+            agent.capabilities.modes.retain(|mode| caller.may_use_mode(*mode).is_ok());
             let profile = self.daemon.config.agents.get(&agent.name);
             report::agent(&agent, profile.is_some_and(|profile| profile.script))
         };
         let agents: Vec<_> = agents.into_iter().map(describe).collect();
-        Ok(json!({"default_agent": self.daemon.default_agent(), "agents": agents}).to_string())
+        let default =
+            self.daemon.read(|daemon| Ok(daemon.default_agent().map(str::to_owned))).await?;
+        Ok(json!({"default_agent": default, "agents": agents}).to_string())
     }
 
     /// Give a task to another coding agent, and wait a while for its answer (`final`). If it is still running after that, it goes on in the background: keep its `task_id` and call `status`.
     #[tool]
-    async fn start(&self, Parameters(given): Parameters<arguments::Start>) -> Reply {
-        let parent = self.parent().await?;
-        let cwd = given.cwd.as_deref().map(config::expand_home);
-        self.check_within(parent.as_deref(), given.mode, cwd.as_ref().map(Path::new))?;
-        let caller = self.caller_within(parent.as_deref());
-        let start = Start {
-            prompt: given.prompt,
-            agent: given.agent,
-            cwd: given.cwd.or_else(|| Some(parent.as_ref()?.cwd.to_str()?.to_owned())),
-            mode: given.mode,
-            allow: given.allow,
-            model: given.model,
-            worktree: given.worktree,
-            timeout: given.timeout,
-            request_timeout: given.request_timeout,
-            parent: parent.map(|parent| parent.task_id.to_string()),
-            ..Start::default()
-        };
-        let started = self.daemon.start(caller, start, None).await;
-        let entry = started.map_err(|refusal| self.explain(refusal))?.entry;
+    async fn start(&self, Parameters(given): Parameters<start::Arguments>) -> Reply {
+        let (mut start, parent) = (given.start, self.parent().await?);
+        start.cwd = start.cwd.or_else(|| Some(parent.as_ref()?.spec().cwd.to_str()?.to_owned()));
+        start.parent = parent.as_ref().map(|parent| parent.id().to_string());
+        let entry =
+            self.daemon.start(self.caller.inside(parent.as_ref()), start, None).await?.entry;
         self.wait(&entry, given.wait_seconds, 0).await;
         Ok(self.report(&entry, 0).await.to_string())
     }
@@ -103,14 +87,13 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn status(&self, Parameters(given): Parameters<arguments::Status>) -> Reply {
         let Some(id) = given.task_id else {
-            let parent = self.parent().await?.map(|parent| parent.task_id.to_string());
+            let parent = self.parent().await?.map(|parent| parent.id().to_string());
             let filter = Filter { parent, limit: Some(RECENT_TASKS), ..Filter::default() };
-            return Ok(
-                report::list(&self.daemon.list(&self.caller, &filter, &[])?.tasks).to_string()
-            );
+            return Ok(report::list(&self.daemon.list(&self.caller, &filter, &[]).await?.tasks)
+                .to_string());
         };
         let entry = self.daemon.find(&self.caller, &id)?;
-        self.wait(&entry, given.wait_seconds, entry.record().last_request_id).await;
+        self.wait(&entry, given.wait_seconds, entry.record().state().last_request_id).await;
         Ok(self.report(&entry, given.offset.unwrap_or(0)).await.to_string())
     }
 
@@ -119,26 +102,21 @@ impl Tools {
     async fn send(&self, Parameters(given): Parameters<arguments::Send>) -> Reply {
         let entry = self.daemon.find(&self.caller, &given.task_id)?;
         let (record, when) = (entry.record(), given.when.unwrap_or_default());
-        let parent = self.parent().await?;
-        // Its own child may be in a worktree, which lies elsewhere.
-        let is_child = record.parent == parent.as_ref().map(|parent| parent.task_id);
-        let cwd = (!is_child).then_some(record.cwd.as_path());
-        self.check_within(parent.as_deref(), Some(record.mode), cwd)?;
-        let question = record.requests.first().filter(|request| {
+        let caller = self.caller.inside(self.parent().await?.as_ref());
+        let question = record.state().requests.first().filter(|request| {
             request.kind == RequestKind::Question && when == When::Now && self.may_ask(&record)
         });
         let delivery = if let Some(question) = question {
             // By its id, so that the text cannot fall to an approval that has come up since.
             let respond = Respond { answer: Some(given.message), ..Respond::default() };
-            self.daemon.answer(&self.holder, &entry, question.request_id, respond).await?;
-            crate::task::Delivery::Answered
+            self.daemon.answer(&caller, &entry, question.request_id, respond).await?;
+            Delivery::Answered
         } else {
             let follow_up =
                 FollowUp { message: given.message, when: Some(when), attachments: None };
-            let sent = self.daemon.send(self.caller.clone(), entry.clone(), follow_up, None).await;
-            sent.map_err(|refusal| self.explain(refusal))?.delivery
+            self.daemon.send(caller, entry.clone(), follow_up, None).await?.delivery
         };
-        self.wait(&entry, given.wait_seconds, record.last_request_id).await;
+        self.wait(&entry, given.wait_seconds, record.state().last_request_id).await;
         let mut report = self.report(&entry, 0).await;
         report["delivery"] = json!(delivery);
         Ok(report.to_string())
@@ -166,13 +144,8 @@ impl Tools {
 }
 
 impl Tools {
-    pub fn new(daemon: Arc<Daemon>, holder: Caller, origin: Origin) -> Self {
-        let (rights, mut grant) = (daemon.config.mcp, Grant::clone(&holder.0));
-        grant.no_answer |= !rights.allow_answers;
-        if !rights.allow_full {
-            grant.max_mode = Some(grant.max_mode.map_or(Mode::Edit, |max| max.min(Mode::Edit)));
-        }
-        Self { daemon, holder, caller: Caller(Arc::new(grant)), origin }
+    pub fn new(daemon: Arc<Daemon>, doctor: Doctor, caller: Caller, origin: Origin) -> Self {
+        Self { caller: caller.through_mcp(daemon.config.mcp), daemon, doctor, origin }
     }
 
     /// The tools on offer.
@@ -182,68 +155,13 @@ impl Tools {
     }
 
     fn may_approve(&self) -> bool {
-        !self.caller.0.no_answer && !self.caller.0.read_only
+        self.caller.may_approve().is_ok()
     }
 
     /// Whether the task may put its questions to this caller. An answer instructs the agent, so
     /// it needs the task's mode as a message does.
     fn may_ask(&self, task: &Record) -> bool {
-        !self.holder.0.no_answer && !self.holder.0.read_only && may_use(&self.caller, task.mode)
-    }
-
-    /// The parent, if what it hands on must keep to its own mode and directory.
-    fn bound<'a>(&self, parent: Option<&'a Record>) -> Option<&'a Record> {
-        parent.filter(|parent| parent.mode != Mode::Full && !self.daemon.config.mcp.allow_full)
-    }
-
-    /// The caller with no wider mode than `parent`, which also lowers a start's default.
-    fn caller_within(&self, parent: Option<&Record>) -> Caller {
-        let mut grant = Grant::clone(&self.caller.0);
-        grant.max_mode =
-            grant.max_mode.into_iter().chain(self.bound(parent).map(|it| it.mode)).min();
-        Caller(Arc::new(grant))
-    }
-
-    fn check_within(
-        &self,
-        parent: Option<&Record>,
-        mode: Option<Mode>,
-        cwd: Option<&Path>,
-    ) -> Result<(), Refusal> {
-        let Some(parent) = self.bound(parent) else { return Ok(()) };
-        let inside = |cwd: &Path| {
-            let real = cwd.canonicalize().ok().zip(parent.cwd.canonicalize().ok());
-            real.is_some_and(|(cwd, root)| cwd.starts_with(root))
-        };
-        if mode.is_none_or(|mode| mode <= parent.mode) && cwd.is_none_or(inside) {
-            return Ok(());
-        }
-        Err(Code::Forbidden.because(format!(
-            "a task can hand work on only in its own `mode` ({}) or a narrower one, and with a \
-             `cwd` that exists under its own ({}); only the user can lift that, with \
-             `mcp.allow_full` in the daemon's config",
-            parent.mode,
-            parent.cwd.display()
-        )))
-    }
-
-    /// The daemon's refusal blames the token, also for what only MCP withholds.
-    fn explain(&self, refusal: Refusal) -> Refusal {
-        let (token, rights) = (&self.holder.0, self.daemon.config.mcp);
-        let (what, switch) = match &refusal.detail {
-            _ if refusal.code != Code::Forbidden => return refusal,
-            detail if detail.contains("`allow`") && !token.no_answer => {
-                ("`allow` answers approvals in advance, which", "allow_answers")
-            }
-            detail if detail.contains("`mode` full") && !rights.allow_full => {
-                ("mode `full`, for a new task or one that has it,", "allow_full")
-            }
-            _ => return refusal,
-        };
-        Code::Forbidden.because(format!(
-            "{what} is off for MCP; only the user can turn it on, with `mcp.{switch}` in the \
-             daemon's config"
-        ))
+        self.caller.may_answer_questions().and(self.caller.may_use_mode(task.spec().mode)).is_ok()
     }
 
     /// The task that the call comes from, if it is one of ours that the caller may see.
@@ -257,10 +175,10 @@ impl Tools {
     /// would ask again and again at once.
     async fn wait(&self, entry: &Entry, seconds: Option<u64>, known: RequestId) {
         let needs_caller = |task: &Record| {
-            task.requests.iter().any(|request| match request.kind {
+            task.state().requests.iter().any(|request| match request.kind {
                 _ if request.request_id > known => true,
                 RequestKind::Approval => self.may_approve(),
-                RequestKind::Question => self.may_ask(task),
+                RequestKind::Question | RequestKind::Unknown => self.may_ask(task),
             })
         };
         let mut changes = entry.watch();
@@ -271,8 +189,8 @@ impl Tools {
         drop(tokio::time::timeout(patience(seconds), ready).await);
     }
 
-    async fn report(&self, entry: &Entry, offset: usize) -> Value {
-        let task = entry.view_regardless(None);
+    async fn report(&self, entry: &Arc<Entry>, offset: usize) -> Value {
+        let task = self.daemon.view_or_summary(entry, None).await;
         let it = &task.summary;
         // An earlier turn's answer would pass for that of the one under way.
         let answered = it.status.is_done() && it.final_turn == Some(it.turn);
@@ -283,10 +201,6 @@ impl Tools {
         let answer = whole.as_deref().map(String::from_utf8_lossy);
         report::task(&task, answer.as_deref(), offset, self.may_approve())
     }
-}
-
-fn may_use(caller: &Caller, mode: Mode) -> bool {
-    caller.0.max_mode.is_none_or(|max| mode <= max)
 }
 
 impl ServerHandler for Tools {

@@ -34,6 +34,7 @@ pub enum Stream {
 #[derive(Debug)]
 pub struct Child {
     pub pid: u32,
+    exited: bool,
     stdin: Option<File>,
     outputs: [Option<File>; 2],
     unwritten: VecDeque<u8>,
@@ -77,6 +78,7 @@ impl Child {
         let [stdin, stdout, stderr] = ends.map(|end| end.map(File::from));
         Ok(Self {
             pid: child.id(),
+            exited: false,
             stdin,
             outputs: [stdout, stderr],
             unwritten: VecDeque::new(),
@@ -85,11 +87,17 @@ impl Child {
         })
     }
 
-    /// Queues bytes for [`Self::flush`], so that a program that never reads cannot block us.
+    /// Returns whether the process that has ended is this one. Its number may then be reused.
+    pub fn note_exit(&mut self, pid: u32) -> bool {
+        pid == self.pid && !std::mem::replace(&mut self.exited, true)
+    }
+
+    /// What does not fit waits for [`Self::flush`], so a program that never reads cannot block us.
     pub fn write(&mut self, bytes: Vec<u8>) {
         if self.stdin.is_some() {
             self.unwritten.extend(bytes);
         }
+        self.flush();
     }
 
     pub fn discard_unwritten(&mut self) {
@@ -98,6 +106,7 @@ impl Child {
 
     pub fn close_stdin(&mut self) {
         self.close_when_written = true;
+        self.flush();
     }
 
     /// Writes as much as fits.

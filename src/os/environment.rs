@@ -9,11 +9,13 @@ use std::{
 };
 
 use super::resources::{ORIGINAL, ORIGINAL_LIMIT};
-use crate::task::TaskId;
+use crate::task::{TaskId, text};
 
 /// The ids of the tasks that a process runs under, outermost first. A list, so that a daemon
 /// inside a task adds to it.
-const MARKER: &str = "SUBAGENTD_TASKS";
+const TASKS: &str = "SUBAGENTD_TASKS";
+/// The same, each with a digest of its directory.
+const PLACES: &str = "SUBAGENTD_TASK_PLACES";
 
 const REMOVED: &[&str] = &[
     // The daemon's own.
@@ -109,14 +111,41 @@ pub fn prepare(
     }
 }
 
-/// Marks `command`, and so all that it starts, as belonging to `task`.
-pub fn mark(command: &mut Command, task: TaskId) {
-    let outer = env::var(MARKER).map(|outer| outer + ":").unwrap_or_default();
-    command.env(MARKER, format!("{outer}{task}")).env("SUBAGENTD_TASK_ID", task.to_string());
-    command.env_remove(ORIGINAL_LIMIT);
+/// What the processes of one task carry, so that they are found when guard and keeper are gone.
+#[derive(Debug, Clone)]
+pub struct Mark {
+    task: TaskId,
+    /// A digest of the task's directory, since a copied home has tasks of the same id.
+    place: String,
+    /// Whether to match processes that carry only the id, as a version 1 keeper marks them.
+    pub id_suffices: bool,
 }
 
-pub(super) fn is_marked(variables: &HashMap<OsString, OsString>, task: TaskId) -> bool {
-    let list = variables.get(OsStr::new(MARKER)).and_then(|list| list.to_str());
-    list.is_some_and(|list| list.split(':').any(|id| TaskId::parse(id) == Some(task)))
+impl Mark {
+    pub fn new(task: TaskId, dir: &Path) -> Self {
+        let place = text::head(&text::digest(&[&dir.to_string_lossy()]), 16).to_owned();
+        Self { task, place, id_suffices: false }
+    }
+
+    /// Marks `command`, and so all that it starts.
+    pub fn put_on(&self, command: &mut Command) {
+        let Self { task, place, .. } = self;
+        for (list, entry) in [(TASKS, task.to_string()), (PLACES, format!("{task}@{place}"))] {
+            command.env(list, env::var(list).map(|outer| outer + ":").unwrap_or_default() + &entry);
+        }
+        command.env("SUBAGENTD_TASK_ID", task.to_string()).env_remove(ORIGINAL_LIMIT);
+    }
+
+    pub(super) fn is_in(&self, variables: &HashMap<OsString, OsString>) -> bool {
+        let entries = |list: &str| {
+            variables.get(OsStr::new(list)).and_then(|list| list.to_str()).unwrap_or("").split(':')
+        };
+        let id = self.task.to_string();
+        let mut places =
+            entries(PLACES).filter_map(|it| it.strip_prefix(&id)?.strip_prefix('@')).peekable();
+        match places.peek() {
+            Some(_) => places.any(|place| place == self.place),
+            None => self.id_suffices && entries(TASKS).any(|entry| entry == id),
+        }
+    }
 }

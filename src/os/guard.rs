@@ -3,20 +3,32 @@
 use std::{
     ffi::{OsStr, OsString},
     io::{self, Read},
+    ops::ControlFlow::{self, Break, Continue},
     os::{
         fd::{AsFd, BorrowedFd},
         unix::process::{CommandExt, ExitStatusExt},
     },
     process::{Command, ExitCode, ExitStatus, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use nix::{
-    sys::prctl,
-    unistd::{ForkResult, fork, setsid},
+    sys::{
+        prctl,
+        signal::{SigSet, Signal, kill},
+        wait::{Id, WaitPidFlag, WaitStatus, waitid},
+    },
+    unistd::{ForkResult, Pid, fork, getpid, getsid, setsid},
 };
+use serde::{Deserialize, Serialize};
 
-use super::{Signals, Sweep, child::reset_inheritance, reap, wait_for};
+use super::{Signals, Sweep, child::reset_inheritance, process::descendants, reap, wait_for};
+use crate::task::Span;
+
+/// A keeper under SIGSTOP keeps no deadline, so after this long its guard continues it.
+const LONGEST_FREEZE: Duration = Duration::from_secs(30);
+/// Lets git remove its lock files.
+const WORKER_GRACE: Duration = Duration::from_secs(1);
 
 /// Runs this very program, even if an upgrade has replaced its file.
 pub fn own_binary() -> Command {
@@ -44,10 +56,78 @@ pub fn fork_guard(grace: Duration) -> io::Result<Role> {
         }
         ForkResult::Parent { child } => {
             prctl::set_name(c"subagentd-guard")?;
-            outlive(child.as_raw().cast_unsigned(), &signals, None, grace)?;
+            let mut thaw_at = None;
+            outlive(pid_of(child), &signals, None, grace, || Continue(thaw(child, &mut thaw_at)))?;
             Ok(Role::Guard)
         }
     }
+}
+
+/// Continues a child that has been stopped for too long. Returns when to look again.
+fn thaw(child: Pid, at: &mut Option<Instant>) -> Option<Instant> {
+    let changes = WaitPidFlag::WSTOPPED | WaitPidFlag::WCONTINUED | WaitPidFlag::WNOHANG;
+    match waitid(Id::Pid(child), changes) {
+        Ok(WaitStatus::Stopped(..)) => *at = at.or(Some(Instant::now() + LONGEST_FREEZE)),
+        Ok(WaitStatus::Continued(_)) => *at = None,
+        _ => {}
+    }
+    if at.take_if(|at| *at <= Instant::now()).is_some() {
+        let _ = kill(child, Signal::SIGCONT);
+    }
+    *at
+}
+
+fn pid_of(child: Pid) -> u32 {
+    child.as_raw().cast_unsigned()
+}
+
+/// How long a worker may take in all, and how long it and its children may do nothing.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Patience {
+    pub total: Span,
+    pub stall: Span,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Overdue {
+    Total,
+    Stalled,
+}
+
+pub enum Leashed {
+    Worker,
+    /// The worker is gone, and so is everything that it left.
+    Supervisor {
+        worker: u32,
+        overdue: Option<Overdue>,
+    },
+}
+
+/// Forks, before any thread exists. The child returns at once. The parent ends it when it is
+/// overdue, or when stdin closes.
+pub fn fork_leashed(patience: Patience) -> io::Result<Leashed> {
+    let signals = become_reaper()?;
+    // SAFETY: the process has one thread, so the child inherits no lock that is held.
+    let ForkResult::Parent { child } = (unsafe { fork() })? else {
+        SigSet::from(Signal::SIGXFSZ).thread_set_mask()?;
+        return Ok(Leashed::Worker);
+    };
+    let began = Instant::now();
+    let (mut active_at, mut last_seen, mut overdue) = (began, None, None);
+    let passed =
+        |since: Instant, limit: Span| limit.duration().is_some_and(|it| since.elapsed() >= it);
+    let watch = || {
+        let all = descendants(std::process::id());
+        let seen: Option<Vec<_>> = all.iter().map(|it| Some((it.pid, it.activity()?))).collect();
+        if seen.is_none() || seen != last_seen {
+            (active_at, last_seen) = (Instant::now(), seen);
+        }
+        overdue = passed(began, patience.total).then_some(Overdue::Total);
+        overdue = overdue.or(passed(active_at, patience.stall).then_some(Overdue::Stalled));
+        overdue.map_or(Continue(Some(Instant::now() + Duration::from_millis(250))), |_| Break(()))
+    };
+    outlive(pid_of(child), &signals, Some(io::stdin().as_fd()), WORKER_GRACE, watch)?;
+    Ok(Leashed::Supervisor { worker: pid_of(child), overdue })
 }
 
 /// A command that runs `program` and leaves no process behind, however that behaves.
@@ -73,30 +153,42 @@ pub fn contain(program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> 
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into());
         }
     };
-    let status = outlive(pid, &signals, Some(io::stdin().as_fd()), Duration::ZERO)?;
+    let status =
+        outlive(pid, &signals, Some(io::stdin().as_fd()), Duration::ZERO, || Continue(None))?;
     let code = status.and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
     Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX).into())
 }
 
 fn become_reaper() -> io::Result<Signals> {
     let signals = Signals::catch()?;
-    setsid()?;
+    if getsid(None)? != getpid() {
+        setsid()?;
+    }
     prctl::set_child_subreaper(true)?;
     Ok(signals)
 }
 
-/// Waits until `child` ends or `leash` closes, then ends all that is left.
+/// Waits until `child` ends, `leash` closes or `watch` breaks, then ends all that is left.
+/// Otherwise `watch` says when it wants to be called again.
 fn outlive(
     child: u32,
     signals: &Signals,
     leash: Option<BorrowedFd<'_>>,
     grace: Duration,
+    mut watch: impl FnMut() -> ControlFlow<(), Option<Instant>>,
 ) -> io::Result<Option<ExitStatus>> {
     let (mut status, mut sweep, mut released) = (None, None, false);
     while reap(|pid, ended| status = status.or((pid == child).then_some(ended))) {
         let mut deadline = None;
+        if status.is_none() && !released {
+            match watch() {
+                Continue(next) => deadline = next,
+                Break(()) => released = true,
+            }
+        }
         if status.is_some() || released {
-            let Ok(next) = sweep.get_or_insert_with(|| Sweep::begin(grace)).step() else { break };
+            let sweep = sweep.get_or_insert_with(|| Sweep::begin(Instant::now() + grace));
+            let Ok(next) = sweep.step() else { break };
             deadline = Some(next);
         }
         let leash = leash.filter(|_| !released);

@@ -2,8 +2,8 @@
 
 mod child;
 pub mod environment;
+mod fifo;
 mod guard;
-mod lifeline;
 mod process;
 mod resources;
 pub mod socket;
@@ -12,14 +12,17 @@ mod tree;
 mod waiting;
 
 pub use child::{Child, Stream};
-pub use guard::{Role, contain, contained, fork_guard, own_binary};
-pub use lifeline::{Bell, Lifeline, Ring, inherit_from_daemon};
+pub use fifo::{FifoReader, FifoWriter, Wake, inherit_from_daemon};
+pub use guard::{
+    Leashed, Overdue, Patience, Role, contain, contained, fork_guard, fork_leashed, own_binary,
+};
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,
 };
 pub use resources::{
-    free_space, hard_descriptor_limit, is_shortage, is_storage_full, open_plain,
-    raise_descriptor_limit, release_memory, reserve_space, try_again, write_behind,
+    free_space, hard_descriptor_limit, is_open_as, is_same_file, is_shortage, is_storage_full,
+    keep_large_blocks_mapped, open_plain, raise_descriptor_limit, release_memory, reserve_space,
+    try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
 pub use tree::remove_tree;

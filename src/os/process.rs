@@ -3,7 +3,7 @@
 use std::{
     collections::HashSet,
     fmt,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -14,8 +14,7 @@ use rustix::{
     process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal},
 };
 
-use super::{environment, sweep::KILL_PATIENCE};
-use crate::task::TaskId;
+use super::{environment::Mark, is_same_file, sweep::KILL_PATIENCE};
 
 /// A process as it was seen. With its start time, the pid names it for the rest of this boot.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -69,12 +68,40 @@ impl Process {
     }
 
     /// A stopped process would not act on SIGTERM until continued.
-    pub(super) fn terminate(&self) {
+    pub fn terminate(&self) {
         self.signal(Signal::TERM);
+        self.resume();
+    }
+
+    pub fn resume(&self) {
         self.signal(Signal::CONT);
     }
 
-    fn is_alive(&self) -> bool {
+    /// Whether the absolute `path` is the same file for it as for us.
+    pub fn shares_path(&self, path: &Path) -> bool {
+        let theirs = format!("/proc/{}/root{}", self.pid, path.display());
+        // If the path is gone, only the root can be compared.
+        let root = || is_same_file(format!("/proc/{}/root", self.pid).as_ref(), "/".as_ref());
+        if path.exists() { is_same_file(theirs.as_ref(), path) } else { root() }
+    }
+
+    /// A path to a file that it has open, although that has been deleted from `path`.
+    pub fn deleted_file(&self, path: &Path) -> Option<PathBuf> {
+        let deleted = process::FDTarget::Path(format!("{} (deleted)", path.display()).into());
+        let found = open(self.pid)?.fd().ok()?.flatten().find(|file| file.target == deleted)?;
+        Some(format!("/proc/{}/fd/{}", self.pid, found.fd).into())
+    }
+
+    /// A number that stays the same only while the process sleeps, waiting for something other
+    /// than the disk.
+    pub(super) fn activity(&self) -> Option<u64> {
+        let process = open(self.pid)?;
+        let (stat, status) = (process.stat().ok()?, process.status().ok()?);
+        let switches = status.voluntary_ctxt_switches.unwrap_or(0);
+        (!matches!(stat.state, 'R' | 'D')).then_some(stat.utime + stat.stime + switches)
+    }
+
+    pub fn is_alive(&self) -> bool {
         Self::find(self.pid).is_some_and(|now| now.started == self.started && !now.zombie)
     }
 
@@ -159,15 +186,14 @@ pub(super) fn descendants(root: u32) -> Vec<Process> {
 }
 
 /// Ends what a task left when its guard and keeper both died: `cli`, every process that carries
-/// the task's marker, and their descendants. Returns those that would not die.
-pub fn end_strays(task: TaskId, cli: Option<Process>, grace: Duration) -> Vec<Process> {
+/// the task's mark, and their descendants. Returns those that would not die.
+pub fn end_strays(mark: &Mark, cli: Option<Process>, grace: Duration) -> Vec<Process> {
     let kill_at = Instant::now() + grace;
     let mut known: Vec<Process> = cli.into_iter().collect();
     let mut asked = HashSet::new();
     loop {
-        let marked = everything().filter(|p| {
-            p.environ().is_ok_and(|variables| environment::is_marked(&variables, task))
-        });
+        let marked =
+            everything().filter(|p| p.environ().is_ok_and(|variables| mark.is_in(&variables)));
         known.extend(marked.filter_map(|p| Some(p.stat().ok()?.into())));
         known.retain(Process::is_alive);
         known.extend(known.iter().flat_map(|p| descendants(p.pid)).collect::<Vec<_>>());

@@ -1,12 +1,14 @@
 //! Descriptors, memory and disk space, and telling when they have run out.
 
-use std::{fs::File, io, path::Path, sync::OnceLock};
+use std::{io, os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
 
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
-use rustix::{
-    fs::{Advice, FallocateFlags, Mode, OFlags, fadvise, fallocate, open, statvfs},
-    io::Errno,
+use fs_err::{File, os::unix::fs::OpenOptionsExt};
+use nix::{
+    errno::Errno,
+    fcntl::OFlag,
+    sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit},
 };
+use rustix::fs::{Advice, FallocateFlags, fadvise, fallocate, statvfs};
 
 /// Tells our own helper processes the soft limit that the daemon was started with.
 pub(super) const ORIGINAL_LIMIT: &str = "SUBAGENTD_NOFILE";
@@ -36,15 +38,29 @@ pub(super) fn restore_descriptor_limit() -> impl Fn() {
 /// Opens a file in a directory that an agent can write to. A link would lead to a file that the
 /// caller should not get, and a FIFO would block.
 pub fn open_plain(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    match open(path, flags, Mode::empty()).map(File::from) {
+    let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK;
+    match File::options().read(true).custom_flags(flags.bits()).open(path) {
         Ok(file) if file.metadata()?.is_file() => Ok(file),
-        Ok(_) | Err(Errno::LOOP) => Err(io::Error::new(
+        Err(error) if !has_errno(&error, &[Errno::ELOOP]) => Err(error),
+        Ok(_) | Err(_) => Err(io::Error::new(
             io::ErrorKind::InvalidData,
             format!("{} is not a plain file", path.display()),
         )),
-        Err(errno) => Err(errno.into()),
     }
+}
+
+/// Whether two paths lead to one file, as they do through a bind mount.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    identity(a.metadata()).is_some_and(|a| Some(a) == identity(b.metadata()))
+}
+
+/// Whether `path` still leads to the open `file`.
+pub fn is_open_as(file: &std::fs::File, path: &Path) -> bool {
+    identity(file.metadata()).is_some_and(|file| Some(file) == identity(path.metadata()))
+}
+
+fn identity(metadata: io::Result<std::fs::Metadata>) -> Option<(u64, u64)> {
+    metadata.ok().map(|file| (file.dev(), file.ino()))
 }
 
 /// Bytes that an ordinary user may still write where `path` is.
@@ -54,7 +70,7 @@ pub fn free_space(path: &Path) -> io::Result<u64> {
 }
 
 /// Holds disk space in `dir` until the file is dropped, or its process dies.
-pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<File> {
+pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<std::fs::File> {
     let file = tempfile::tempfile_in(dir)?;
     fallocate(&file, FallocateFlags::empty(), 0, bytes)?;
     Ok(file)
@@ -75,15 +91,30 @@ pub fn release_memory() {
     }
 }
 
+/// Has glibc give large blocks back as they are freed. By itself, it keeps ever larger ones once
+/// it has seen one freed, so a few large bodies would be paid for until the daemon exits.
+pub fn keep_large_blocks_mapped() {
+    // SAFETY: takes no pointer, and locks the arena as `free` does.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 1024 * 1024);
+    }
+}
+
+/// An error that names its path has lost its number, but its text still ends with the system's.
+pub(super) fn has_errno(error: &io::Error, any_of: &[Errno]) -> bool {
+    let text = error.to_string();
+    any_of.iter().any(|errno| text.ends_with(&io::Error::from(*errno).to_string()))
+}
+
 /// Descriptors, memory or processes have run out, so the same call may work later.
 pub fn is_shortage(error: &io::Error) -> bool {
-    let shortages = [Errno::MFILE, Errno::NFILE, Errno::NOMEM, Errno::AGAIN];
-    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
+    has_errno(error, &[Errno::EMFILE, Errno::ENFILE, Errno::ENOMEM, Errno::EAGAIN])
 }
 
 /// An error for which [`is_shortage`] holds.
 pub fn try_again() -> io::Error {
-    Errno::AGAIN.into()
+    Errno::EAGAIN.into()
 }
 
 pub fn is_storage_full(error: &io::Error) -> bool {

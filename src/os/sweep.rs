@@ -49,10 +49,10 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    pub fn begin(grace: Duration) -> Self {
+    pub fn begin(kill_at: Instant) -> Self {
         let mut found = descendants(std::process::id());
         let mut sweep =
-            Self { kill_at: Instant::now() + grace, asked: HashSet::new(), found: Vec::new() };
+            Self { kill_at: kill_at.max(Instant::now()), asked: HashSet::new(), found: Vec::new() };
         found.iter().for_each(|process| sweep.ask(process));
         found.retain(|process| !process.zombie);
         Self { found, ..sweep }

@@ -79,7 +79,9 @@ impl Policy {
             (_, Class::Read)
             | (Mode::Ask | Mode::Edit, Class::Listed)
             | (Mode::Edit, Class::Edit) => Verdict::Allow(reason),
-            (Mode::ReadOnly, _) => Verdict::Deny(format!("the task is read-only, and {reason}")),
+            (Mode::ReadOnly | Mode::Unknown, _) => {
+                Verdict::Deny(format!("the task is read-only, and {reason}"))
+            }
             (Mode::Ask, Class::Edit) | (Mode::Ask | Mode::Edit, Class::Other) => {
                 Verdict::Ask(reason)
             }

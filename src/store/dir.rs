@@ -1,15 +1,19 @@
 //! One task's directory: its names, its record and its inbox.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::TryLockError,
     io,
     path::{Path, PathBuf},
 };
 
+use fs_err::{self as fs, File};
 use serde::Deserialize;
 
 use super::durable;
-use crate::task::{Command, FORMAT, Message, MessageId, Reason, Record};
+use crate::{
+    os,
+    task::{Command, FORMAT, Message, MessageId, Reason, Record, Status},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RecordError {
@@ -19,6 +23,8 @@ pub enum RecordError {
     Damaged(serde_json::Error),
     #[error("it has format {0}, and this release reads up to {FORMAT}; upgrade subagentd")]
     Newer(u32),
+    #[error("it has a status, mode or protocol of a later release; upgrade subagentd")]
+    LaterName,
 }
 
 impl From<RecordError> for io::Error {
@@ -47,7 +53,11 @@ impl TaskDir {
     pub const INPUT: &str = "input.txt";
     /// A terminal's screen.
     pub const SCREEN: &str = "screen.txt";
-    /// Where webhooks go, and how far they have got. The daemon writes it.
+    /// The recent turns, for a CLI that does not remember them. It can be made again.
+    pub const HISTORY: &str = "history.json";
+    /// The keeper's stderr.
+    pub const KEEPER_LOG: &str = "keeper.log";
+    /// Where webhooks go. The daemon writes it.
     pub const WEBHOOK: &str = "webhook.json";
     pub const FIFO: &str = "wake";
 
@@ -68,26 +78,29 @@ impl TaskDir {
         self.0.join(format!("turns/{turn}.md"))
     }
 
+    /// The record, with its paths as they are in this home, even if it was written in another.
     pub fn read_record(&self) -> Result<Record, RecordError> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
+        self.read_record_and_origin().map(|(record, _)| record)
+    }
+
+    /// Also gives the directory that this one was copied or moved from, if it was.
+    pub fn read_record_and_origin(&self) -> Result<(Record, Option<Self>), RecordError> {
+        let mut record = parse_record(&fs::read(self.file(Self::RECORD))?)?;
+        let written_in = record.written_in();
+        if written_in == self.0 || os::is_same_file(written_in, &self.0) {
+            return Ok((record, None));
         }
-        let bytes = fs::read(self.file(Self::RECORD))?;
-        match serde_json::from_slice::<Record>(&bytes) {
-            Ok(record) if record.format <= FORMAT => Ok(record),
-            Ok(record) => Err(RecordError::Newer(record.format)),
-            Err(error) => match serde_json::from_slice(&bytes) {
-                Ok(Versioned { format }) if format > FORMAT => Err(RecordError::Newer(format)),
-                _ => Err(RecordError::Damaged(error)),
-            },
+        let origin = Self(written_in.to_owned());
+        if let Some((old, new)) = origin.0.parent().zip(self.0.parent()) {
+            record.relocate(old, new);
         }
+        Ok((record, Some(origin)))
     }
 
     /// The writer's lock, unless another process has it.
     pub fn try_lock(&self) -> io::Result<Option<File>> {
         let file = durable::private().write(true).open(self.file("lock"))?;
-        match file.try_lock() {
+        match file.file().try_lock() {
             Ok(()) => Ok(Some(file)),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
@@ -99,18 +112,27 @@ impl TaskDir {
     }
 
     /// Stores a command durably. Commands are numbered from 1 without gaps, and are kept.
-    pub fn post(&self, number: u64, command: &Command) -> io::Result<()> {
-        durable::replace(&self.command_path(number), &serde_json::to_vec(command)?)
+    ///
+    /// Once it has its name a keeper may obey it, so from then on it counts as posted. The inner
+    /// error says that it might not survive a power cut.
+    pub fn post(&self, number: u64, command: &Command) -> io::Result<io::Result<()>> {
+        let inbox =
+            durable::put_in_place(&self.command_path(number), &serde_json::to_vec(command)?)?;
+        Ok(inbox.sync_all())
     }
 
-    /// Stores a stop as an empty file, for which even a full disk has room.
+    /// Stores a stop as an empty file, which needs an inode but no space.
     pub fn post_bare_stop(&self, number: u64) -> io::Result<()> {
-        durable::write_new(&self.command_path(number), b"")
+        durable::write(&self.command_path(number), b"")?;
+        let _ = durable::sync_dir(&self.file(Self::INBOX));
+        Ok(())
     }
 
     /// Removes a command that no writer has taken up.
-    pub fn retract(&self, number: u64) {
-        let _ = fs::remove_file(self.command_path(number));
+    pub fn retract(&self, number: u64) -> io::Result<()> {
+        fs::remove_file(self.command_path(number))?;
+        let _ = durable::sync_dir(&self.file(Self::INBOX));
+        Ok(())
     }
 
     pub fn has_command(&self, number: u64) -> bool {
@@ -131,7 +153,57 @@ impl TaskDir {
     pub fn message(&self, id: MessageId) -> io::Result<Message> {
         match self.command(id)? {
             Some(Command::Message(message)) => Ok(message),
-            _ => Err(io::Error::other(format!("message {id} is missing from the inbox"))),
+            _ => Err(io::Error::new(
+                io::ErrorKind::NotFound,
+                format!("{} holds no message", self.command_path(id).display()),
+            )),
         }
     }
+
+    /// The record's pending messages, [shortened](Message::shortened).
+    pub fn pending(&self, record: &Record) -> io::Result<Vec<(MessageId, Message)>> {
+        let load = |id: &MessageId| match self.command(*id)? {
+            Some(Command::Message(message)) => Ok((*id, message.shortened())),
+            // Delivering it will say that it is missing, and dropping it needs no text.
+            _ => Ok((*id, Message::default())),
+        };
+        record.state().pending.iter().map(load).collect()
+    }
+
+    /// The commands after number `seen`, with messages shortened.
+    pub fn unread(&self, seen: u64) -> io::Result<Vec<(u64, Command)>> {
+        let load = |number| {
+            Ok(self.command(number)?.map(|command| match command {
+                Command::Message(message) => (number, Command::Message(message.shortened())),
+                other => (number, other),
+            }))
+        };
+        (seen + 1..).map_while(|number| load(number).transpose()).collect()
+    }
+}
+
+fn parse_record(bytes: &[u8]) -> Result<Record, RecordError> {
+    #[derive(Deserialize)]
+    struct Outline {
+        format: u32,
+        status: Option<serde_json::Value>,
+    }
+    let error = match serde_json::from_slice::<Record>(bytes) {
+        Ok(record) if record.format() > FORMAT => return Err(RecordError::Newer(record.format())),
+        // It could neither be run nor be ended.
+        Ok(record) if record.spec().is_from_later_release() && !record.status().is_finished() => {
+            return Err(RecordError::LaterName);
+        }
+        Ok(record) => return Ok(record),
+        Err(error) => error,
+    };
+    Err(match serde_json::from_slice(bytes) {
+        Ok(Outline { format, .. }) if format > FORMAT => RecordError::Newer(format),
+        Ok(Outline { status: Some(name), .. })
+            if name.is_string() && Status::deserialize(&name).is_err() =>
+        {
+            RecordError::LaterName
+        }
+        _ => RecordError::Damaged(error),
+    })
 }

@@ -1,22 +1,26 @@
 //! Writes that survive a power cut. Everything is private to the user.
 
 use std::{
-    fs::{self, DirBuilder, File},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::DirBuilderExt,
     path::Path,
 };
 
+use fs_err::{self as fs, File, os::unix::fs::OpenOptionsExt};
+
+/// Makes a directory and its parents, unless they are there.
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
+        io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
+    })
 }
 
 pub fn sync_dir(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-pub(super) fn private() -> fs::OpenOptions {
-    let mut options = File::options();
+pub fn private() -> fs::OpenOptions {
+    let mut options = fs::OpenOptions::new();
     options.create(true).mode(0o600);
     options
 }
@@ -41,11 +45,16 @@ pub(super) fn sync_together(files: &[File]) -> io::Result<()> {
 
 /// Replaces a file atomically. Only one writer at a time may replace a given path.
 pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    put_in_place(path, bytes)?.sync_all()
+}
+
+/// The part of [`replace`] that either happens or does not. Returns the directory to sync.
+pub(super) fn put_in_place(path: &Path, bytes: &[u8]) -> io::Result<File> {
     let draft = path.with_added_extension("tmp");
     // Opened first, so that a want of descriptors cannot fail a change that has happened.
     let dir = File::open(path.parent().unwrap_or(path))?;
     write_new(&draft, bytes).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
         let _ = fs::remove_file(&draft);
     })?;
-    dir.sync_all()
+    Ok(dir)
 }

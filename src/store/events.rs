@@ -2,48 +2,128 @@
 //! depend on its length.
 
 use std::{
-    fs::File,
-    io::{self, BufRead, BufReader, Seek, SeekFrom},
+    borrow::Cow,
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
+    ops::Range,
 };
+
+use fs_err::File;
+use serde::Deserialize;
 
 use super::{
-    Pointer, TaskDir,
-    lines::{Backwards, line_start, read_range},
+    TaskDir,
+    lines::{self, LINE_START, LONG_LINE, line_start, read_range},
+    pointer,
 };
-use crate::task::{Event, EventKind};
+use crate::{
+    os,
+    task::{Event, EventKind, Time},
+};
 
-/// An event as it is stored, so that fields and types of a later release pass through.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct StoredEvent {
-    pub seq: u64,
-    pub json: String,
+/// A line of the file, which is parsed only as far as a reader asks. Of a very long one, such as
+/// a request for a large script, there may be only the start.
+#[derive(Debug)]
+pub struct Line<'a> {
+    pub offset: u64,
+    bytes: &'a [u8],
 }
 
-impl StoredEvent {
-    fn from_line(line: Vec<u8>, dir: &TaskDir) -> Option<Self> {
-        let (seq, json) = (seq_of(&line)?, String::from_utf8(line).ok()?);
-        Some(Self { seq, json: Pointer::follow(&json, dir).unwrap_or(json) })
+/// What every event begins with.
+#[derive(Debug, Deserialize)]
+pub struct Header {
+    pub seq: u64,
+    pub time: Time,
+    pub turn: u32,
+}
+
+impl Line<'_> {
+    /// What comes before `"type":"`, and what comes after.
+    fn split(&self) -> Option<(&[u8], &[u8])> {
+        const TYPE: &[u8] = br#","type":""#;
+        let mut commas = memchr::memchr_iter(b',', self.bytes).take(3);
+        let at = commas.find(|at| self.bytes[*at..].starts_with(TYPE))?;
+        Some((&self.bytes[..at], &self.bytes[at + TYPE.len()..]))
     }
 
-    /// Its `type`. Only `seq`, `time` and `turn` come before that.
     pub fn kind(&self) -> &str {
-        let rest = self.json.split_once(r#""type":""#).map_or("", |(_, rest)| rest);
-        rest.split('"').next().unwrap_or_default()
+        let name = self.split().and_then(|(_, rest)| rest.split(|byte| *byte == b'"').next());
+        name.and_then(|name| str::from_utf8(name).ok()).unwrap_or_default()
+    }
+
+    pub fn header(&self) -> Option<Header> {
+        serde_json::from_slice(&[self.split()?.0, b"}"].concat()).ok()
     }
 
     /// Whether a record that has got to `checkpoint` does not show this event's effect yet.
     pub fn outruns(&self, checkpoint: u64) -> bool {
-        self.seq > checkpoint && EventKind::changes_record(self.kind())
+        seq_of(self.bytes).is_some_and(|seq| seq > checkpoint)
+            && EventKind::changes_record(self.kind())
     }
 
-    pub fn parse(&self) -> Option<Event> {
-        serde_json::from_str(&self.json).ok()
+    /// The event as callers get it.
+    pub fn json(&self, dir: &TaskDir) -> Cow<'_, [u8]> {
+        pointer::follow(self.bytes, dir).map_or(Cow::Borrowed(self.bytes), Cow::Owned)
+    }
+
+    pub fn parse(&self, dir: &TaskDir) -> Option<Event> {
+        serde_json::from_slice(&self.json(dir)).ok()
     }
 }
 
 fn seq_of(line: &[u8]) -> Option<u64> {
     let digits = line.strip_prefix(br#"{"seq":"#)?.split(|byte| *byte == b',').next()?;
     str::from_utf8(digits).ok()?.parse().ok()
+}
+
+/// The file, and where its last whole line ends.
+pub struct Events {
+    file: File,
+    pub end: u64,
+}
+
+impl TaskDir {
+    pub fn open_events(&self) -> io::Result<Events> {
+        let file = os::open_plain(&self.file(Self::EVENTS))?;
+        Ok(Events { end: line_start(&file, file.metadata()?.len())?, file })
+    }
+}
+
+impl Events {
+    /// Visits the events from the last back to the offset `floor`, for as long as `visit` returns
+    /// true.
+    pub fn backwards(&self, floor: u64, mut visit: impl FnMut(Line) -> bool) -> io::Result<()> {
+        lines::backwards(&self.file, floor, self.end, |offset, bytes| visit(Line { offset, bytes }))
+    }
+
+    pub fn read(&self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        read_range(&self.file, range.start, range.end)
+    }
+}
+
+/// An event as it is stored, so that fields and types of a later release pass through.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StoredEvent {
+    pub seq: u64,
+    pub json: Vec<u8>,
+    /// Where the rest of a very long event lies in the file. Empty if `json` is the whole.
+    pub rest: Range<u64>,
+}
+
+impl StoredEvent {
+    pub fn parse(&self) -> Option<Event> {
+        serde_json::from_slice(&self.json).ok()
+    }
+}
+
+/// Which events to read, and how many at a time.
+#[derive(Debug, Clone, Copy)]
+pub struct Batch {
+    pub events: usize,
+    /// The batch ends with the event that passes this.
+    pub bytes: usize,
+    pub kinds: fn(&str) -> bool,
+    /// Otherwise a very long event comes with [`StoredEvent::rest`].
+    pub whole: bool,
 }
 
 /// A position in a task's events. It holds no descriptor, so thousands can wait at once.
@@ -55,58 +135,52 @@ pub struct EventReader {
 }
 
 impl EventReader {
-    const BATCH_BYTES: usize = 1024 * 1024;
-
     pub fn after(dir: &TaskDir, seq: u64) -> Self {
         Self { dir: dir.clone(), seq, offset: None }
     }
 
-    /// The last event that was returned, or where the reader began.
+    /// The last event that was returned or passed over, or where the reader began.
     pub fn seq(&self) -> u64 {
         self.seq
     }
 
-    /// The next events: at most `limit`, and about a megabyte. It stops before one that outruns
-    /// `checkpoint`, so that a caller who acts on an event finds the task as that event left it.
-    pub fn read(&mut self, limit: usize, checkpoint: u64) -> io::Result<Vec<StoredEvent>> {
-        let mut file = crate::os::open_plain(&self.dir.file(TaskDir::EVENTS))?;
-        let mut offset = match self.offset {
-            Some(offset) => offset,
-            None => first_after(&file, self.seq)?,
-        };
+    /// The next events. It stops before one that outruns `checkpoint`, so that a caller who acts
+    /// on an event finds the task as that event left it.
+    pub fn read(&mut self, batch: Batch, checkpoint: u64) -> io::Result<Vec<StoredEvent>> {
+        let Events { mut file, end } = self.dir.open_events()?;
+        let mut offset = self.offset.map_or_else(|| first_after(&file, self.seq), Ok)?;
         file.seek(SeekFrom::Start(offset))?;
-        let mut reader = BufReader::new(file);
-        let (mut events, mut bytes) = (Vec::new(), 0);
-        while events.len() < limit && bytes < Self::BATCH_BYTES {
-            let mut line = Vec::new();
-            let length = reader.read_until(b'\n', &mut line)?;
-            if line.pop() != Some(b'\n') {
+        let mut reader = BufReader::new(file.take(end.saturating_sub(offset)));
+        let (mut events, mut size, mut bytes) = (Vec::new(), 0, Vec::new());
+        while offset < end && events.len() < batch.events && size < batch.bytes {
+            bytes.clear();
+            let most = if batch.whole { u64::MAX } else { LONG_LINE };
+            let mut next =
+                offset + reader.by_ref().take(most).read_until(b'\n', &mut bytes)? as u64;
+            let mut rest = 0..0;
+            if bytes.is_empty() {
                 break;
+            } else if bytes.pop_if(|last| *last == b'\n').is_none() {
+                next += reader.skip_until(b'\n')? as u64;
+                bytes.truncate(LINE_START as usize);
+                rest = offset + LINE_START..next - 1;
             }
-            if let Some(event) =
-                StoredEvent::from_line(line, &self.dir).filter(|event| event.seq > self.seq)
-            {
-                if event.outruns(checkpoint) {
+            let line = Line { offset, bytes: &bytes };
+            if let Some(seq) = seq_of(&bytes).filter(|seq| *seq > self.seq) {
+                if line.outruns(checkpoint) {
                     break;
+                } else if (batch.kinds)(line.kind()) {
+                    let json = line.json(&self.dir).into_owned();
+                    // One with a rest ends the batch, so that a reader has at most one to finish.
+                    size = if rest.is_empty() { size + json.len() } else { usize::MAX };
+                    events.push(StoredEvent { seq, json, rest });
                 }
-                (self.seq, bytes) = (event.seq, bytes + event.json.len());
-                events.push(event);
+                self.seq = seq;
             }
-            offset += length as u64;
+            offset = next;
         }
         self.offset = Some(offset);
         Ok(events)
-    }
-
-    /// Visits all the remaining events.
-    pub fn for_each(mut self, mut visit: impl FnMut(StoredEvent)) -> io::Result<()> {
-        loop {
-            let events = self.read(usize::MAX, u64::MAX)?;
-            if events.is_empty() {
-                return Ok(());
-            }
-            events.into_iter().for_each(&mut visit);
-        }
     }
 }
 
@@ -125,19 +199,6 @@ fn first_after(file: &File, seq: u64) -> io::Result<u64> {
     Ok(best)
 }
 
-impl TaskDir {
-    /// Visits the events from the last to the first, for as long as `visit` returns true.
-    pub fn events_backwards(&self, mut visit: impl FnMut(StoredEvent) -> bool) -> io::Result<()> {
-        let mut lines = Backwards::open(&self.file(Self::EVENTS))?;
-        while let Some(line) = lines.next()? {
-            if StoredEvent::from_line(line, self).is_some_and(|event| !visit(event)) {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -149,7 +210,7 @@ mod tests {
 
         #[test]
         fn reading_from_any_seq_gives_exactly_the_later_whole_events(
-            sizes in prop::collection::vec(prop_oneof![0..200usize, 0..30_000usize], 0..40),
+            sizes in prop::collection::vec(prop_oneof![9 => 0..200usize, 9 => 0..30_000usize, 1 => Just(600_000)], 0..40),
             after in 0..45u64,
             torn in 0..20usize,
         ) {
@@ -163,9 +224,15 @@ mod tests {
             log.push_str(&line(last + 1, 0)[..torn]);
             std::fs::write(dir.file(TaskDir::EVENTS), log).unwrap();
 
-            let (mut forwards, mut backwards) = (Vec::new(), Vec::new());
-            EventReader::after(&dir, after).for_each(|event| forwards.push(event.seq)).unwrap();
-            dir.events_backwards(|event| { backwards.push(event.seq); true }).unwrap();
+            let (events, mut backwards) = (dir.open_events().unwrap(), Vec::new());
+            events.backwards(0, |line| { backwards.extend(seq_of(line.bytes)); true }).unwrap();
+            let batch = Batch { events: usize::MAX, bytes: usize::MAX, kinds: |_| true, whole: false };
+            let mut forwards = Vec::new();
+            for event in EventReader::after(&dir, after).read(batch, u64::MAX).unwrap() {
+                let whole = [event.json, events.read(event.rest).unwrap(), b"\n".to_vec()].concat();
+                prop_assert!(whole == line(event.seq, sizes[event.seq as usize - 1]).as_bytes());
+                forwards.push(event.seq);
+            }
             prop_assert_eq!(forwards, (after + 1..=last).collect::<Vec<_>>());
             prop_assert_eq!(backwards, (1..=last).rev().collect::<Vec<_>>());
         }

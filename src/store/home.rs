@@ -1,7 +1,7 @@
 //! The daemon's home directory.
 
 use std::{
-    fs::{self, File, TryLockError},
+    fs::TryLockError,
     io::{self, Write},
     path::{Path, PathBuf},
     thread,
@@ -9,14 +9,29 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
+use fs_err::{self as fs, File};
 
 use super::{TaskDir, durable};
-use crate::{os, task::TaskId};
+use crate::{
+    os,
+    task::{Spec, TaskId},
+};
 
 const LOCK: &str = "daemon.lock";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Home(PathBuf);
+
+/// The right to be a home's one daemon.
+#[derive(Debug)]
+pub struct Claim(File);
+
+impl Claim {
+    /// False once the home has been deleted or moved, even if another has taken its place.
+    pub fn holds(&self) -> bool {
+        os::is_open_as(self.0.file(), self.0.path())
+    }
+}
 
 impl Home {
     pub fn new(path: &Path) -> io::Result<Self> {
@@ -71,6 +86,13 @@ impl Home {
             .filter(|found| path.starts_with(found))
     }
 
+    /// The other task in whose directory this one was asked to work, if it was.
+    pub fn host_of(&self, spec: &Spec) -> Option<TaskId> {
+        let (cwd, tasks) = (spec.asked_cwd(), self.tasks());
+        let host = TaskId::parse(cwd.strip_prefix(tasks).ok()?.iter().next()?.to_str()?);
+        host.filter(|host| *host != spec.task_id)
+    }
+
     /// The index from idempotency keys to messages.
     pub fn keys(&self) -> PathBuf {
         self.0.join("keys")
@@ -94,16 +116,16 @@ impl Home {
         ["tool-index.json", "tool-index.md"].map(|name| self.0.join(name))
     }
 
-    /// Makes this process the home's one daemon, for as long as it holds the returned file.
-    pub fn claim(&self) -> io::Result<File> {
+    /// Makes this process the home's one daemon, for as long as it holds the claim.
+    pub fn claim(&self) -> io::Result<Claim> {
         durable::create_private_dir(&self.tasks())?;
         let path = self.0.join(LOCK);
         let mut lock = durable::private().append(true).open(&path)?;
         // A client that is looking for the daemon holds it for an instant, and so does a keeper
         // that a killed daemon was just starting.
-        let busy = |_: &u32| matches!(lock.try_lock(), Err(TryLockError::WouldBlock));
+        let busy = |_: &u32| matches!(lock.file().try_lock(), Err(TryLockError::WouldBlock));
         (0..50).take_while(busy).for_each(|_| thread::sleep(Duration::from_millis(10)));
-        match lock.try_lock() {
+        match lock.file().try_lock() {
             Ok(()) => {}
             Err(TryLockError::Error(error)) => return Err(error),
             Err(TryLockError::WouldBlock) => {
@@ -122,11 +144,18 @@ impl Home {
         for leftover in fs::read_dir(self.staging()).into_iter().flatten().flatten() {
             let _ = os::remove_tree(&leftover.path());
         }
-        for dir in [self.staging(), self.keys(), self.outbox()] {
-            durable::create_private_dir(&dir)?;
+        self.create_directories()?;
+        Ok(Claim(lock))
+    }
+
+    /// Makes the directories that the daemon writes in, unless they are there.
+    pub fn create_directories(&self) -> io::Result<()> {
+        let wanted = [self.tasks(), self.staging(), self.keys(), self.outbox()];
+        for missing in wanted.iter().filter(|dir| !dir.exists()) {
+            durable::create_private_dir(missing)?;
+            durable::sync_dir(&self.0)?;
         }
-        durable::sync_dir(&self.0)?;
-        Ok(lock)
+        Ok(())
     }
 
     pub fn publish_url(&self, url: &str) -> io::Result<()> {
@@ -137,7 +166,7 @@ impl Home {
     /// and whatever has that port now must not be sent the token.
     pub fn daemon_url(&self) -> Option<String> {
         let url = fs::read_to_string(self.url_file()).ok()?;
-        let held = File::open(self.0.join(LOCK)).ok()?.try_lock_shared().is_err();
+        let held = File::open(self.0.join(LOCK)).ok()?.file().try_lock_shared().is_err();
         held.then(|| url.trim().to_owned())
     }
 

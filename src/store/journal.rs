@@ -1,194 +1,98 @@
-//! The one writer of a task's events, record and answers.
+//! The one writer of a task's events, record and answers. It decides nothing.
 //!
-//! Events are the truth and are synced first; the record is a checkpoint of them. So a writer
-//! may die anywhere, and the next one catches up by applying the events after the record's `seq`.
+//! Events are synced first, and the record is a checkpoint of them. So a writer may die anywhere,
+//! and the next one catches up by applying the events after the record's `seq`.
 
-use std::{
-    fs::{self, File},
-    io::{self, Write},
-};
+use std::io::{self, Write as _};
 
-use super::{EventReader, Pointer, TaskDir, durable, open_for_append};
-use crate::task::{
-    Answer, Command, Event, EventKind, Message, MessageId, MessageState, Outcome, Problem,
-    Protocol, Record, Status, Time, TurnOutcome, Usage, text,
-};
+use fs_err::{self as fs, File};
+
+use super::{Batch, EventReader, RecordError, TaskDir, durable, open_for_append, pointer};
+use crate::task::{Command, Event, EventKind, Message, Record, Write};
 
 #[derive(Debug)]
 pub struct Journal {
     dir: TaskDir,
-    record: Record,
     events: File,
     /// Kept after a failed write, so that trying again leaves no gap.
     unwritten: Vec<u8>,
     /// The length of the events when they were opened.
     opened_at: u64,
     unsynced: bool,
-    unsaved: bool,
-}
-
-/// How a turn went.
-#[derive(Debug, Clone, PartialEq)]
-pub struct TurnSummary {
-    pub outcome: TurnOutcome,
-    pub error: Option<Problem>,
-    pub answer: String,
-    pub message_ids: Vec<MessageId>,
-    pub usage: Usage,
-}
-
-impl TurnSummary {
-    /// How much of the end of its text a turn keeps, if the CLI names no answer.
-    pub const ANSWER_BYTES: usize = 1024 * 1024;
+    record_due: bool,
 }
 
 impl Journal {
-    /// The caller holds the task's lock for as long as the journal lives.
-    pub fn open(dir: &TaskDir) -> io::Result<Self> {
-        let mut journal = Self::begin(dir, dir.read_record()?)?;
-        let checkpoint = journal.record.seq;
-        EventReader::after(dir, checkpoint).for_each(|stored| match stored.parse() {
-            Some(event) => journal.record.apply(&event),
-            None => journal.record.seq = stored.seq,
-        })?;
-        journal.unsaved = journal.record.seq != checkpoint;
-        journal.unsynced = journal.unsaved;
-        Ok(journal)
+    /// Returns the record too, caught up with the events. The caller holds the task's lock for as
+    /// long as the journal lives.
+    pub fn open(dir: &TaskDir) -> io::Result<(Self, Record)> {
+        let (mut record, origin) = dir.read_record_and_origin()?;
+        if record.spec().is_from_later_release() {
+            return Err(RecordError::LaterName.into());
+        }
+        let (mut journal, checkpoint) = (Self::begin(dir)?, record.seq());
+        catch_up(dir, &mut record)?;
+        journal.unsynced = record.seq() != checkpoint;
+        journal.record_due = journal.unsynced || origin.is_some();
+        Ok((journal, record))
     }
 
-    fn begin(dir: &TaskDir, record: Record) -> io::Result<Self> {
+    fn begin(dir: &TaskDir) -> io::Result<Self> {
         let events = open_for_append(&dir.file(TaskDir::EVENTS))?;
-        let (unwritten, opened_at) = (Vec::new(), events.metadata()?.len());
-        Ok(Self {
-            dir: dir.clone(),
-            record,
-            events,
-            unwritten,
-            opened_at,
-            unsynced: false,
-            unsaved: false,
-        })
+        let (dir, unwritten, opened_at) = (dir.clone(), Vec::new(), events.metadata()?.len());
+        Ok(Self { dir, events, unwritten, opened_at, unsynced: false, record_due: false })
     }
 
-    /// Fills a new directory, which nobody else sees yet, with a queued task. Returns its record.
-    pub fn create(dir: &TaskDir, record: Record, first: Message) -> io::Result<Record> {
-        let mut journal = Self::begin(dir, record)?;
-        journal.accept(1, &first);
-        journal.set_status(Status::Queued);
+    /// Fills a new directory, which nobody else sees yet, with a queued task.
+    pub fn create(
+        dir: &TaskDir,
+        record: &Record,
+        writes: Vec<Write>,
+        first: Message,
+    ) -> io::Result<()> {
+        let mut journal = Self::begin(dir)?;
+        writes.into_iter().try_for_each(|write| journal.perform(write))?;
         journal.write_events()?;
         durable::create_private_dir(&dir.file(TaskDir::INBOX))?;
-        let files = [
+        // Now, so that the task can be stopped when no inode is left.
+        dir.try_lock()?;
+        durable::sync_together(&[
             durable::write(&dir.file(TaskDir::PROMPT), first.text.as_bytes())?,
             durable::write(&dir.command_path(1), &serde_json::to_vec(&Command::Message(first))?)?,
-            durable::write(&dir.file(TaskDir::RECORD), &journal.record_bytes()?)?,
+            durable::write(&dir.file(TaskDir::RECORD), &pretty(record)?)?,
             journal.events,
             File::open(dir.file(TaskDir::INBOX))?,
             File::open(dir.path())?,
-        ];
-        durable::sync_together(&files)?;
-        Ok(journal.record)
+        ])
     }
 
-    pub fn dir(&self) -> &TaskDir {
-        &self.dir
+    /// [`Write::Record`] waits for [`Self::commit`], so that many are done as one.
+    pub fn perform(&mut self, write: Write) -> io::Result<()> {
+        match write {
+            Write::Event(event) => self.append(&event)?,
+            Write::TextAt(event, text) => {
+                self.append(&event)?;
+                pointer::append(text, &mut self.unwritten);
+            }
+            Write::Answer { turn, text } => self.store_answer(turn, &text)?,
+            Write::Sync => self.sync_events()?,
+            Write::Record => self.record_due = true,
+        }
+        Ok(())
     }
 
-    pub fn record(&self) -> &Record {
-        &self.record
-    }
-
-    pub fn into_record(self) -> Record {
-        self.record
-    }
-
-    /// For the fields that no event sets.
-    pub fn record_mut(&mut self) -> &mut Record {
-        self.unsaved = true;
-        &mut self.record
-    }
-
-    /// Nothing is written until [`Self::commit`].
-    pub fn emit(&mut self, kind: EventKind) {
-        self.unsaved |= !kind.is_output();
-        let (seq, turn) = (self.record.seq + 1, self.record.turn);
-        let event = Event { seq, time: Time::now(), turn, kind };
-        self.record.apply(&event);
-        serde_json::to_writer(&mut self.unwritten, &event).expect("events are plain data");
+    fn append(&mut self, event: &Event) -> io::Result<()> {
+        if matches!(event.kind, EventKind::Status { status, .. } if status.is_finished()) {
+            // A task that never had a turn has an empty answer, if there is room for one.
+            let _ = durable::private().append(true).open(self.dir.file(TaskDir::FINAL));
+        }
+        serde_json::to_writer(&mut self.unwritten, event)?;
         self.unwritten.push(b'\n');
+        Ok(())
     }
 
-    /// Emits text that is in `stdout.jsonl` already.
-    pub fn emit_text_at(&mut self, pointer: Pointer) {
-        self.emit(EventKind::Text { text: String::new() });
-        pointer.append_to(&mut self.unwritten);
-    }
-
-    pub fn notice(&mut self, text: &str) {
-        self.emit(EventKind::Notice { text: text::plain(text::head(text, 2000)) });
-    }
-
-    pub fn set_status(&mut self, status: Status) {
-        self.emit(EventKind::Status { status, reason: None, error: None });
-    }
-
-    /// Reads the next command in the inbox, and counts it as seen.
-    pub fn take_command(&mut self) -> io::Result<Option<(u64, Command)>> {
-        let number = self.record.inbox_seen + 1;
-        let Some(command) = self.dir.command(number)? else { return Ok(None) };
-        self.record_mut().inbox_seen = number;
-        match &command {
-            Command::Message(message) => self.accept(number, message),
-            Command::Warning { text } => self.record.warn(text.clone()),
-            Command::Unknown => self.notice(&format!("Skipped unreadable command {number}")),
-            Command::Answer(_) | Command::Stop { .. } => {}
-        }
-        Ok(Some((number, command)))
-    }
-
-    fn accept(&mut self, id: MessageId, message: &Message) {
-        if let Some(metadata) = &message.metadata {
-            self.record.metadata.clone_from(metadata);
-        }
-        self.message_event(id, MessageState::Accepted, &message.text);
-    }
-
-    /// Reports a pending message as delivered or dropped.
-    pub fn settle_message(&mut self, id: MessageId, state: MessageState) {
-        let text = self.dir.message(id).map(|message| message.text).unwrap_or_default();
-        self.message_event(id, state, &text);
-    }
-
-    fn message_event(&mut self, message_id: MessageId, state: MessageState, whole: &str) {
-        let text = text::head(whole, EventKind::TEXT_BYTES).to_owned();
-        let truncated = text.len() < whole.len();
-        self.emit(EventKind::Message { message_id, state, text, truncated });
-    }
-
-    pub fn drop_pending(&mut self) {
-        for id in self.record.pending.clone() {
-            self.settle_message(id, MessageState::Dropped);
-        }
-    }
-
-    pub fn withdraw_requests(&mut self) {
-        while let Some(request) = self.record.requests.first() {
-            self.emit(EventKind::Answer(Answer::blank(request.request_id, Answer::BY_AGENT)));
-        }
-    }
-
-    /// Puts the answer in place, then announces it. The turn ends even if that write fails.
-    pub fn end_turn(&mut self, turn: TurnSummary) -> io::Result<()> {
-        let TurnSummary { outcome, error, answer: whole, message_ids, usage } = turn;
-        let stored = self.store_answer(&whole);
-        let cut = if self.record.protocol == Protocol::Text { text::tail } else { text::head };
-        let answer = cut(&whole, EventKind::TEXT_BYTES).to_owned();
-        let truncated = answer.len() < whole.len();
-        self.emit(EventKind::TurnEnd { outcome, answer, truncated, message_ids, usage, error });
-        stored
-    }
-
-    fn store_answer(&self, answer: &str) -> io::Result<()> {
-        let (kept, last) = (self.dir.answer(self.record.turn), self.dir.file(TaskDir::FINAL));
+    fn store_answer(&self, turn: u32, answer: &str) -> io::Result<()> {
+        let (kept, last) = (self.dir.answer(turn), self.dir.file(TaskDir::FINAL));
         if let Some(turns) = kept.parent().filter(|turns| !turns.exists()) {
             fs::create_dir(turns)?;
         }
@@ -201,15 +105,8 @@ impl Journal {
         }
     }
 
-    /// Announces the end. No process of the task may be left.
-    pub fn finish(&mut self, outcome: Outcome) {
-        // A task that never had a turn has an empty answer, if there is room for one.
-        let _ = durable::private().append(true).open(self.dir.file(TaskDir::FINAL));
-        let (status, reason, error) = outcome.into_parts();
-        self.emit(EventKind::Status { status, reason, error });
-    }
-
-    fn write_events(&mut self) -> io::Result<()> {
+    /// Lets readers see the events so far, without syncing them.
+    pub fn write_events(&mut self) -> io::Result<()> {
         while !self.unwritten.is_empty() {
             let count = self.events.write(&self.unwritten)?;
             self.unwritten.drain(..count);
@@ -219,7 +116,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Makes the events durable. That alone records an intent: the record can follow later.
+    /// Makes the events durable. That alone makes them true: the record can follow later.
     pub fn sync_events(&mut self) -> io::Result<()> {
         self.write_events()?;
         if self.unsynced {
@@ -229,25 +126,47 @@ impl Journal {
         Ok(())
     }
 
-    fn record_bytes(&self) -> io::Result<Vec<u8>> {
-        let mut bytes = serde_json::to_vec_pretty(&self.record)?;
-        bytes.push(b'\n');
-        Ok(bytes)
+    /// Takes back all events since the journal was opened. No commit may have succeeded.
+    pub fn roll_back(self) {
+        let _ = self.events.set_len(self.opened_at).and_then(|()| self.events.sync_data());
     }
 
-    /// Takes back all events since the journal was opened, after its only commit has failed.
-    pub fn roll_back(&self) {
-        let _ = self.events.set_len(self.opened_at);
-    }
-
-    /// Writes what was emitted. Mere output is not synced; anything else is, with a new record.
-    pub fn commit(&mut self) -> io::Result<()> {
-        if !self.unsaved {
+    /// Writes what is due. Mere output is not synced; anything else is, with `record`.
+    pub fn commit(&mut self, record: &Record) -> io::Result<()> {
+        if !self.record_due {
             return self.write_events();
         }
         self.sync_events()?;
-        durable::replace(&self.dir.file(TaskDir::RECORD), &self.record_bytes()?)?;
-        self.unsaved = false;
+        let dir = durable::put_in_place(&self.dir.file(TaskDir::RECORD), &pretty(record)?)?;
+        // The record is out, and the events would restore it, so it is too late to fail.
+        let _ = dir.sync_all();
+        self.record_due = false;
         Ok(())
     }
+}
+
+fn catch_up(dir: &TaskDir, record: &mut Record) -> io::Result<()> {
+    let mut last = None;
+    dir.open_events()?.backwards(0, |line| {
+        last = line.header();
+        last.is_none()
+    })?;
+    let Some(last) = last.filter(|last| last.seq > record.seq()) else { return Ok(()) };
+    let batch = Batch { events: 64, bytes: 1, kinds: EventKind::changes_record, whole: true };
+    let mut reader = EventReader::after(dir, record.seq());
+    while let events @ [_, ..] = &reader.read(batch, u64::MAX)?[..] {
+        events.iter().filter_map(|stored| stored.parse()).for_each(|event| record.apply(&event));
+    }
+    // Output, and what a later release wrote, only move the record along.
+    if last.seq > record.seq() {
+        let (seq, time, turn) = (last.seq, last.time, last.turn);
+        record.apply(&Event { seq, time, turn, kind: EventKind::Unknown });
+    }
+    Ok(())
+}
+
+fn pretty(record: &Record) -> io::Result<Vec<u8>> {
+    let mut bytes = serde_json::to_vec_pretty(record)?;
+    bytes.push(b'\n');
+    Ok(bytes)
 }

@@ -5,20 +5,21 @@
 
 mod dir;
 mod durable;
+mod ends;
 mod events;
 mod history;
 mod home;
 mod journal;
 mod lines;
 mod pointer;
-mod tail;
+mod progress;
 
 pub use dir::{RecordError, TaskDir};
-pub use durable::{create_private_dir, replace, sync_dir, write_new};
-pub use events::{EventReader, StoredEvent};
-pub use history::history;
-pub use home::Home;
-pub use journal::{Journal, TurnSummary};
+pub use durable::{create_private_dir, private, replace, sync_dir, write_new};
+pub use ends::{Cut, file_head, file_tail};
+pub use events::{Batch, EventReader, StoredEvent};
+pub use history::{history, open_turn};
+pub use home::{Claim, Home};
+pub use journal::Journal;
 pub use lines::open_for_append;
-pub use pointer::Pointer;
-pub use tail::{Cut, Progress, file_head, file_tail};
+pub use progress::Progress;

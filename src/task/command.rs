@@ -1,9 +1,11 @@
 //! What the daemon tells a keeper, through the task's inbox.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Answer, Metadata, Reason, Span};
+use super::{Answer, CatchAll, EventKind, Metadata, Reason, Span, or_unknown};
 
 /// A message's number in the inbox: it counts up, but skips answers and stops.
 pub type MessageId = u64;
@@ -26,10 +28,25 @@ pub enum Command {
     Unknown,
 }
 
+impl Command {
+    /// The first [version of the keeper](super::Processes::KEEPER_VERSION) that obeys it. An
+    /// older one would skip it.
+    pub fn keeper_version(&self) -> u32 {
+        match self {
+            Self::Message(Message { when: When::Now | When::Next | When::Interrupt, .. })
+            | Self::Answer(_)
+            | Self::Stop { .. }
+            | Self::Warning { .. }
+            | Self::Unknown => 1,
+        }
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Message {
     pub text: String,
+    #[serde(deserialize_with = "or_unknown")]
     pub when: When,
     pub attachments: Vec<Attachment>,
     /// The name of the token that sent it.
@@ -38,7 +55,26 @@ pub struct Message {
     pub may_answer: bool,
     /// Replaces the task's metadata.
     pub metadata: Option<Metadata>,
-    pub receipt: Option<Receipt>,
+    #[serde(rename = "receipt")]
+    pub idempotency: Option<Idempotency>,
+}
+
+impl Message {
+    /// Keeps only as much text as its events show, and enough more to tell that it was cut.
+    pub fn shortened(mut self) -> Self {
+        self.text.truncate(self.text.ceil_char_boundary(EventKind::TEXT_BYTES + 1));
+        self.text.shrink_to_fit();
+        self
+    }
+
+    /// Its text, then the paths of its attachments, which are in `dir`. A script gets those as
+    /// comments.
+    pub fn with_paths(&self, dir: &Path, script: bool) -> String {
+        let lead = if script { "# " } else { "" };
+        self.attachments.iter().fold(self.text.clone(), |text, attachment| {
+            text + &format!("\n\n{lead}Attached file: {}", dir.join(&attachment.file).display())
+        })
+    }
 }
 
 /// What a message does while a turn runs.
@@ -56,6 +92,11 @@ pub enum When {
     Interrupt,
 }
 
+impl CatchAll for When {
+    /// It disturbs nothing.
+    const UNKNOWN: Self = Self::Next;
+}
+
 /// What is expected to become of a message. Its `message` events tell what did.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
@@ -65,6 +106,9 @@ pub enum Delivery {
     Answered,
     Resumed,
     Started,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 /// A file that came with a message.
@@ -78,7 +122,7 @@ pub struct Attachment {
 /// Ties a message to its `Idempotency-Key`. It is part of the message so that both are stored
 /// by one write.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct Idempotency {
     /// A digest of the key and its owner.
     pub key: String,
     /// A digest of the route and the body.

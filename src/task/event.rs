@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Answer, MessageId, Problem, Reason, Request, Status, Time, Usage};
+use super::{
+    Answer, Changes, MessageId, Metadata, Outcome, Problem, Reason, Request, Status, Time, Usage,
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Event {
@@ -31,6 +33,13 @@ pub enum EventKind {
         /// Its first 64 KiB.
         text: String,
         truncated: bool,
+        /// It was dropped before it could reach the agent, and goes along with the next message.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        unsent: bool,
+        /// What it replaces the task's metadata with.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<Object>)]
+        metadata: Option<Metadata>,
     },
     /// A piece of the agent's text. Pieces concatenate.
     Text {
@@ -64,12 +73,40 @@ pub enum EventKind {
         message_ids: Vec<MessageId>,
         /// What this turn spent.
         usage: Usage,
+        /// The CLI's running total for its session, where it keeps one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        session_usage: Option<Usage>,
         /// Why the turn failed.
         error: Option<Problem>,
     },
     Notice {
         text: String,
     },
+    Warning {
+        text: String,
+    },
+    /// The CLI named its conversation; or, with null, has forgotten it.
+    Session {
+        session_id: Option<String>,
+    },
+    /// What has this digest is allowed for the rest of the task.
+    Remembered {
+        digest: String,
+    },
+    /// What was spent outside any turn.
+    Usage {
+        usage: Usage,
+        /// The CLI's running total for its session, where it keeps one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        session_usage: Option<Usage>,
+    },
+    /// How the task will finish, unless a message comes while its changes are counted.
+    Outcome(Outcome),
+    /// The changes in its worktree; null if they could not be counted.
+    Changes {
+        changes: Option<Changes>,
+    },
+    ConversationClosed,
     /// From a later release.
     #[serde(other)]
     Unknown,
@@ -79,6 +116,8 @@ impl EventKind {
     /// The most text that one event carries, which bounds what a reader must parse for a tail.
     pub const TEXT_BYTES: usize = 64 * 1024;
     pub const TOOL_OUTPUT_BYTES: usize = 16 * 1024;
+    /// How much of the end of its text a turn keeps, if the CLI names no answer.
+    pub const ANSWER_BYTES: usize = 1024 * 1024;
 
     /// Whether it only tells what the agent is doing. Any other event changes the task's record.
     pub fn is_output(&self) -> bool {
@@ -91,7 +130,7 @@ impl EventKind {
 
     /// The opposite of [`Self::is_output`], for a reader that has only the `type`.
     pub fn changes_record(name: &str) -> bool {
-        matches!(name, "status" | "message" | "request" | "answer" | "turn_end")
+        !matches!(name, "text" | "thinking" | "tool_call" | "tool_result" | "notice")
     }
 }
 
@@ -101,6 +140,9 @@ pub enum MessageState {
     Accepted,
     Delivered,
     Dropped,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -111,6 +153,7 @@ pub enum Tool {
     Edit,
     Search,
     Fetch,
+    #[serde(other)]
     Other,
 }
 
@@ -120,6 +163,9 @@ pub enum ToolOutcome {
     Ok,
     Failed,
     Denied,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -129,4 +175,7 @@ pub enum TurnOutcome {
     Error,
     Interrupted,
     Stopped,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }

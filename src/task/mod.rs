@@ -1,30 +1,52 @@
 //! The vocabulary: what a task is and what can happen to it.
 //!
 //! These types are both the API's names and the task directory's format, so a field or a
-//! variant may be added here but never renamed or removed.
+//! variant may be added here but never renamed or removed. Each enum has a catch-all for the
+//! names that a later release adds, but for `Status`, which gets no more.
 
 mod command;
 mod event;
 mod id;
+pub mod json;
+mod metadata;
 mod mode;
 mod record;
 mod request;
+mod spec;
+mod state;
 mod status;
 pub mod text;
 mod time;
 mod transcript;
 mod usage;
+mod write;
 
-pub use command::{Attachment, Command, Delivery, Message, MessageId, Receipt, When};
+pub use command::{Attachment, Command, Delivery, Idempotency, Message, MessageId, When};
 pub use event::{Event, EventKind, MessageState, Tool, ToolOutcome, TurnOutcome};
 pub use id::TaskId;
+pub use metadata::Metadata;
 pub use mode::{Mode, Protocol};
-pub use record::{Changes, FORMAT, Metadata, Record, Timeouts, Worktree};
+pub use record::{FORMAT, Processes, Record};
 pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind};
+use serde::{Deserialize, Deserializer, de::IntoDeserializer};
+pub use spec::{Changes, Spec, Timeouts, Worktree};
+pub use state::State;
 pub use status::{Failure, Outcome, Problem, Reason, Status};
 pub use time::{Span, Time};
-pub use transcript::Transcript;
+pub use transcript::{Piece, Transcript};
 pub use usage::Usage;
+pub use write::{Pointer, Write};
+
+/// What a stored name from a later release is read as. It is for the enums that callers write
+/// too, whose typos `#[serde(other)]` would accept.
+pub trait CatchAll: serde::de::DeserializeOwned {
+    const UNKNOWN: Self;
+}
+
+pub fn or_unknown<'de, D: Deserializer<'de>, T: CatchAll>(stored: D) -> Result<T, D::Error> {
+    let name = serde_json::Value::deserialize(stored)?;
+    Ok(T::deserialize(name.into_deserializer()).unwrap_or(T::UNKNOWN))
+}
 
 /// Implements `Display` with the name that serde gives each variant, so there is one spelling.
 macro_rules! display_as_serialized {
@@ -37,3 +59,30 @@ macro_rules! display_as_serialized {
     )*};
 }
 display_as_serialized!(Status, Reason, Mode, Protocol, Delivery, Decision, Tool);
+
+/// A queued task with the usual settings, and no event yet.
+#[cfg(test)]
+pub fn example_record() -> Record {
+    let (turn, stall, request) = (Span::secs(7200), Span::secs(600), Span::secs(1800));
+    let spec = Spec {
+        task_id: TaskId::random(),
+        title: String::new(),
+        agent: "agent".to_owned(),
+        protocol: Protocol::Claude,
+        cwd: "/project".into(),
+        mode: Mode::Edit,
+        model: None,
+        allow: Vec::new(),
+        timeouts: Timeouts { turn, stall, request, keep_alive: Span::ZERO },
+        owner: "main".to_owned(),
+        conversation: None,
+        parent: None,
+        depth: 0,
+        worktree: None,
+        metadata: Metadata::default(),
+        created_at: Time::now(),
+        stdout_file: "/task/stdout.jsonl".into(),
+        final_file: "/task/final.md".into(),
+    };
+    Record::new(spec, Vec::new(), Vec::new())
+}

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::CatchAll;
+
 /// How much an agent may do without asking. Ordered from least to most.
 #[derive(
     Debug,
@@ -27,6 +29,14 @@ pub enum Mode {
     Edit,
     /// Everything runs, but for the deny list.
     Full,
+    /// From a later release. It counts as the widest, so every limit refuses it.
+    #[serde(skip_deserializing)]
+    #[value(skip)]
+    Unknown,
+}
+
+impl CatchAll for Mode {
+    const UNKNOWN: Self = Self::Unknown;
 }
 
 /// The wire protocol of a CLI, which selects its driver.
@@ -39,4 +49,11 @@ pub enum Protocol {
     #[default]
     Text,
     Pty,
+    /// From a later release.
+    #[serde(skip_deserializing)]
+    Unknown,
+}
+
+impl CatchAll for Protocol {
+    const UNKNOWN: Self = Self::Unknown;
 }

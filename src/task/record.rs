@@ -1,176 +1,134 @@
-//! `session.json`: what a task was asked to do, and where its events have brought it.
+//! `session.json`: what a task was asked to do, what its events have made of that, and which
+//! processes run it. The three parts share one flat object on disk.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
-use super::{
-    Decision, Event, EventKind, MessageId, MessageState, Mode, Problem, Protocol, Reason, Request,
-    RequestId, Span, Status, TaskId, Time, Usage,
-};
+use super::{Event, EventKind, Reason, Spec, State, Status, TaskId};
 
-/// The newest format of a task directory that this release reads, and the one that it writes.
+/// The newest format of a task directory that this release reads.
 pub const FORMAT: u32 = 1;
 
-/// The caller's own data about a task.
-pub type Metadata = serde_json::Map<String, serde_json::Value>;
-
-/// A checkpoint: every event up to `seq` has been applied to it. It holds no secrets.
+/// A checkpoint: every event up to its state's `seq` has been applied. It holds no secrets.
+///
+/// Spec and state are private, so that nothing but [`Self::apply`] can change them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
-    pub format: u32,
-    pub task_id: TaskId,
-    pub status: Status,
-    pub reason: Option<Reason>,
-    pub error: Option<Problem>,
-    pub warnings: Vec<String>,
+    format: u32,
+    #[serde(flatten)]
+    spec: Spec,
+    #[serde(flatten)]
+    state: State,
+    #[serde(flatten)]
+    pub processes: Processes,
+    /// The last inbox command that was read. After a crash it may lag, which does no harm: an
+    /// accepted message raises it by its event, and any other command can be read twice.
+    pub inbox_seen: u64,
+}
 
-    pub agent: String,
-    pub protocol: Protocol,
+/// What runs the task. No event tells of this, since it means nothing once they are gone.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Processes {
     /// The CLI's argv, without the prompt.
     pub command: Vec<String>,
-    pub cwd: PathBuf,
-    pub mode: Mode,
-    pub model: Option<String>,
-    pub allow: Vec<String>,
-    pub timeouts: Timeouts,
-    pub title: String,
-    /// The name of the token that started it.
-    pub owner: String,
-    pub conversation: Option<String>,
-    /// The conversation was deleted, so its key no longer leads here.
-    pub conversation_closed: bool,
-    pub parent: Option<TaskId>,
-    /// How many ancestors it has.
-    pub depth: u32,
-    pub worktree: Option<Box<Worktree>>,
-    pub metadata: Metadata,
-
-    pub turn: u32,
-    pub final_turn: Option<u32>,
-    pub seq: u64,
-    /// The number of the last inbox command that was taken up.
-    pub inbox_seen: u64,
-    /// Messages that are accepted, and neither delivered nor dropped.
-    pub pending: Vec<MessageId>,
-    pub requests: Vec<Request>,
-    pub last_request_id: RequestId,
-    /// Digests of what the caller has allowed for the rest of the task.
-    pub remembered: Vec<String>,
-    pub denied_count: u32,
-    pub usage: Usage,
-
-    /// The CLI's own name for the conversation.
-    pub session_id: Option<String>,
-    /// The CLI's last running total for that session.
-    pub session_usage: Usage,
     pub pid: Option<u32>,
-    pub keeper_pid: Option<u32>,
-    /// Tell `pid` from a later process with the same number.
+    /// With `boot_id`, tells `pid` from a later process with the same number.
     pub pid_started: Option<u64>,
     pub boot_id: Option<String>,
     pub exit_code: Option<i32>,
-
-    pub created_at: Time,
-    /// When it last joined the queue, which is served in this order.
-    pub queued_at: Time,
-    pub started_at: Option<Time>,
-    pub updated_at: Time,
-    pub finished_at: Option<Time>,
-    pub stdout_file: PathBuf,
-    pub final_file: PathBuf,
+    pub keeper_pid: Option<u32>,
+    /// A keeper outlives an upgrade, so it may be older than the daemon. Version 1 does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub keeper_version: Option<u32>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Timeouts {
-    pub turn: Span,
-    pub stall: Span,
-    pub request: Span,
-    pub keep_alive: Span,
-}
+impl Processes {
+    /// Raised whenever the daemon must be able to tell what a keeper does.
+    ///
+    /// 2: marks the task's processes with its directory as well as its id.
+    pub const KEEPER_VERSION: u32 = 2;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Worktree {
-    #[schema(value_type = String)]
-    pub path: PathBuf,
-    pub branch: String,
-    /// The commit that it started from.
-    pub base: String,
-    /// The checkout that it was made from.
-    #[schema(value_type = String)]
-    pub repository: PathBuf,
-    /// Counted when the task last finished.
-    pub changes: Option<Changes>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Changes {
-    pub files_changed: u64,
-    pub insertions: u64,
-    pub deletions: u64,
+    fn forget(&mut self) {
+        let (command, exit_code) = (std::mem::take(&mut self.command), self.exit_code);
+        *self = Self { command, exit_code, ..Self::default() };
+    }
 }
 
 impl Record {
+    /// A task that has had no event yet.
+    pub fn new(spec: Spec, command: Vec<String>, warnings: Vec<String>) -> Self {
+        let state = State::new(spec.created_at, warnings);
+        let processes = Processes { command, ..Processes::default() };
+        Self { format: 1, spec, state, processes, inbox_seen: 0 }
+    }
+
+    /// The oldest format that can hold it, so that an older release reads all that it can.
+    pub fn format(&self) -> u32 {
+        self.format
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.spec
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn id(&self) -> TaskId {
+        self.spec.task_id
+    }
+
+    pub fn status(&self) -> Status {
+        self.state.status
+    }
+
+    pub fn seq(&self) -> u64 {
+        self.state.seq
+    }
+
     /// Brings the record up to date with the next event. Writing and recovery both use this, so
     /// a writer that dies between its events and its checkpoint loses nothing.
     pub fn apply(&mut self, event: &Event) {
-        self.seq = event.seq;
-        self.turn = event.turn;
-        self.updated_at = event.time;
+        self.state.apply(event);
+        self.spec.apply(&event.kind);
         match &event.kind {
-            EventKind::Status { status, reason, error } => {
-                (self.status, self.reason, self.error) = (*status, *reason, error.clone());
-                self.entered_status(event.time);
-            }
-            EventKind::Message { message_id, state: MessageState::Accepted, .. } => {
+            EventKind::Message { message_id, .. } => {
                 self.inbox_seen = self.inbox_seen.max(*message_id);
-                self.pending.push(*message_id);
             }
-            EventKind::Message { message_id, .. } => self.pending.retain(|id| id != message_id),
-            EventKind::Request(request) => {
-                self.last_request_id = request.request_id;
-                self.requests.push(request.clone());
+            EventKind::Status { status, reason, .. } => {
+                self.format = self.format.max(reason.map_or(1, Reason::format));
+                if !status.is_live() {
+                    self.processes.forget();
+                }
+                if *status == Status::Queued {
+                    self.processes.exit_code = None;
+                }
             }
-            EventKind::Answer(answer) => {
-                self.requests.retain(|request| request.request_id != answer.request_id);
-                self.denied_count += u32::from(answer.decision == Some(Decision::Deny));
-            }
-            EventKind::TurnEnd { usage, .. } => {
-                self.final_turn = Some(event.turn);
-                self.usage = self.usage + *usage;
-            }
-            EventKind::Text { .. }
-            | EventKind::Thinking { .. }
-            | EventKind::ToolCall { .. }
-            | EventKind::ToolResult { .. }
-            | EventKind::Notice { .. }
-            | EventKind::Unknown => {}
+            _ => {}
         }
     }
 
-    fn entered_status(&mut self, time: Time) {
-        self.finished_at = self.status.is_finished().then_some(time);
-        match self.status {
-            Status::Running | Status::Waiting | Status::Idle => {
-                self.started_at.get_or_insert(time);
-                return;
+    /// The record as it may be shown while the events after `seq` cannot be stored. Readers
+    /// would wait for those events if it counted them.
+    pub fn shown_at(mut self, seq: u64) -> Self {
+        self.state.seq = seq;
+        self
+    }
+
+    /// The task's directory when the record was written.
+    pub fn written_in(&self) -> &Path {
+        self.spec.stdout_file.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Follows a home that was moved or copied. The processes stay the original's.
+    pub fn relocate(&mut self, old_tasks: &Path, new_tasks: &Path) {
+        for path in self.spec.paths() {
+            if let Ok(rest) = path.strip_prefix(old_tasks) {
+                *path = new_tasks.iter().chain(rest).collect::<PathBuf>();
             }
-            Status::Queued => (self.queued_at, self.exit_code) = (time, None),
-            Status::Success | Status::Error | Status::Stopped => {}
         }
-        (self.pid, self.keeper_pid, self.pid_started, self.boot_id) = (None, None, None, None);
-    }
-
-    /// Whether a turn has begun and not ended.
-    pub fn in_turn(&self) -> bool {
-        self.turn > self.final_turn.unwrap_or(0)
-    }
-
-    /// Adds a warning, once. The list is bounded because the record is rewritten whole.
-    pub fn warn(&mut self, warning: String) {
-        if self.warnings.len() < 32 && !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
-        }
+        self.processes.forget();
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Time, Tool};
+use super::{CatchAll, EventKind, Time, Tool, or_unknown, text};
 
 /// Counts up within a task and is never reused.
 pub type RequestId = u64;
@@ -32,6 +32,9 @@ pub enum Operation {
 pub enum RequestKind {
     Approval,
     Question,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 /// Something that the agent is waiting for the caller to answer.
@@ -53,6 +56,27 @@ pub struct Request {
     pub expires_at: Option<Time>,
 }
 
+impl Request {
+    /// Copies `requests` with about 64 KiB of text among them, for where the whole would cost too
+    /// much. Also returns whether any was cut.
+    pub fn shorten_all(requests: &[Self]) -> (Vec<Self>, bool) {
+        let (mut room, mut cut) = (EventKind::TEXT_BYTES, false);
+        let mut fit = |whole: &String| {
+            let part = text::head(whole, room);
+            (room, cut) = (room - part.len(), cut || part.len() < whole.len());
+            part.to_owned()
+        };
+        let shorten = |request: &Self| Self {
+            detail: fit(&request.detail),
+            options: request.options.iter().map(&mut fit).filter(|it| !it.is_empty()).collect(),
+            summary: request.summary.clone(),
+            why: request.why.clone(),
+            ..*request
+        };
+        (requests.iter().map(shorten).collect(), cut)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
@@ -60,11 +84,17 @@ pub enum Decision {
     Deny,
 }
 
+impl CatchAll for Option<Decision> {
+    /// What is not understood allows nothing.
+    const UNKNOWN: Self = Some(Decision::Deny);
+}
+
 /// How a request was settled: by a `decision`, or for a question by an `answer`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Answer {
     #[schema(value_type = u64)]
     pub request_id: RequestId,
+    #[serde(default, deserialize_with = "or_unknown")]
     pub decision: Option<Decision>,
     pub answer: Option<String>,
     pub note: Option<String>,

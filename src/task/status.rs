@@ -1,5 +1,7 @@
 //! Where a task stands, and how it ended.
 
+use std::io;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -19,6 +21,11 @@ impl Status {
     /// No process is left, and none will start unless the caller sends a message.
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Success | Self::Error | Self::Stopped)
+    }
+
+    /// A keeper has begun on it, and has not finished it.
+    pub fn is_live(self) -> bool {
+        matches!(self, Self::Running | Self::Waiting | Self::Idle)
     }
 
     /// The work that was asked for is over, though the CLI may be kept warm.
@@ -50,6 +57,9 @@ pub enum Reason {
     OutputOverflow,
     Storage,
     Lost,
+    /// From a later release.
+    #[serde(other)]
+    Unknown,
 }
 
 impl Reason {
@@ -59,6 +69,16 @@ impl Reason {
             401 | 403 => Self::Auth,
             429 => Self::RateLimit,
             _ => Self::Provider,
+        }
+    }
+
+    /// The first format whose readers can open a record with this reason.
+    pub(super) fn format(self) -> u32 {
+        use Reason::*;
+        match self {
+            Requested | Shutdown | Spawn | Auth | RateLimit | Provider | Exit | Crashed
+            | Protocol | Denied | Timeout | Stalled | OutputOverflow | Storage | Lost => 1,
+            Unknown => super::FORMAT,
         }
     }
 
@@ -77,7 +97,7 @@ impl Reason {
             Self::Stalled => "send a message to resume, or start with a longer `stall_timeout`",
             Self::OutputOverflow => "have the agent print less, or raise `limits.output_bytes`",
             Self::Storage => "free space in the daemon's home, then send a message to resume",
-            Self::Lost => "send a message to resume the conversation",
+            Self::Lost | Self::Unknown => "send a message to resume the conversation",
         }
     }
 }
@@ -90,9 +110,10 @@ pub struct Problem {
     pub hint: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Failure {
     pub reason: Reason,
+    #[serde(rename = "error")]
     pub problem: Problem,
 }
 
@@ -104,6 +125,18 @@ impl Failure {
         Self { reason, problem: Problem { message, hint } }
     }
 
+    /// The task's files could not be used. Only a full disk is mended by freeing space.
+    pub fn storage(error: &io::Error) -> Self {
+        use io::ErrorKind::{FileTooLarge, NotFound, QuotaExceeded, StorageFull};
+        let failure = Self::new(Reason::Storage, format!("cannot use the task's files: {error}"));
+        match error.kind() {
+            StorageFull | QuotaExceeded => failure,
+            FileTooLarge => failure.with_hint("raise the daemon's limit on the size of files"),
+            NotFound => failure.with_hint("restore what was deleted, or delete the task"),
+            _ => failure.with_hint("mend that, then send a message to resume"),
+        }
+    }
+
     pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
         self.problem.hint = hint.into();
         self
@@ -111,11 +144,15 @@ impl Failure {
 }
 
 /// How a task finished.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "status", rename_all = "snake_case")]
 pub enum Outcome {
     Success,
+    #[serde(rename = "error")]
     Failed(Failure),
-    Stopped(Reason),
+    Stopped {
+        reason: Reason,
+    },
 }
 
 impl Outcome {
@@ -125,7 +162,7 @@ impl Outcome {
             Self::Failed(Failure { reason, problem }) => {
                 (Status::Error, Some(reason), Some(problem))
             }
-            Self::Stopped(reason) => (Status::Stopped, Some(reason), None),
+            Self::Stopped { reason } => (Status::Stopped, Some(reason), None),
         }
     }
 }

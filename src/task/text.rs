@@ -38,14 +38,20 @@ pub fn digest(parts: &[&str]) -> String {
     hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// Adds the nearest known name to serde's complaint about an unknown field or variant.
+/// Adds the nearest known name to serde's complaint about an unknown field or variant, if it is
+/// near enough to be what was meant.
 pub fn suggest_field(complaint: &str) -> String {
     let mut quoted = complaint.split('`').skip(1).step_by(2);
     let Some(unknown) = quoted.next().filter(|_| complaint.starts_with("unknown ")) else {
         return complaint.to_owned();
     };
-    let likeness = |known: &str| strsim::jaro_winkler(head(unknown, 64), known);
-    match quoted.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let unknown = head(unknown, 64).to_lowercase();
+    let likeness = |known: &str| {
+        let part = known.split('_').any(|word| unknown.split(['_', '-']).any(|it| it == word));
+        strsim::jaro_winkler(&unknown, known) + if part { 0.5 } else { 0.0 }
+    };
+    let near = quoted.filter(|known| likeness(known) >= 0.8);
+    match near.max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) => format!("{complaint}; did you mean `{nearest}`?"),
         None => complaint.to_owned(),
     }

@@ -14,7 +14,7 @@ use utoipa::ToSchema;
 use crate::{
     api::{Code, Refusal},
     daemon::{Caller, Daemon},
-    http::extract::Body,
+    http::body::Body,
 };
 
 const MOST_BYTES: usize = 1024 * 1024;
@@ -61,7 +61,7 @@ pub async fn render(
     _: Caller,
     body: Body<Markdown>,
 ) -> Result<Json<Rendered>, Refusal> {
-    let texts = body.value.texts;
+    let texts = body.into_inner().texts;
     if texts.len() > MOST_TEXTS || texts.iter().map(String::len).sum::<usize>() > MOST_BYTES {
         return Err(Code::TooLarge.because(format!(
             "`texts` has over {MOST_TEXTS} items or {MOST_BYTES} bytes; send fewer at a time"

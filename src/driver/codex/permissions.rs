@@ -16,7 +16,7 @@ use crate::{
 pub fn thread_settings(mode: Mode) -> Value {
     // `on-request` asks only to leave the sandbox. `untrusted` asks before each command and patch.
     let (sandbox, policy) = match mode {
-        Mode::ReadOnly => ("read-only", "on-request"),
+        Mode::ReadOnly | Mode::Unknown => ("read-only", "on-request"),
         Mode::Ask => ("workspace-write", "untrusted"),
         Mode::Edit => ("workspace-write", "on-request"),
         Mode::Full => ("danger-full-access", "untrusted"),
@@ -115,7 +115,7 @@ fn command(params: &Value, script: String, mode: Mode) -> Operation {
     let dir = params["cwd"].filled().map(PathBuf::from);
     let leaves_sandbox = match mode {
         // Here Codex asks for little else, and the model need not give a reason.
-        Mode::ReadOnly | Mode::Edit => true,
+        Mode::ReadOnly | Mode::Edit | Mode::Unknown => true,
         Mode::Ask => !params["reason"].is_null() || !extra_rights(params).is_empty(),
         Mode::Full => false,
     };

@@ -2,19 +2,20 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
+use super::recorder::Recorder;
 use crate::{
     driver::{Ask, AskId, Reply},
-    policy::{Disk, Policy, Verdict},
-    store::Journal,
+    policy::Verdict,
     task::{
-        Answer, Decision, EventKind, Operation, Request, RequestId, RequestKind, Span, Time, Tool,
-        text,
+        Answer, Decision, EventKind, Operation, Request, RequestId, RequestKind, Span, Tool, text,
     },
 };
 
-#[derive(Debug)]
+/// The record holds them all, and is rewritten whole.
+const MOST_OPEN: usize = 100;
+
+#[derive(Debug, Default)]
 pub struct Approvals {
-    policy: Policy,
     open: BTreeMap<RequestId, Open>,
 }
 
@@ -36,16 +37,20 @@ pub struct Settled {
 }
 
 impl Approvals {
-    pub fn new(policy: Policy) -> Self {
-        Self { policy, open: BTreeMap::new() }
-    }
-
     /// Returns the reply if the caller is not needed. What the policy allows leaves no event.
-    pub fn ask(&mut self, id: AskId, ask: Ask, now: Instant, to: &mut Journal) -> Option<Settled> {
-        let request_id = to.record().last_request_id + 1;
-        let mut patience = to.record().timeouts.request;
+    /// An approval comes with the policy's `verdict`.
+    pub fn ask(
+        &mut self,
+        id: AskId,
+        ask: Ask,
+        verdict: Option<Verdict>,
+        now: Instant,
+        recorder: &mut Recorder,
+    ) -> Option<Settled> {
+        let request_id = recorder.state().last_request_id + 1;
         let mut open = Open { ask: id, call_id: None, fingerprint: None, expires: None };
-        let mut refusal = None;
+        let mut refusal = (self.open.len() >= MOST_OPEN)
+            .then(|| format!("{MOST_OPEN} requests are waiting already"));
         let (kind, tool, summary, detail, options, why) = match ask {
             Ask::Question { text, options } => {
                 let summary = text.trim().lines().next().unwrap_or_default().to_owned();
@@ -53,44 +58,45 @@ impl Approvals {
             }
             Ask::Approval { call_id, tool, summary, detail, operation } => {
                 let fingerprint = fingerprint(&operation, &summary, &detail);
-                let why = match self.policy.judge(&operation, &Disk) {
-                    Verdict::Deny(why) => {
-                        let note = format!("Denied by policy: {why}");
-                        refusal = Some(Answer::denial(request_id, Answer::BY_POLICY, note));
-                        patience = Span::ZERO;
-                        why
-                    }
-                    Verdict::Ask(why) if !to.record().remembered.contains(&fingerprint) => why,
-                    Verdict::Ask(_) | Verdict::Allow(_) => {
+                let remembered = recorder.state().remembered.contains(&fingerprint);
+                let why = match verdict {
+                    Some(Verdict::Deny(why)) => Some(refusal.insert(why).clone()),
+                    Some(Verdict::Ask(why)) if !remembered => Some(why),
+                    Some(Verdict::Ask(_) | Verdict::Allow(_)) => {
                         return Some(Settled { ask: id, call_id, reply: Reply::Allow });
                     }
+                    None => None,
                 };
                 (open.call_id, open.fingerprint) = (call_id, Some(fingerprint));
-                (RequestKind::Approval, tool, summary, detail, Vec::new(), Some(why))
+                (RequestKind::Approval, tool, summary, detail, Vec::new(), why)
             }
         };
+        let patience =
+            if refusal.is_some() { Span::ZERO } else { recorder.spec().timeouts.request };
         open.expires = patience.duration().map(|patience| now + patience);
         self.open.insert(request_id, open);
-        let expires_at = patience.duration().map(|patience| Time::now().plus(patience));
+        let expires_at = patience.duration().map(|patience| recorder.now.plus(patience));
         let summary = text::one_line(&summary, 200);
         let request = Request { request_id, kind, tool, summary, detail, options, why, expires_at };
-        to.emit(EventKind::Request(request));
-        match refusal {
-            Some(refusal) => self.answer(refusal, to),
+        recorder.emit(EventKind::Request(request));
+        let (by, note) = match refusal {
+            Some(why) => (Answer::BY_POLICY, format!("Denied by policy: {why}")),
             None if patience == Span::ZERO => {
                 let note = "Denied: this needs the user's answer, and this task runs unattended.";
-                self.answer(Answer::denial(request_id, Answer::BY_TIMEOUT, note.to_owned()), to)
+                (Answer::BY_TIMEOUT, note.to_owned())
             }
-            None => None,
-        }
+            None => return None,
+        };
+        self.answer(Answer::denial(request_id, by, note), recorder)
     }
 
     /// Returns nothing if the request is settled already.
-    pub fn answer(&mut self, answer: Answer, journal: &mut Journal) -> Option<Settled> {
+    pub fn answer(&mut self, answer: Answer, recorder: &mut Recorder) -> Option<Settled> {
         let Open { ask, call_id, fingerprint, .. } = self.open.remove(&answer.request_id)?;
+        let mut remembered = None;
         let reply = match (answer.decision, &answer.answer, fingerprint) {
             (Some(Decision::Allow), _, Some(fingerprint)) => {
-                journal.record_mut().remembered.extend(answer.remember.then_some(fingerprint));
+                remembered = answer.remember.then_some(fingerprint);
                 Reply::Allow
             }
             (None, Some(text), None) => Reply::Answer(text.clone()),
@@ -99,7 +105,9 @@ impl Approvals {
                 Reply::Deny { note: answer.note.clone(), automatic }
             }
         };
-        journal.emit(EventKind::Answer(answer));
+        // First, so that no answer that promises it can be on disk without it.
+        remembered.into_iter().for_each(|digest| recorder.emit(EventKind::Remembered { digest }));
+        recorder.emit(EventKind::Answer(answer));
         Some(Settled { ask, call_id, reply })
     }
 
@@ -112,27 +120,29 @@ impl Approvals {
         })
     }
 
-    pub fn withdraw(&mut self, ask: AskId, journal: &mut Journal) {
+    pub fn withdraw(&mut self, ask: AskId, recorder: &mut Recorder) {
         for (id, _) in self.open.extract_if(.., |_, open| open.ask == ask) {
-            journal.emit(EventKind::Answer(Answer::blank(id, Answer::BY_AGENT)));
+            recorder.emit(EventKind::Answer(Answer::blank(id, Answer::BY_AGENT)));
         }
     }
 
-    pub fn withdraw_all(&mut self, journal: &mut Journal) {
+    pub fn withdraw_all(&mut self, recorder: &mut Recorder) {
         self.open.clear();
-        journal.withdraw_requests();
+        recorder.withdraw_requests();
     }
 
     pub fn any_open(&self) -> bool {
         !self.open.is_empty()
     }
 
-    /// The request that expires first, with the denial that it gets then.
-    pub fn next_expiry(&self) -> Option<(Instant, Answer)> {
-        let (at, id) =
-            self.open.iter().filter_map(|(id, open)| Some((open.expires?, *id))).min()?;
+    /// The request that expires first.
+    pub fn next_expiry(&self) -> Option<(Instant, RequestId)> {
+        self.open.iter().filter_map(|(id, open)| Some((open.expires?, *id))).min()
+    }
+
+    pub fn expire(&mut self, id: RequestId, recorder: &mut Recorder) -> Option<Settled> {
         let note = "Denied: this needs the user's answer, and none came in time.";
-        Some((at, Answer::denial(id, Answer::BY_TIMEOUT, note.to_owned())))
+        self.answer(Answer::denial(id, Answer::BY_TIMEOUT, note.to_owned()), recorder)
     }
 }
 

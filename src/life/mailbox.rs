@@ -1,16 +1,8 @@
 //! The order of messages. None overtakes another.
 
-use std::{collections::VecDeque, fs, io};
+use std::collections::VecDeque;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-
-use crate::{
-    driver::{Image, Prompt},
-    store::TaskDir,
-    task::{MessageId, When},
-};
-
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+use crate::task::{MessageId, When};
 
 /// Holds ids only; the texts stay in the inbox until they are needed.
 #[derive(Debug, Default)]
@@ -83,28 +75,6 @@ impl Mailbox {
     pub fn take_held(&mut self) -> Vec<MessageId> {
         self.held.drain(..).map(|(id, _)| id).collect()
     }
-}
-
-/// Reads messages from the inbox and joins them. A script gets its attachments as comments.
-pub fn compose(dir: &TaskDir, ids: &[MessageId], script: bool) -> io::Result<Prompt> {
-    let mut prompt = Prompt { id: ids.first().copied().unwrap_or_default(), ..Prompt::default() };
-    for id in ids {
-        let message = dir.message(*id)?;
-        if !prompt.text.is_empty() {
-            prompt.text += "\n\n";
-        }
-        prompt.text += &message.text;
-        for attachment in message.attachments {
-            let path = dir.file(TaskDir::ATTACHMENTS).join(attachment.file);
-            let lead = if script { "# " } else { "" };
-            prompt.text += &format!("\n\n{lead}Attached file: {}", path.display());
-            if IMAGE_TYPES.contains(&attachment.media_type.as_str()) {
-                let base64 = BASE64_STANDARD.encode(fs::read(&path)?);
-                prompt.images.push(Image { path, media_type: attachment.media_type, base64 });
-            }
-        }
-    }
-    Ok(prompt)
 }
 
 #[cfg(test)]

@@ -5,12 +5,10 @@ use std::{
     collections::{BTreeSet, HashMap},
 };
 
-use crate::{
-    store::{Journal, Pointer, TurnSummary},
-    task::{
-        EventKind, MessageId, Problem, Tool, ToolOutcome, TurnOutcome, Usage,
-        text::{self, Stripper},
-    },
+use super::recorder::{Recorder, TurnSummary};
+use crate::task::{
+    EventKind, MessageId, Pointer, Problem, Tool, ToolOutcome, TurnOutcome, Usage,
+    text::{self, Stripper},
 };
 
 const SUMMARY_BYTES: usize = 4096;
@@ -18,8 +16,10 @@ const SUMMARY_BYTES: usize = 4096;
 #[derive(Debug, Default)]
 pub struct Turn {
     pub message_ids: Vec<MessageId>,
-    pub usage: Usage,
     pub had_denial: bool,
+    usage: Usage,
+    /// The CLI's running total, if it has given one since the last turn ended.
+    session_usage: Option<Usage>,
     /// The text since the last tool call.
     answer: String,
     open_calls: BTreeSet<String>,
@@ -39,32 +39,39 @@ impl Turn {
     }
 
     /// `stored` is where `raw` lies in `stdout.jsonl`.
-    pub fn text(&mut self, raw: &str, stored: Option<Pointer>, journal: &mut Journal) {
+    pub fn text(&mut self, raw: &str, stored: Option<Pointer>, recorder: &mut Recorder) {
         let plain = self.stripper.strip(raw);
-        if self.answer.len() > 4 * TurnSummary::ANSWER_BYTES {
-            let cut = self.answer.len() - text::tail(&self.answer, TurnSummary::ANSWER_BYTES).len();
+        if self.answer.len() > 4 * EventKind::ANSWER_BYTES {
+            let cut = self.answer.len() - text::tail(&self.answer, EventKind::ANSWER_BYTES).len();
             self.answer.drain(..cut);
         }
         self.answer += &plain;
         if let (Some(stored), Cow::Borrowed(_)) = (stored, &plain) {
-            return journal.emit_text_at(stored);
+            return recorder.emit_text_at(stored);
         }
         for piece in pieces(&plain) {
-            journal.emit(EventKind::Text { text: piece.to_owned() });
+            recorder.emit(EventKind::Text { text: piece.to_owned() });
         }
     }
 
-    pub fn thinking(raw: &str, journal: &mut Journal) {
+    pub fn thinking(raw: &str, recorder: &mut Recorder) {
         for piece in pieces(&text::plain(raw)) {
-            journal.emit(EventKind::Thinking { text: piece.to_owned() });
+            recorder.emit(EventKind::Thinking { text: piece.to_owned() });
         }
     }
 
-    pub fn call(&mut self, id: String, tool: Tool, name: &str, summary: &str, to: &mut Journal) {
+    pub fn call(
+        &mut self,
+        id: String,
+        tool: Tool,
+        name: &str,
+        summary: &str,
+        recorder: &mut Recorder,
+    ) {
         self.answer.clear();
         self.open_calls.insert(id.clone());
         let summary = text::plain(text::head(summary, SUMMARY_BYTES));
-        to.emit(EventKind::ToolCall {
+        recorder.emit(EventKind::ToolCall {
             call_id: id,
             tool,
             name: text::one_line(name, 200),
@@ -73,14 +80,20 @@ impl Turn {
     }
 
     /// A denied call is reported as that, whatever the CLI makes of it.
-    pub fn result(&mut self, id: String, outcome: ToolOutcome, output: &str, to: &mut Journal) {
+    pub fn result(
+        &mut self,
+        id: String,
+        outcome: ToolOutcome,
+        output: &str,
+        recorder: &mut Recorder,
+    ) {
         self.open_calls.remove(&id);
         let denial = self.denied_calls.remove(&id);
         let outcome = if denial.is_some() { ToolOutcome::Denied } else { outcome };
         let whole = denial.as_deref().unwrap_or(output);
         let kept = text::tail(whole, EventKind::TOOL_OUTPUT_BYTES);
         let truncated = kept.len() < whole.len();
-        to.emit(EventKind::ToolResult {
+        recorder.emit(EventKind::ToolResult {
             call_id: id,
             outcome,
             output: text::plain(kept),
@@ -95,22 +108,55 @@ impl Turn {
 
     /// The driver's answer, or else the text since the last tool call.
     pub fn take_answer(&mut self, given: Option<String>) -> String {
-        given.unwrap_or_else(|| text::tail(&self.answer, TurnSummary::ANSWER_BYTES).to_owned())
+        given.unwrap_or_else(|| text::tail(&self.answer, EventKind::ANSWER_BYTES).to_owned())
     }
 
+    pub fn spend(&mut self, usage: Usage) {
+        self.usage = self.usage + usage;
+    }
+
+    /// Takes the session's running total.
+    pub fn spend_up_to(&mut self, total: Usage, recorder: &Recorder) {
+        let seen = self.session_usage.get_or_insert(recorder.state().session_usage);
+        let spent = seen.advance_to(total);
+        self.spend(spent);
+    }
+
+    /// A new session counts from zero.
+    pub fn forget_session(&mut self) {
+        self.session_usage = None;
+    }
+
+    /// Reports the turn, and starts afresh.
     pub fn end(
-        mut self,
-        (outcome, error): (TurnOutcome, Option<Problem>),
+        &mut self,
+        outcome: TurnOutcome,
+        error: Option<Problem>,
         answer: String,
-        journal: &mut Journal,
-    ) -> std::io::Result<()> {
+        recorder: &mut Recorder,
+    ) {
         for id in std::mem::take(&mut self.open_calls) {
             if self.denied_calls.contains_key(&id) {
-                self.result(id, ToolOutcome::Denied, "", journal);
+                self.result(id, ToolOutcome::Denied, "", recorder);
             }
         }
-        let (message_ids, usage) = (self.message_ids, self.usage);
-        journal.end_turn(TurnSummary { outcome, error, answer, message_ids, usage })
+        let Self { message_ids, usage, session_usage, .. } = std::mem::take(self);
+        recorder.end_turn(TurnSummary {
+            outcome,
+            error,
+            answer,
+            message_ids,
+            usage,
+            session_usage,
+        });
+    }
+
+    /// Reports what background work spent after the last turn.
+    pub fn report_late_usage(&mut self, recorder: &mut Recorder) {
+        let Self { usage, session_usage, .. } = std::mem::take(self);
+        if usage != Usage::default() {
+            recorder.emit(EventKind::Usage { usage, session_usage });
+        }
     }
 }
 

@@ -5,15 +5,12 @@
 //! restart of the daemon, and costs one descriptor.
 
 use std::{
-    fs::{self, File},
     io::{self, Read, Write},
-    os::{
-        fd::{AsFd, BorrowedFd},
-        unix::fs::OpenOptionsExt,
-    },
+    os::fd::{AsFd, BorrowedFd},
     path::Path,
 };
 
+use fs_err::{self as fs, File, os::unix::fs::OpenOptionsExt};
 use nix::{
     errno::Errno,
     fcntl::OFlag,
@@ -22,10 +19,12 @@ use nix::{
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
+use super::resources::has_errno;
+
 /// What a byte on the FIFO means. Unlike the inbox, it works on a full disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub enum Ring {
+pub enum Wake {
     /// Look in the inbox.
     Inbox = b'i',
     Stop = b's',
@@ -36,13 +35,15 @@ pub enum Ring {
 
 /// The daemon's end.
 #[derive(Debug)]
-pub struct Lifeline(AsyncFd<File>);
+pub struct FifoWriter(AsyncFd<File>);
 
-impl Lifeline {
+impl FifoWriter {
     /// Makes the FIFO. Also returns the keeper's end, which must be closed once it is handed over.
     pub fn create(path: &Path) -> io::Result<(Self, File)> {
         let _ = fs::remove_file(path);
-        mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR)?;
+        mkfifo(path, Mode::S_IRUSR | Mode::S_IWUSR).map_err(io::Error::from).map_err(|error| {
+            io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
+        })?;
         // For writing too, so that the keeper sees no end of file when the daemon dies.
         let keepers = open(path, true)?;
         Ok((Self::watch(open(path, false)?)?, keepers))
@@ -52,23 +53,21 @@ impl Lifeline {
     pub fn attach(path: &Path) -> io::Result<Option<Self>> {
         match open(path, false) {
             Ok(file) => Self::watch(file).map(Some),
-            Err(error) => match error.raw_os_error().map(Errno::from_raw) {
-                Some(Errno::ENXIO | Errno::ENOENT) => Ok(None),
-                _ => Err(error),
-            },
+            Err(error) if has_errno(&error, &[Errno::ENXIO, Errno::ENOENT]) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 
     fn watch(file: File) -> io::Result<Self> {
-        // SAFETY: a `File` keeps one descriptor open for as long as it lives, and `Lifeline`
+        // SAFETY: a `File` keeps one descriptor open for as long as it lives, and `FifoWriter`
         // never replaces it.
         Ok(Self(unsafe { AsyncFd::register_with_interest(file, Interest::ERROR) }?))
     }
 
     /// Cannot fail in a way that matters: a full FIFO wakes the keeper too, and a closed one
     /// is noticed by [`Self::closed`].
-    pub fn ring(&self, ring: Ring) {
-        let _ = self.0.get_ref().write(&[ring as u8]);
+    pub fn wake(&self, wake: Wake) {
+        let _ = self.0.get_ref().write(&[wake as u8]);
     }
 
     pub async fn closed(&self) {
@@ -82,20 +81,20 @@ fn open(path: &Path, read: bool) -> io::Result<File> {
 
 /// The keeper's end.
 #[derive(Debug)]
-pub struct Bell(File);
+pub struct FifoReader(std::fs::File);
 
-impl Bell {
-    /// What was rung since the last call. Bytes from a later release count as [`Ring::Inbox`].
-    pub fn rings(&mut self) -> Vec<Ring> {
+impl FifoReader {
+    /// What was written since the last call. Bytes from a later release count as [`Wake::Inbox`].
+    pub fn read(&mut self) -> Vec<Wake> {
         let mut bytes = [0; 256];
         let count = self.0.read(&mut bytes).unwrap_or(0);
-        let known = [Ring::Stop, Ring::Shutdown, Ring::Yield];
-        let ring = |byte: &u8| known.into_iter().find(|ring| *ring as u8 == *byte);
-        bytes[..count].iter().map(|byte| ring(byte).unwrap_or(Ring::Inbox)).collect()
+        let known = [Wake::Stop, Wake::Shutdown, Wake::Yield];
+        let wake = |byte: &u8| known.into_iter().find(|wake| *wake as u8 == *byte);
+        bytes[..count].iter().map(|byte| wake(byte).unwrap_or(Wake::Inbox)).collect()
     }
 }
 
-impl AsFd for Bell {
+impl AsFd for FifoReader {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
@@ -103,11 +102,11 @@ impl AsFd for Bell {
 
 /// Takes the task's lock from stdin and the FIFO from stdout, where the daemon put them, and
 /// moves them to descriptors that no child inherits.
-pub fn inherit_from_daemon() -> io::Result<(File, Bell)> {
+pub fn inherit_from_daemon() -> io::Result<(std::fs::File, FifoReader)> {
     let lock = io::stdin().as_fd().try_clone_to_owned()?;
-    let bell = io::stdout().as_fd().try_clone_to_owned()?;
+    let fifo = io::stdout().as_fd().try_clone_to_owned()?;
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null)?;
     dup2_stdout(&null)?;
-    Ok((lock.into(), Bell(bell.into())))
+    Ok((lock.into(), FifoReader(fifo.into())))
 }

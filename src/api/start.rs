@@ -1,0 +1,116 @@
+//! The options of a start, each declared once.
+//!
+//! An option's entry here is its field in the HTTP bodies, its schema in `/openapi.json`, its flag
+//! of `start` and `run`, and its parameter of the MCP tool; its comment is the help in all four.
+//! To add one, add it here, to [`Spec`](crate::task::Spec), and to the daemon's `plan`.
+
+use clap::ValueHint;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Upload, Webhook};
+use crate::task::{Metadata, Mode, Span, TaskId, When};
+
+/// Defines both bodies that take these options. They are not flattened from one struct, because
+/// serde then cannot name an unknown field or the path to a wrong one.
+macro_rules! start_options {
+    ($($(#[$attribute:meta])* $name:ident: Option<$kind:ty>,)*) => {
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
+        #[serde(deny_unknown_fields)]
+        #[schema(examples(json!({"agent": "shell", "prompt": "echo hello"})))]
+        #[group(skip)]
+        pub struct Start {
+            #[arg(skip)]
+            pub prompt: String,
+            $($(#[$attribute])* pub $name: Option<$kind>,)*
+        }
+
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
+        #[serde(deny_unknown_fields)]
+        #[schema(examples(json!({"agent": "shell", "message": "echo hello", "metadata": {"chat": 7}})))]
+        pub struct Say {
+            pub message: String,
+            pub when: Option<When>,
+            $($(#[$attribute])* pub $name: Option<$kind>,)*
+        }
+
+        impl From<Say> for Start {
+            fn from(say: Say) -> Self {
+                Self { prompt: say.message, $($name: say.$name,)* }
+            }
+        }
+    };
+}
+
+start_options! {
+    /// The agent's name. Default: `default_agent`, or else the first coding CLI that is installed.
+    #[arg(short, long)]
+    agent: Option<String>,
+
+    /// The directory to work in, which must exist. Default: the caller's own on the command line
+    /// and over MCP. Otherwise it must be absolute or `~/…`, and defaults to a scratch directory.
+    #[arg(short = 'C', long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    cwd: Option<String>,
+
+    /// What it may do unasked: in `read-only` and `ask` it reads, in `edit` it also edits under
+    /// `cwd`, and in `full` it does anything. The rest is denied in `read-only`, and otherwise
+    /// needs approval. Default: `edit`; `full` for `shell`.
+    #[arg(short, long)]
+    mode: Option<Mode>,
+
+    /// Commands that it may run unasked, such as "cargo test". It takes the right to answer
+    /// approvals.
+    #[arg(long, value_name = "COMMAND")]
+    allow: Option<Vec<String>>,
+
+    /// The model, by the CLI's name for it. Default: the CLI's own.
+    #[arg(long)]
+    model: Option<String>,
+
+    /// The limit for one turn, not counting time spent waiting, such as 90s, 10m or never.
+    /// Default: 2h.
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+
+    /// The limit for silence outside a tool call or a request. Default: 10m; never for `text` and
+    /// `pty` agents.
+    #[arg(long, value_name = "DURATION")]
+    stall_timeout: Option<Span>,
+
+    /// How long a request waits for an answer before it is denied; 0 denies at once, for when
+    /// nobody is watching. Default: 30m; 0 for `run` with no terminal.
+    #[arg(long, value_name = "DURATION")]
+    request_timeout: Option<Span>,
+
+    /// How long to keep the CLI warm, as `idle`, after a turn. Default: 0; 30m for `pty` agents.
+    #[arg(long, value_name = "DURATION")]
+    keep_alive: Option<Span>,
+
+    /// Work in a new git worktree and branch from HEAD, so that several tasks can edit one
+    /// repository.
+    #[arg(short, long, num_args = 0, default_missing_value = "true")]
+    worktree: Option<bool>,
+
+    /// The id of the task that asks for this one. Default on the command line: the task that the
+    /// command runs inside.
+    #[arg(long, value_name = "ID", value_parser = task_id)]
+    parent: Option<String>,
+
+    // The command line has several flags, or files, for each of these.
+    #[arg(skip)]
+    attachments: Option<Vec<Upload>>,
+
+    #[arg(skip)]
+    webhook: Option<Webhook>,
+
+    /// The caller's own, echoed everywhere.
+    #[arg(skip)]
+    #[schema(value_type = Option<Object>)]
+    metadata: Option<Metadata>,
+}
+
+/// Checks a task's id or its start, which then goes into a URL.
+pub fn task_id(text: &str) -> Result<String, &'static str> {
+    let remedy = "give a task's id, or its first six or more characters; `subagentd ls` lists them";
+    TaskId::starting_with(text).map(|_| text.to_owned()).ok_or(remedy)
+}

@@ -1,0 +1,250 @@
+//! From a start's options to a task's spec: the defaults, the checks and the caller's rights.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use super::{Caller, Daemon, supervise::SHARED_DIRECTORY};
+use crate::{
+    api::{Code, Refusal, Start},
+    config,
+    driver::{Abilities, Capabilities, takes_prose},
+    git::{self, Job},
+    profile::Profile,
+    store::TaskDir,
+    task::{Metadata, Mode, Record, Span, Spec, TaskId, Time, Timeouts, Worktree, text},
+};
+
+const SCRATCH: &str =
+    "no `cwd` was given, so the task works in a scratch directory that is deleted with it";
+
+impl Daemon {
+    /// Decides everything about a new task, and writes nothing. Blocks.
+    pub(super) fn plan(
+        &self,
+        caller: &Caller,
+        start: &Start,
+        conversation: Option<String>,
+    ) -> Result<Record, Refusal> {
+        let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
+        let mode = choose_mode(caller, agent, profile, start.mode)?;
+        let timeouts = check_options(agent, profile, start)?;
+        let allow = start.allow.clone().unwrap_or_default();
+        if !allow.is_empty() {
+            caller.may_approve()?;
+        }
+        self.check_metadata(start.metadata.as_ref())?;
+        let parent = start.parent.as_deref().map(|id| self.check_parent(caller, id)).transpose()?;
+        let cwd = start.cwd.as_deref().map(resolve_cwd).transpose()?;
+        caller.may_start(agent, mode, cwd.as_deref())?;
+
+        let task_id = TaskId::random();
+        let dir = self.home.task(task_id);
+        let (cwd, worktree) = match start.worktree {
+            Some(true) => self.plan_worktree(caller, task_id, cwd)?,
+            Some(false) | None => (cwd.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)), None),
+        };
+        let spec = Spec {
+            task_id,
+            title: text::one_line(&start.prompt, 80),
+            agent: agent.to_owned(),
+            protocol: profile.protocol,
+            cwd,
+            mode,
+            model: start.model.clone(),
+            allow,
+            timeouts,
+            owner: caller.name().to_owned(),
+            conversation,
+            parent: parent.as_ref().map(|parent| parent.id()),
+            depth: parent.map_or(0, |parent| parent.spec().depth + 1),
+            worktree,
+            metadata: start.metadata.clone().unwrap_or_default(),
+            created_at: Time::now(),
+            stdout_file: dir.file(TaskDir::STDOUT),
+            final_file: dir.file(TaskDir::FINAL),
+        };
+        let warnings = [
+            (start.cwd.is_none(), SCRATCH),
+            (!self.sharing_directory(&spec).is_empty(), SHARED_DIRECTORY),
+        ];
+        let warnings =
+            warnings.into_iter().filter_map(|(applies, text)| applies.then(|| text.into()));
+        Ok(Record::new(spec, profile.command.clone(), warnings.collect()))
+    }
+
+    /// Returns the task's `cwd` too, which lies in the worktree.
+    fn plan_worktree(
+        &self,
+        caller: &Caller,
+        id: TaskId,
+        cwd: Option<PathBuf>,
+    ) -> Result<(PathBuf, Option<Box<Worktree>>), Refusal> {
+        let needs_cwd = || Refusal::invalid("worktree", "needs a `cwd` inside a git repository");
+        let (path, branch) =
+            (self.home.task(id).file(TaskDir::WORKSPACE), format!("subagentd/{}", id.short()));
+        let job = Job::Plan { cwd: cwd.ok_or_else(needs_cwd)?, path, branch };
+        let git::Plan { worktree, cwd } =
+            self.run_git(job, Code::InvalidValue, "`worktree` cannot be made")?;
+        caller.may_reach(&worktree.repository)?;
+        Ok((cwd, Some(Box::new(worktree))))
+    }
+
+    /// The agent that a start without one gets. Blocks.
+    pub fn default_agent(&self) -> Option<&str> {
+        self.config.default_agent.as_deref().or_else(|| {
+            let mut coding = self.config.profiles().filter(|(_, profile)| takes_prose(profile));
+            Some(coding.find(|(_, profile)| profile.locate().is_some())?.0)
+        })
+    }
+
+    fn choose_agent<'a>(
+        &'a self,
+        caller: &'a Caller,
+        asked: Option<&'a str>,
+    ) -> Result<(&'a str, &'a Profile), Refusal> {
+        let granted = &caller.grant().agents;
+        let default = || {
+            let usual = self.default_agent().filter(|name| caller.may_use_agent(name).is_ok());
+            let is_coding = |name: &&str| self.config.agents.get(*name).is_some_and(takes_prose);
+            usual.or_else(|| granted.iter().map(String::as_str).find(is_coding))
+        };
+        let name = asked.or_else(default).ok_or_else(|| {
+            Code::AgentMissing.because(
+                "`agent` is not given and no coding CLI is installed; install one (`subagentd doctor` \
+                 says how), or pass \"agent\": \"shell\" to run a bash script",
+            )
+        })?;
+        Ok((name, self.installed_profile(name)?))
+    }
+
+    pub(super) fn installed_profile(&self, name: &str) -> Result<&Profile, Refusal> {
+        let profile = self.config.agents.get(name).ok_or_else(|| {
+            let known: Vec<_> = self.config.profiles().map(|(name, _)| name).collect();
+            let name = text::head(name, 60);
+            Code::UnknownAgent
+                .because(format!("`agent` {name:?} is unknown; use one of {}", known.join(", ")))
+        })?;
+        if profile.locate().is_none() {
+            let remedy = match &profile.install {
+                Some(command) => format!("install it with `{command}`"),
+                None => "install it, or set `command` in its profile".to_owned(),
+            };
+            let program = profile.program();
+            let detail =
+                format!("`agent` {name:?} is not installed (`{program}` was not found); {remedy}");
+            return Err(Code::AgentMissing.because(detail));
+        }
+        Ok(profile)
+    }
+
+    fn check_parent(&self, caller: &Caller, id: &str) -> Result<Arc<Record>, Refusal> {
+        let found = self.find(caller, id);
+        let parent = found
+            .map_err(|refusal| Refusal::invalid("parent", format_args!("is wrong: {refusal}")))?;
+        let (parent, limit) = (parent.record(), self.config.limits.task_depth);
+        if parent.spec().depth + 1 >= limit {
+            return Err(Code::TooDeep.because(format!(
+                "`parent` is already {limit} tasks deep, the limit; do the work in that task, or \
+                 raise `limits.task_depth`"
+            )));
+        }
+        Ok(parent)
+    }
+
+    pub(super) fn check_metadata(&self, metadata: Option<&Metadata>) -> Result<(), Refusal> {
+        let limit = self.config.limits.metadata_bytes;
+        if metadata.is_some_and(|metadata| metadata.as_json().len() > limit) {
+            return Err(Code::TooLarge
+                .because(format!("`metadata` is over {limit} bytes; store a key to it instead")));
+        }
+        Ok(())
+    }
+}
+
+fn choose_mode(
+    caller: &Caller,
+    agent: &str,
+    profile: &Profile,
+    asked: Option<Mode>,
+) -> Result<Mode, Refusal> {
+    let capabilities = Capabilities::of(profile);
+    let fits =
+        |mode: &Mode| *mode <= capabilities.default_mode && caller.may_use_mode(*mode).is_ok();
+    let default = capabilities.modes.iter().copied().rfind(fits);
+    let mode = asked.or(default).unwrap_or(capabilities.default_mode);
+    if !capabilities.modes.contains(&mode) {
+        let modes: Vec<_> = capabilities.modes.iter().map(Mode::to_string).collect();
+        let detail =
+            format!("agent {agent:?} cannot be held to `mode` {mode}; use {}", modes.join(" or "));
+        return Err(Code::Unsupported.because(detail));
+    }
+    Ok(mode)
+}
+
+fn check_options(agent: &str, profile: &Profile, start: &Start) -> Result<Timeouts, Refusal> {
+    let (can, usual) =
+        (Capabilities::of(profile), Abilities::of(profile.protocol).default_timeouts());
+    let allow = start.allow.as_deref().unwrap_or_default();
+    let lacking = [
+        ("model", start.model.is_some() && !can.model),
+        ("allow", !allow.is_empty() && !can.approvals),
+        ("keep_alive", start.keep_alive.is_some_and(|span| span != Span::ZERO) && !can.keep_alive),
+    ];
+    if let Some((field, _)) = lacking.into_iter().find(|(_, lacks)| *lacks) {
+        let remedy = "leave it out; GET /v1/agents lists what each can do";
+        return Err(Code::Unsupported
+            .because(format!("agent {agent:?} does not support `{field}`; {remedy}")));
+    }
+    // It becomes an argument of the CLI.
+    let unfit = |name: &str| {
+        name.is_empty()
+            || name.len() > 200
+            || name.starts_with('-')
+            || name.contains(char::is_control)
+    };
+    if start.model.as_deref().is_some_and(unfit) {
+        return Err(Refusal::invalid(
+            "model",
+            "is not a model's name; give the name that the CLI uses",
+        ));
+    }
+    if allow.len() > 256 || allow.iter().any(|entry| entry.trim().is_empty() || entry.len() > 1024)
+    {
+        return Err(Refusal::invalid(
+            "allow",
+            "takes up to 256 commands of 1 to 1,024 bytes, such as \"cargo test\"",
+        ));
+    }
+    for (field, span) in [("timeout", start.timeout), ("stall_timeout", start.stall_timeout)] {
+        if span == Some(Span::ZERO) {
+            return Err(Refusal::invalid(field, "is zero; give a duration, or \"never\""));
+        }
+    }
+    Ok(Timeouts {
+        turn: start.timeout.unwrap_or(usual.turn),
+        stall: start.stall_timeout.unwrap_or(usual.stall),
+        request: start.request_timeout.unwrap_or(usual.request),
+        keep_alive: start.keep_alive.unwrap_or(usual.keep_alive),
+    })
+}
+
+pub(super) fn resolve_cwd(cwd: &str) -> Result<PathBuf, Refusal> {
+    let refuse =
+        |why: &str| Refusal::invalid("cwd", format_args!("{:?} {why}", text::head(cwd, 300)));
+    let expanded = config::expand_home(cwd);
+    if !Path::new(&expanded).is_absolute() {
+        return Err(refuse("is relative; give an absolute path, or one that starts with ~/"));
+    }
+    match Path::new(&expanded).canonicalize() {
+        Ok(path) if path.to_str().is_none() => {
+            Err(refuse("leads to a path that is not UTF-8; rename it"))
+        }
+        Ok(path) if path.is_dir() => Ok(path),
+        Ok(_) => Err(refuse("is not a directory; give the directory to work in")),
+        Err(error) => {
+            Err(refuse(&format!("cannot be used ({error}); give a directory that exists")))
+        }
+    }
+}

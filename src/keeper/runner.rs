@@ -1,0 +1,329 @@
+//! Tells the machine what happens, and performs its effects. It decides nothing.
+
+use std::{
+    collections::VecDeque,
+    io,
+    os::fd::AsFd,
+    time::{Duration, Instant},
+};
+
+use super::{Launch, cli::CliProcess, prompt};
+use crate::{
+    git::{self, Job},
+    life::{Cli, Effect, Git, Input, Machine, Now, Output},
+    os::{self, Child, FifoReader, Signals, Stream, Sweep, Wake},
+    policy::{Disk, Policy},
+    store::{Journal, TaskDir},
+    task::{Failure, Reason, Time},
+};
+
+/// Reads between two looks at the inbox and the deadlines.
+const BATCH_READS: usize = 8;
+/// More than the largest pipe holds. Bounded, since a process that we cannot kill may still write.
+const DRAIN_READS: usize = 256;
+/// During a flood, output gathers in the pipe for this long, so that it comes in few, full reads.
+const GATHER: Duration = Duration::from_micros(500);
+
+pub struct Runner<'a> {
+    launch: &'a Launch,
+    dir: &'a TaskDir,
+    machine: Machine,
+    journal: Journal,
+    policy: Policy,
+    signals: Signals,
+    fifo: FifoReader,
+    inbox_due: bool,
+    cli: Option<CliProcess>,
+    git: Option<GitProcess>,
+    /// Set once all processes are to end: when SIGKILL is due.
+    kill_at: Option<Instant>,
+    sweep: Option<Sweep>,
+    gather_until: Option<Instant>,
+}
+
+struct GitProcess {
+    child: Child,
+    /// Makes the machine's input from what it has written.
+    report: fn(&[u8]) -> Git,
+}
+
+fn now() -> Now {
+    Now { instant: Instant::now(), time: Time::now() }
+}
+
+impl<'a> Runner<'a> {
+    pub fn new(
+        launch: &'a Launch,
+        dir: &'a TaskDir,
+        signals: Signals,
+        fifo: FifoReader,
+    ) -> io::Result<Self> {
+        let (journal, record) = Journal::open(dir)?;
+        let (pending, policy) = (dir.pending(&record)?, launch.policy(dir, record.spec()));
+        Ok(Self {
+            launch,
+            dir,
+            machine: Machine::new(launch.settings(dir), record, &pending, now()),
+            journal,
+            policy,
+            signals,
+            fifo,
+            inbox_due: true,
+            cli: None,
+            git: None,
+            kill_at: None,
+            sweep: None,
+            gather_until: None,
+        })
+    }
+
+    pub fn run(mut self) -> io::Result<()> {
+        while !self.machine.is_finished() {
+            if std::mem::take(&mut self.inbox_due) {
+                self.read_inbox();
+                continue;
+            }
+            self.reap();
+            if self.machine.next_deadline().is_some_and(|at| at <= Instant::now()) {
+                self.feed(Input::Tick);
+            }
+            if let Err(error) = self.store_screen(false).and(self.commit_unless_ending()) {
+                self.feed(Input::Failed(Failure::storage(&error)));
+            }
+            let sweep_again = self.end_processes();
+            if !self.inbox_due {
+                self.wait(sweep_again)?;
+            }
+        }
+        self.journal.commit(self.machine.record())
+    }
+
+    /// Gives the machine an input, and then the answers to its effects.
+    fn feed(&mut self, input: Input) {
+        let mut inputs = VecDeque::from([input]);
+        while let Some(input) = inputs.pop_front() {
+            if let (Input::Failed(_), Some(cli)) = (&input, &mut self.cli) {
+                cli.give_up();
+            }
+            let mut failed = false;
+            for effect in self.machine.handle(input, now()) {
+                if !(failed && effect.reaches_cli()) {
+                    let answer =
+                        self.perform(effect).unwrap_or_else(|why| Some(Input::Failed(why)));
+                    failed |= matches!(answer, Some(Input::Failed(_)));
+                    inputs.extend(answer);
+                }
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) -> Result<Option<Input>, Failure> {
+        let storage = |error: io::Error| Failure::storage(&error);
+        let (child, spec) =
+            (self.cli.as_mut().map(|cli| &mut cli.child), self.machine.record().spec());
+        match (effect, child) {
+            (Effect::Store(write), _) => self.journal.perform(write).map_err(storage)?,
+            (Effect::ReadInbox, _) => self.inbox_due = true,
+            (Effect::Compose(wanted), _) => {
+                // The history is read from the events.
+                let prompt = (self.journal.write_events())
+                    .and_then(|()| prompt::compose(self.dir, &wanted, self.launch.profile.script));
+                return Ok(Some(Input::Cli(Cli::Composed(prompt.map_err(storage)?))));
+            }
+            (Effect::Judge(operation), _) => {
+                return Ok(Some(Input::Cli(Cli::Judged(self.policy.judge(&operation, &Disk)))));
+            }
+            (Effect::Spawn(invocation), _) => {
+                let news;
+                (self.cli, news) =
+                    CliProcess::spawn(self.launch, self.dir, self.machine.record(), &invocation)?;
+                return Ok(Some(Input::Cli(news)));
+            }
+            (Effect::Write(bytes), Some(child)) => child.write(bytes),
+            (Effect::CloseStdin, Some(child)) => child.close_stdin(),
+            (Effect::SpareRunning, Some(child)) => child.spare_running(),
+            (Effect::KillCommands, Some(child)) => child.kill_commands(),
+            (
+                Effect::Write(_) | Effect::CloseStdin | Effect::SpareRunning | Effect::KillCommands,
+                None,
+            ) => {}
+            (Effect::MakeWorktree, _) => {
+                let job = spec.worktree.clone().map(|it| Job::Create(*it, spec.cwd.clone()));
+                return Ok(self.start_git(job, |reply| Git::Prepared(git::read_reply(reply))));
+            }
+            (Effect::CountChanges, _) => {
+                let job = spec.worktree.clone().map(|worktree| Job::Count(*worktree));
+                return Ok(self.start_git(job, |reply| Git::Counted(git::read_reply(reply))));
+            }
+            (Effect::EndProcesses { kill_at }, _) => self.kill_at = Some(kill_at),
+        }
+        Ok(None)
+    }
+
+    fn start_git(&mut self, job: Option<Job>, report: fn(&[u8]) -> Git) -> Option<Input> {
+        let job = job.ok_or_else(|| io::Error::other("the task has no worktree"));
+        let command = job.and_then(|job| job.command(self.launch.limits.git()));
+        match command.and_then(|command| Child::spawn(command, None)) {
+            Ok(child) => self.git = Some(GitProcess { child, report }),
+            Err(error) => return Some(Input::Git(report(error.to_string().as_bytes()))),
+        }
+        None
+    }
+
+    fn read_inbox(&mut self) {
+        while !self.machine.is_finished() {
+            let number = self.machine.record().inbox_seen + 1;
+            match self.dir.command(number) {
+                Ok(Some(command)) => self.feed(Input::Command(number, command)),
+                Ok(None) => break,
+                Err(error) => {
+                    self.feed(Input::Failed(Failure::storage(&error)));
+                    break;
+                }
+            }
+        }
+        self.feed(Input::InboxRead);
+    }
+
+    /// Returns whether any descendant is left.
+    fn reap(&mut self) -> bool {
+        let mut ended = Vec::new();
+        let any_left = os::reap(|pid, status| ended.push((pid, status)));
+        for (pid, status) in ended {
+            if self.cli.as_mut().is_some_and(|cli| cli.child.note_exit(pid)) {
+                self.feed(Input::Cli(Cli::Exited(status)));
+            } else if self.git.as_mut().is_some_and(|git| git.child.note_exit(pid)) {
+                self.kill_at = Some(Instant::now());
+            }
+        }
+        any_left
+    }
+
+    /// If nothing is left to end, the task's next step follows at once, and one commit covers both.
+    fn commit_unless_ending(&mut self) -> io::Result<()> {
+        match self.kill_at.is_some() && !self.reap() {
+            true => Ok(()),
+            false => self.journal.commit(self.machine.record()),
+        }
+    }
+
+    /// Moves the end of the processes along, if it is due. Returns when to do so again.
+    fn end_processes(&mut self) -> Option<Instant> {
+        let kill_at = self.kill_at?;
+        let mut unkillable = None;
+        if self.reap() {
+            let Some(sweep) = &mut self.sweep else {
+                let sweep = self.sweep.insert(Sweep::begin(kill_at));
+                if !sweep.found.is_empty() {
+                    let left = os::name_some(&sweep.found);
+                    self.feed(Input::Cli(Cli::Leftovers(left)));
+                }
+                return Some(Instant::now());
+            };
+            sweep.hurry(kill_at);
+            match sweep.step() {
+                Ok(again) => return Some(again),
+                Err(survivors) => unkillable = Some(os::unkillable(&survivors)),
+            }
+        }
+        let input = match self.git.take() {
+            Some(mut git) => Input::Git((git.report)(git.child.read(Stream::Err, &mut [0; 8192]))),
+            None => Input::Gone { stderr_tail: self.drain(), unkillable },
+        };
+        (self.kill_at, self.sweep, self.gather_until) = (None, None, None);
+        self.feed(input);
+        None
+    }
+
+    /// Reads the CLI's last output, and returns the end of its stderr. It never waits for the end
+    /// of a pipe: something that we could not kill may hold it open.
+    fn drain(&mut self) -> String {
+        self.read(Stream::Out, DRAIN_READS);
+        self.read(Stream::Err, DRAIN_READS);
+        if let Some(last) = self.cli.as_mut().map(CliProcess::finish_output) {
+            self.feed_output(last);
+        }
+        if let Err(error) = self.store_screen(true) {
+            self.feed(Input::Failed(Failure::storage(&error)));
+        }
+        // This frees its reserve: the answer and the outcome are next, and may need the room.
+        self.cli.take().map(|cli| cli.stderr_tail()).unwrap_or_default()
+    }
+
+    /// Sleeps until something happens, and passes that on.
+    fn wait(&mut self, sweep_again: Option<Instant>) -> io::Result<()> {
+        let child = self.cli.as_ref().map(|cli| &cli.child);
+        let output = |stream| child.and_then(|child| child.output(stream));
+        let stdout = output(Stream::Out).filter(|_| self.gather_until.is_none());
+        let readers =
+            [Some(self.signals.as_fd()), Some(self.fifo.as_fd()), stdout, output(Stream::Err)];
+        let screen_due = self.cli.as_ref().and_then(|cli| cli.screen_due);
+        let deadlines = [sweep_again, self.machine.next_deadline(), screen_due, self.gather_until];
+        let deadline = deadlines.into_iter().flatten().min();
+        let [signalled, woken, out, err] =
+            os::wait_for(readers, child.and_then(Child::awaited_stdin), deadline)?;
+
+        self.cli.iter_mut().for_each(|cli| cli.child.flush());
+        if signalled && self.signals.asked_to_end() {
+            self.feed(Input::Stop(Reason::Shutdown));
+        }
+        if woken {
+            self.read_fifo();
+        }
+        if err {
+            self.read(Stream::Err, 1);
+        }
+        self.gather_until = self.gather_until.filter(|until| *until > Instant::now());
+        let emptied = out && self.read(Stream::Out, BATCH_READS);
+        if emptied && self.cli.as_ref().is_some_and(CliProcess::is_flooding) {
+            self.gather_until = Some(Instant::now() + GATHER);
+        }
+        Ok(())
+    }
+
+    fn read_fifo(&mut self) {
+        let wakes = self.fifo.read();
+        self.read_inbox();
+        for wake in wakes {
+            match wake {
+                Wake::Inbox => {}
+                Wake::Stop => self.feed(Input::Stop(Reason::Requested)),
+                Wake::Shutdown => self.feed(Input::Stop(Reason::Shutdown)),
+                Wake::Yield => self.feed(Input::Yield),
+            }
+        }
+    }
+
+    /// Reads until the stream is empty, but at most `times`. Returns whether it was emptied.
+    fn read(&mut self, stream: Stream, times: usize) -> bool {
+        for _ in 0..times {
+            let Some(stored) = self.cli.as_mut().and_then(|cli| cli.read(stream)) else {
+                return true;
+            };
+            self.feed_output(stored);
+            if let Some(Err(failure)) = self.cli.as_mut().map(CliProcess::check_limit) {
+                self.feed(Input::Failed(failure));
+            }
+        }
+        false
+    }
+
+    fn feed_output(&mut self, stored: Result<Vec<Output>, Failure>) {
+        match stored {
+            Ok(all) => {
+                all.into_iter().for_each(|output| self.feed(Input::Cli(Cli::Output(output))))
+            }
+            Err(failure) => self.feed(Input::Failed(failure)),
+        }
+    }
+
+    /// Stores a terminal's screen if it has changed, and the caller may be about to look.
+    fn store_screen(&mut self, at_once: bool) -> io::Result<()> {
+        let at_once = at_once || self.machine.record().status().needs_caller();
+        let is_due = |due: Instant| at_once || due <= Instant::now();
+        match self.cli.as_mut().filter(|cli| cli.screen_due.is_some_and(is_due)) {
+            Some(cli) => cli.store_screen(&self.machine.screen().unwrap_or_default()),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! The end of a run. The order is the contract: ask the CLI to leave, signal what remains until
+//! none is left, read the last output, and only then say how the turn went.
+
+use std::{
+    ops::ControlFlow::Break,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    time::{Duration, Instant},
+};
+
+use super::{
+    Cli, Effect,
+    machine::{Phase, Stop, Task},
+    run::{Awaited, Run},
+};
+use crate::{
+    driver::Action,
+    task::{Failure, Outcome, Reason, TurnOutcome, text},
+};
+
+/// How long a CLI that was asked through its protocol gets to save its session and leave.
+const LEAVING_TIME: Duration = Duration::from_millis(1500);
+
+pub struct Ending {
+    cause: Cause,
+    step: Step,
+}
+
+/// Why the run ends. The first cause stands, but for the exceptions in this file.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Cause {
+    /// Its work is done, and the last turn's outcome is the task's.
+    Done,
+    Exited(ExitStatus),
+    Failed(Failure),
+    Stopped(Reason),
+    InterruptTimedOut,
+    /// The turn goes on in a new session.
+    SessionForgotten,
+}
+
+enum Step {
+    /// The CLI was asked to leave by then.
+    Leaving(Instant),
+    /// What remains has been signalled. `cli_left` is whether the CLI had gone by itself.
+    Signalled { cli_left: bool },
+}
+
+impl Ending {
+    pub fn next_deadline(&self) -> Option<Instant> {
+        match self.step {
+            Step::Leaving(by) => Some(by),
+            Step::Signalled { .. } => None,
+        }
+    }
+
+    /// Lost output is a failure even if the program has meanwhile ended well.
+    pub fn failed(self, failure: Failure) -> Self {
+        match self.cause {
+            Cause::Done | Cause::Exited(_) | Cause::SessionForgotten => {
+                Self { cause: Cause::Failed(failure), ..self }
+            }
+            Cause::Failed(_) | Cause::Stopped(_) | Cause::InterruptTimedOut => self,
+        }
+    }
+}
+
+impl Task {
+    pub(super) fn end_run(&mut self, mut run: Box<Run>, mut cause: Cause) -> Phase {
+        // A receipt may be next in line, but a process that did not start has received nothing.
+        if let Some(Awaited::Process) = run.awaited.take() {
+            run.actions.clear();
+        }
+        let alive = run.spawned && !matches!(cause, Cause::Exited(_));
+        if alive {
+            run.drive(|driver, out| driver.close(out));
+        }
+        self.approvals.withdraw_all(&mut self.recorder);
+        self.act_while_ending(&mut run, &mut cause);
+        self.effect(Effect::CloseStdin);
+        if !alive {
+            return Phase::Ending(run, Ending { cause, step: self.signal(true) });
+        }
+        let time =
+            if self.settings.abilities.speaks_json() { LEAVING_TIME } else { Duration::ZERO };
+        self.wind_down(run, Ending { cause, step: Step::Leaving(self.now + time) })
+    }
+
+    pub(super) fn wind_down(&mut self, run: Box<Run>, mut ending: Ending) -> Phase {
+        if let Step::Leaving(by) = ending.step {
+            let by = self.stop.map_or(by, |stop| by.min(stop.kill_at));
+            ending.step = if by <= self.now { self.signal(false) } else { Step::Leaving(by) };
+        }
+        Phase::Ending(run, ending)
+    }
+
+    fn signal(&mut self, cli_left: bool) -> Step {
+        let kill_at = self.stop.map_or(self.now + self.settings.grace, |stop| stop.kill_at);
+        self.effect(Effect::EndProcesses { kill_at });
+        Step::Signalled { cli_left }
+    }
+
+    /// A run that was ending anyway keeps its true outcome, unless more work was to follow.
+    pub(super) fn hurry(&mut self, run: Box<Run>, mut ending: Ending, stop: Stop) -> Phase {
+        if stop.dropped_work {
+            ending.cause = Cause::Stopped(stop.reason);
+        }
+        if let Step::Signalled { .. } = ending.step {
+            self.effect(Effect::EndProcesses { kill_at: stop.kill_at });
+        }
+        self.wind_down(run, ending)
+    }
+
+    pub(super) fn hear_last(&mut self, mut run: Box<Run>, mut ending: Ending, news: Cli) -> Phase {
+        match (news, &ending.step) {
+            (Cli::Output(output), _) => {
+                self.take_output(&mut run, output);
+                self.act_while_ending(&mut run, &mut ending.cause);
+            }
+            (Cli::Exited(status), Step::Leaving(_)) => {
+                self.recorder.processes().exit_code = status.code();
+                ending.step = self.signal(true);
+            }
+            (Cli::Leftovers(left), Step::Signalled { cli_left: true }) if self.stop.is_none() => {
+                self.recorder.notice(&format!("Ending what the agent left running: {left}"));
+            }
+            // A code that our own signal caused says nothing about the task.
+            (Cli::Exited(_) | Cli::Leftovers(_), _) => {}
+            (Cli::Composed(_) | Cli::Judged(_) | Cli::Spawned(_) | Cli::NotSpawned { .. }, _) => {}
+        }
+        Phase::Ending(run, ending)
+    }
+
+    /// Once it is we who end the run, the CLI no longer decides how its turn went.
+    fn act_while_ending(&mut self, run: &mut Run, cause: &mut Cause) {
+        while let Some(action) = run.actions.pop_front() {
+            let by_itself = matches!(cause, Cause::Exited(_));
+            match action {
+                Action::Spawn(_) => run.actions.clear(),
+                Action::Ask(..) => {}
+                Action::SessionForgotten if self.stop.is_some() => {}
+                Action::TurnBegan
+                | Action::TurnEnded { .. }
+                | Action::Fatal(_)
+                | Action::SessionForgotten
+                    if !by_itself => {}
+                action => match self.act(run, action) {
+                    Break(new @ (Cause::Failed(_) | Cause::SessionForgotten)) => *cause = new,
+                    _ => {}
+                },
+            }
+        }
+    }
+
+    /// The run's processes are gone and its output is read: settles what is still open.
+    pub(super) fn conclude(&mut self, mut run: Box<Run>, ending: Ending, stderr_tail: &str) {
+        let mut cause = ending.cause;
+        if let Cause::Exited(status) = cause {
+            run.drive(|driver, out| driver.exited(status.code(), stderr_tail, out));
+            self.act_while_ending(&mut run, &mut cause);
+        }
+        let unfinished = self.recorder.in_turn() || self.mailbox.awaits_receipt();
+        let unsent = self.settings.prose && got_nothing(&run, &cause);
+        self.recorder.mark_dropped(&self.mailbox.take_handed(), unsent);
+        let (how, outcome) = match cause {
+            Cause::Failed(failure) => (TurnOutcome::Error, Outcome::Failed(failure)),
+            Cause::Exited(status) if unfinished || (run.background && !status.success()) => {
+                (TurnOutcome::Error, Outcome::Failed(left_early(status, stderr_tail)))
+            }
+            Cause::Stopped(reason) => (TurnOutcome::Stopped, Outcome::Stopped { reason }),
+            Cause::InterruptTimedOut => (TurnOutcome::Interrupted, Outcome::Success),
+            // A receipt came while the CLI was leaving, and began a turn that it never ran.
+            Cause::Done if self.recorder.in_turn() => {
+                let failure = Failure::new(Reason::Protocol, "the CLI left with a turn open");
+                let earlier = Some(self.outcome.clone()).filter(|it| *it != Outcome::Success);
+                (TurnOutcome::Error, earlier.unwrap_or(Outcome::Failed(failure)))
+            }
+            Cause::Done | Cause::Exited(_) | Cause::SessionForgotten => return,
+        };
+        if self.recorder.in_turn() {
+            let (answer, (_, _, error)) =
+                (self.turn.take_answer(None), outcome.clone().into_parts());
+            self.turn.end(how, error, answer, &mut self.recorder);
+        }
+        self.outcome = outcome;
+    }
+}
+
+/// Whether a prompt with no receipt certainly did not reach the agent, and is worth passing on.
+fn got_nothing(run: &Run, cause: &Cause) -> bool {
+    !run.prompt_at_fault
+        && match cause {
+            Cause::Failed(failure) => {
+                !run.spawned || matches!(failure.reason, Reason::Spawn | Reason::Auth)
+            }
+            Cause::Exited(_) => !run.heard,
+            Cause::Stopped(reason) => !run.spawned && *reason != Reason::Requested,
+            Cause::Done | Cause::InterruptTimedOut | Cause::SessionForgotten => false,
+        }
+}
+
+fn left_early(status: ExitStatus, stderr_tail: &str) -> Failure {
+    let said = stderr_tail.lines().rfind(|line| !line.trim().is_empty());
+    let said = said.map(|line| format!(": {}", text::one_line(line, 300))).unwrap_or_default();
+    match (status.code(), status.signal()) {
+        (Some(code), _) => {
+            Failure::new(Reason::Exit, format!("the program exited with {code}{said}"))
+        }
+        (None, signal) => {
+            let message = format!("the program was ended by signal {}", signal.unwrap_or_default());
+            Failure::new(Reason::Crashed, message + &said)
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What goes into the machine, and what comes out.
+//!
+//! The runner performs effects in order. Some have an answer, which it gives before any other
+//! input. When a write fails, it skips the effects that [reach the CLI](Effect::reaches_cli)
+//! until it has said so with [`Input::Failed`].
+
+use std::{process::ExitStatus, time::Instant};
+
+use serde_json::Value;
+
+use crate::{
+    driver::{Invocation, Prompt},
+    policy::Verdict,
+    task::{
+        Changes, Command, Failure, MessageId, Operation, Pointer, Processes, Reason, Time, Write,
+    },
+};
+
+/// Deadlines go by a clock that cannot be set; events are dated by the one that people read.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub time: Time,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    /// The next command in the inbox, and its number.
+    Command(u64, Command),
+    /// The inbox holds no more commands.
+    InboxRead,
+    /// A stop that came by the FIFO or as a signal.
+    Stop(Reason),
+    /// A queued task needs this one's place, if it is idle.
+    Yield,
+    /// [`Machine::next_deadline`](super::Machine::next_deadline) has passed.
+    Tick,
+    /// The task's files cannot be used, or its output is over the limit.
+    Failed(Failure),
+    Cli(Cli),
+    /// Git is done, and none of its processes is left.
+    Git(Git),
+    /// No process of the CLI is left, and its output is read and synced.
+    Gone {
+        stderr_tail: String,
+        unkillable: Option<String>,
+    },
+}
+
+/// What happens within one run of the CLI.
+#[derive(Debug)]
+pub enum Cli {
+    Composed(Prompt),
+    Judged(Verdict),
+    Spawned(Processes),
+    NotSpawned {
+        failure: Failure,
+        prompt_at_fault: bool,
+    },
+    Output(Output),
+    /// It may come before the last output.
+    Exited(ExitStatus),
+    /// The processes that were still there when [`Effect::EndProcesses`] began.
+    Leftovers(String),
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Line(Value),
+    /// A line that was too large to parse whole.
+    ShrunkLine(Value),
+    /// Why a line is of no use to the driver.
+    Skipped(String),
+    /// Output of a CLI that speaks no protocol, and where it is stored if events may point there.
+    Bytes(Vec<u8>, Option<Pointer>),
+    Stderr,
+}
+
+#[derive(Debug)]
+pub enum Git {
+    /// With the warnings about the worktree.
+    Prepared(Result<Vec<String>, String>),
+    Counted(Result<Changes, String>),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Store(Write),
+    /// Answered with any commands, then [`Input::InboxRead`].
+    ReadInbox,
+    /// Answered with [`Cli::Composed`].
+    Compose(Compose),
+    /// Asks the policy, which looks at the disk. Answered with [`Cli::Judged`].
+    Judge(Operation),
+    /// Answered with [`Cli::Spawned`] or [`Cli::NotSpawned`].
+    Spawn(Invocation),
+    Write(Vec<u8>),
+    CloseStdin,
+    /// A turn begins: what runs now is not one of its commands.
+    SpareRunning,
+    KillCommands,
+    /// Starts git, which leads to [`Git::Prepared`].
+    MakeWorktree,
+    /// Starts git, which leads to [`Git::Counted`].
+    CountChanges,
+    /// SIGTERM now and SIGKILL at `kill_at`, which a repeat may bring forward. It leads to
+    /// [`Input::Gone`], or to [`Input::Git`] if it is git that runs.
+    EndProcesses {
+        kill_at: Instant,
+    },
+}
+
+/// The prompt to read from the inbox.
+#[derive(Debug)]
+pub struct Compose {
+    pub prompt: MessageId,
+    pub messages: Vec<MessageId>,
+    pub with_history: bool,
+}
+
+impl Effect {
+    /// Whether the CLI would act on something that the events must tell of first.
+    pub fn reaches_cli(&self) -> bool {
+        matches!(self, Self::Spawn(_) | Self::Write(_))
+    }
+}

@@ -1,0 +1,22 @@
+//! A task's life, as one pure machine.
+//!
+//! [`Machine::handle`] takes an [`Input`] and the time, and returns [`Effect`]s for the keeper to
+//! perform. [`recovery`] decides for a task that has no keeper. Nothing here touches a file, a
+//! process or a clock, so `simulation` can put it through any fault at any moment.
+
+mod approvals;
+mod deadlines;
+mod ending;
+mod interface;
+mod machine;
+mod mailbox;
+
+mod recorder;
+pub mod recovery;
+mod run;
+#[cfg(test)]
+mod simulation;
+mod turn;
+
+pub use interface::{Cli, Compose, Effect, Git, Input, Now, Output};
+pub use machine::{Machine, Settings};

@@ -1,0 +1,95 @@
+//! What a task was asked to do.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{EventKind, Metadata, Mode, Protocol, Span, TaskId, Time, or_unknown};
+
+/// A start's options, with the defaults filled in. A field that is added needs a serde default,
+/// since older records lack it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Spec {
+    pub task_id: TaskId,
+    pub title: String,
+    pub agent: String,
+    #[serde(deserialize_with = "or_unknown")]
+    pub protocol: Protocol,
+    pub cwd: PathBuf,
+    #[serde(deserialize_with = "or_unknown")]
+    pub mode: Mode,
+    pub model: Option<String>,
+    pub allow: Vec<String>,
+    pub timeouts: Timeouts,
+    /// The name of the token that started it.
+    pub owner: String,
+    pub conversation: Option<String>,
+    pub parent: Option<TaskId>,
+    /// How many ancestors it has.
+    pub depth: u32,
+    pub worktree: Option<Box<Worktree>>,
+    pub metadata: Metadata,
+    pub created_at: Time,
+    pub stdout_file: PathBuf,
+    pub final_file: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timeouts {
+    pub turn: Span,
+    pub stall: Span,
+    pub request: Span,
+    pub keep_alive: Span,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Worktree {
+    #[schema(value_type = String)]
+    pub path: PathBuf,
+    pub branch: String,
+    /// The commit that it started from.
+    pub base: String,
+    /// The checkout that it was made from.
+    #[schema(value_type = String)]
+    pub repository: PathBuf,
+    /// Counted when the task last finished; null if that failed.
+    pub changes: Option<Changes>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Changes {
+    pub files_changed: u64,
+    pub insertions: u64,
+    pub deletions: u64,
+}
+
+impl Spec {
+    /// Whether it asks for something of a later release. Such a task is shown, but never written.
+    pub fn is_from_later_release(&self) -> bool {
+        self.mode == Mode::Unknown || self.protocol == Protocol::Unknown
+    }
+
+    /// The directory that the caller named: for a worktree, its counterpart in the repository.
+    pub fn asked_cwd(&self) -> PathBuf {
+        let Some(worktree) = &self.worktree else { return self.cwd.clone() };
+        worktree.repository.join(self.cwd.strip_prefix(&worktree.path).unwrap_or(&self.cwd))
+    }
+
+    /// The few events that change what was asked.
+    pub(super) fn apply(&mut self, event: &EventKind) {
+        match (event, &mut self.worktree) {
+            (EventKind::Message { metadata: Some(metadata), .. }, _) => {
+                self.metadata = metadata.clone();
+            }
+            (EventKind::Changes { changes }, Some(worktree)) => worktree.changes = *changes,
+            _ => {}
+        }
+    }
+
+    /// Every path that may lie in the daemon's home.
+    pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let worktree = self.worktree.iter_mut().flat_map(|it| [&mut it.path, &mut it.repository]);
+        [&mut self.cwd, &mut self.stdout_file, &mut self.final_file].into_iter().chain(worktree)
+    }
+}

@@ -1,0 +1,161 @@
+//! What a task's events have made of it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Decision, Event, EventKind, MessageId, MessageState, Outcome, Problem, Reason, Request,
+    RequestId, Status, Time, Usage,
+};
+
+/// The record is rewritten whole, so its lists are bounded.
+const MOST_WARNINGS: usize = 32;
+const MOST_UNSENT: usize = 100;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub error: Option<Problem>,
+    pub warnings: Vec<String>,
+    /// How the task will finish, while its keeper still has work of its own to do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Box<Outcome>>,
+    /// The conversation was deleted, so its key no longer leads here.
+    pub conversation_closed: bool,
+
+    pub seq: u64,
+    pub turn: u32,
+    pub final_turn: Option<u32>,
+    /// Messages that are accepted, and neither delivered nor dropped.
+    pub pending: Vec<MessageId>,
+    /// Dropped messages that certainly never reached the agent. The next one takes them along.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unsent: Vec<MessageId>,
+    pub requests: Vec<Request>,
+    pub last_request_id: RequestId,
+    /// Digests of what the caller has allowed for the rest of the task.
+    pub remembered: Vec<String>,
+    pub denied_count: u32,
+    pub usage: Usage,
+
+    /// The CLI's own name for the conversation.
+    pub session_id: Option<String>,
+    /// The CLI's last running total for that session.
+    pub session_usage: Usage,
+
+    /// When it last joined the queue, which is served in this order.
+    pub queued_at: Time,
+    pub started_at: Option<Time>,
+    pub updated_at: Time,
+    pub finished_at: Option<Time>,
+}
+
+impl State {
+    pub(super) fn new(now: Time, warnings: Vec<String>) -> Self {
+        Self {
+            status: Status::Queued,
+            reason: None,
+            error: None,
+            warnings,
+            outcome: None,
+            conversation_closed: false,
+            seq: 0,
+            turn: 0,
+            final_turn: None,
+            pending: Vec::new(),
+            unsent: Vec::new(),
+            requests: Vec::new(),
+            last_request_id: 0,
+            remembered: Vec::new(),
+            denied_count: 0,
+            usage: Usage::default(),
+            session_id: None,
+            session_usage: Usage::default(),
+            queued_at: now,
+            started_at: None,
+            updated_at: now,
+            finished_at: None,
+        }
+    }
+
+    /// Whether a turn has begun and not ended.
+    pub fn in_turn(&self) -> bool {
+        self.turn > self.final_turn.unwrap_or(0)
+    }
+
+    /// Whether this warning would be new, and has room.
+    pub fn lacks_warning(&self, text: &str) -> bool {
+        self.warnings.len() < MOST_WARNINGS && self.warnings.iter().all(|known| known != text)
+    }
+
+    pub(super) fn apply(&mut self, event: &Event) {
+        (self.seq, self.turn, self.updated_at) = (event.seq, event.turn, event.time);
+        match &event.kind {
+            EventKind::Status { status, reason, error } => {
+                (self.status, self.reason, self.error) = (*status, *reason, error.clone());
+                self.enter_status(event.time);
+            }
+            EventKind::Outcome(outcome) => self.outcome = Some(Box::new(outcome.clone())),
+            EventKind::Message { message_id, state, unsent, .. } => {
+                self.apply_message(*message_id, *state, *unsent);
+            }
+            EventKind::Request(request) => {
+                self.last_request_id = request.request_id;
+                self.requests.push(request.clone());
+            }
+            EventKind::Answer(answer) => {
+                self.requests.retain(|request| request.request_id != answer.request_id);
+                self.denied_count += u32::from(answer.decision == Some(Decision::Deny));
+            }
+            EventKind::Remembered { digest } => self.remembered.push(digest.clone()),
+            EventKind::TurnEnd { usage, session_usage, .. } => {
+                self.final_turn = Some(event.turn);
+                self.spend(*usage, *session_usage);
+            }
+            EventKind::Usage { usage, session_usage } => self.spend(*usage, *session_usage),
+            EventKind::Session { session_id } => {
+                self.session_id.clone_from(session_id);
+                if session_id.is_none() {
+                    self.session_usage = Usage::default();
+                }
+            }
+            EventKind::Warning { text } => self.warnings.push(text.clone()),
+            EventKind::ConversationClosed => self.conversation_closed = true,
+            EventKind::Changes { .. }
+            | EventKind::Text { .. }
+            | EventKind::Thinking { .. }
+            | EventKind::ToolCall { .. }
+            | EventKind::ToolResult { .. }
+            | EventKind::Notice { .. }
+            | EventKind::Unknown => {}
+        }
+    }
+
+    fn enter_status(&mut self, time: Time) {
+        self.outcome = None;
+        self.finished_at = self.status.is_finished().then_some(time);
+        if self.status.is_live() {
+            self.started_at.get_or_insert(time);
+        } else if self.status == Status::Queued {
+            self.queued_at = time;
+        }
+    }
+
+    fn apply_message(&mut self, id: MessageId, state: MessageState, unsent: bool) {
+        match state {
+            MessageState::Accepted => return self.pending.push(id),
+            MessageState::Dropped if unsent => {
+                self.unsent.extend((self.unsent.len() < MOST_UNSENT).then_some(id));
+            }
+            // The earlier ones went along with this one, or were stopped with it.
+            MessageState::Delivered | MessageState::Dropped => self.unsent.clear(),
+            MessageState::Unknown => return,
+        }
+        self.pending.retain(|pending| *pending != id);
+    }
+
+    fn spend(&mut self, usage: Usage, session_usage: Option<Usage>) {
+        self.usage = self.usage + usage;
+        self.session_usage = session_usage.unwrap_or(self.session_usage);
+    }
+}
