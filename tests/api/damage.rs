@@ -96,46 +96,23 @@ fn a_file_size_limit_ends_the_task_as_storage() {
     assert_has(&task, json!({"reason": "storage", "warnings": []}));
 }
 
-/// A daemon whose home is a small disk that only it has mounted.
-fn on_a_small_disk(config: &str) -> Daemon {
-    let mut machine = Machine::new(config);
-    // The token comes from the environment, since the home is hidden from this process.
-    machine.env.insert("SUBAGENTD_TOKEN".into(), "token".into());
-    machine.lend("mount");
-    let mut command = machine.program(which::which("unshare").unwrap());
-    let script =
-        "mkdir $SUBAGENTD_HOME; mount -t tmpfs -o size=8m none $SUBAGENTD_HOME; exec \"$0\" serve";
-    command.args(["--map-root-user", "--mount", "bash", "-ec", script, BINARY]);
-    machine.serve_with(command)
-}
-
-/// Fills that disk but for `spare` bytes, and returns the file that does it.
-fn fill(daemon: &Daemon, spare: u64) -> String {
-    let filler = format!("/proc/{}/root{}/filler", daemon.pid(), daemon.path("home").display());
-    let mut file = fs::File::options().create(true).append(true).open(&filler).unwrap();
-    std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
-    file.set_len(file.metadata().unwrap().len() - spare).unwrap();
-    filler
-}
-
 #[test]
 #[ignore = "needs `unshare` and user namespaces, to mount a small disk; .ci/run runs it"]
 fn on_a_full_disk_what_is_refused_never_runs_and_what_is_stopped_stays_so() {
-    let daemon = on_a_small_disk("max_running = 1");
-    daemon.get("/v1/agents");
+    let daemon = Daemon::on_a_small_disk("max_running = 1");
     let finished = daemon.shell("true", json!({}));
     daemon.wait(&finished, "success");
     daemon.wait_for_output(&daemon.shell(&format!("echo up; {GATE}"), json!({})), "up");
     let queued = daemon.shell("touch stopped", json!({}));
     // Room for the message, but not for the record that takes it up.
-    fill(&daemon, 4096);
+    daemon.disk().fill(4096);
     let refused =
         daemon.post(&format!("/v1/tasks/{finished}/send"), &json!({"message": "touch refused"}));
     refused.refused(507, "disk_full", "free space");
-    let filler = fill(&daemon, 0);
+    daemon.disk().fill(0);
     assert_eq!(daemon.stop(&queued)["status"], "stopped");
 
-    fs::remove_file(filler).unwrap();
+    daemon.disk().free();
     daemon.open_gate("go");
     for id in [&finished, &queued] {
         daemon.send(id, "ls", "now");
@@ -147,7 +124,7 @@ fn on_a_full_disk_what_is_refused_never_runs_and_what_is_stopped_stays_so() {
 #[test]
 #[ignore = "needs `unshare` and user namespaces, to mount a small disk; .ci/run runs it"]
 fn a_full_disk_refuses_new_work_fails_what_writes_and_still_stops() {
-    let daemon = on_a_small_disk("");
+    let daemon = Daemon::on_a_small_disk("");
     let (writer, quiet) = (
         daemon.shell(&format!("echo up; {GATE}; yes"), json!({})),
         daemon.shell("echo up; sleep 3000", json!({"cwd": "~"})),
@@ -155,7 +132,7 @@ fn a_full_disk_refuses_new_work_fails_what_writes_and_still_stops() {
     for id in [&writer, &quiet] {
         daemon.wait_for_output(id, "up");
     }
-    let filler = fill(&daemon, 0);
+    daemon.disk().fill(0);
     daemon.post("/v1/tasks", &json!({"agent": "shell", "prompt": "true"})).refused(
         507,
         "disk_full",
@@ -168,10 +145,10 @@ fn a_full_disk_refuses_new_work_fails_what_writes_and_still_stops() {
     );
     daemon.open_gate("go");
     assert_has(&daemon.wait(&writer, "error"), json!({"reason": "storage", "warnings": []}));
-    fill(&daemon, 0);
+    daemon.disk().fill(0);
     assert_has(&daemon.stop(&quiet), json!({"status": "stopped", "reason": "requested"}));
 
-    fs::remove_file(&filler).unwrap();
+    daemon.disk().free();
     daemon.send(&writer, "echo again", "now");
     assert_eq!(daemon.wait(&writer, "success")["final"], "again\n");
     daemon.events(&writer);

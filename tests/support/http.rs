@@ -1,6 +1,9 @@
 //! A blocking client for the API.
 
-use std::io::{BufRead, BufReader};
+use std::{
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+};
 
 use serde_json::{Value, json};
 use ureq::http::{HeaderMap, Request};
@@ -56,6 +59,25 @@ impl Reply {
     }
 }
 
+/// A call that has been sent, and whose reply nobody reads yet. Dropping it hangs up.
+pub struct Pending(TcpStream);
+
+impl Pending {
+    /// Waits for the reply's first byte, and leaves it unread.
+    pub fn wait_for_reply(&self) {
+        self.0.peek(&mut [0]).unwrap();
+    }
+
+    /// For a reply that is no stream. Its headers are left out.
+    pub fn reply(mut self) -> Reply {
+        let mut whole = String::new();
+        self.0.read_to_string(&mut whole).unwrap();
+        let (head, body) = whole.split_once("\r\n\r\n").unwrap();
+        let status = head.split(' ').nth(1).unwrap().parse().unwrap();
+        Reply { status, headers: HeaderMap::new(), bytes: body.into() }
+    }
+}
+
 impl Client {
     pub fn new(url: &str, token: &str) -> Self {
         let config = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
@@ -103,6 +125,20 @@ impl Client {
 
     pub fn call(&self, method: &str, path: &str, body: &[u8]) -> Reply {
         self.try_call(method, path, body).unwrap_or_else(|error| panic!("{method} {path}: {error}"))
+    }
+
+    pub fn begin(&self, method: &str, path: &str, body: &str) -> Pending {
+        let host = self.url.trim_start_matches("http://");
+        let mut request = format!("{method} {path} HTTP/1.1\r\nhost: {host}\r\n");
+        request += &format!("authorization: Bearer {}\r\n", self.token);
+        for (name, value) in &self.headers {
+            request += &format!("{name}: {value}\r\n");
+        }
+        request += &format!("connection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+        let mut stream = TcpStream::connect(host).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.write_all(request.as_bytes()).unwrap();
+        Pending(stream)
     }
 
     pub fn get(&self, path: &str) -> Reply {

@@ -4,7 +4,10 @@
 // Each test crate uses its own part of this.
 #![allow(dead_code, unused_imports)]
 
+mod disk;
 mod http;
+mod process;
+mod receiver;
 
 use std::{
     collections::BTreeMap,
@@ -15,11 +18,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use http::{Client, Reply};
+pub use disk::SmallDisk;
+pub use http::{Client, Pending, Reply};
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+pub use process::{bytes_read, has_children, parent_of, wait_until_asleep, with_descriptor_limit};
+pub use receiver::{Attempt, Receiver};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -78,6 +84,16 @@ pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     eventually(what, || holds().then_some(()));
 }
 
+/// Keeps looking for that long, or until `check` gives something. Only for what must not happen,
+/// which leaves no condition to wait for.
+pub fn within<T>(span: Duration, mut check: impl FnMut() -> Option<T>) -> Option<T> {
+    let end = Instant::now() + span;
+    eventually("a span to pass", || {
+        let found = check();
+        (found.is_some() || Instant::now() >= end).then_some(found)
+    })
+}
+
 pub fn signal(pid: u64, signal: Signal) {
     kill(Pid::from_raw(pid as i32), signal).unwrap();
 }
@@ -102,6 +118,7 @@ pub fn id(task: &Value) -> String {
 pub struct Machine {
     _dir: TempDir,
     root: PathBuf,
+    disk: Option<SmallDisk>,
     pub env: BTreeMap<String, String>,
 }
 
@@ -109,7 +126,7 @@ impl Machine {
     pub fn new(config: &str) -> Self {
         let dir = tempfile::Builder::new().prefix("subagentd-test").tempdir().unwrap();
         let root = dir.path().canonicalize().unwrap();
-        let mut machine = Self { _dir: dir, root, env: BTreeMap::new() };
+        let mut machine = Self { _dir: dir, root, disk: None, env: BTreeMap::new() };
         for name in ["user", "project", "bin"] {
             fs::create_dir(machine.path(name)).unwrap();
         }
@@ -146,6 +163,19 @@ impl Machine {
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.join(name)
+    }
+
+    /// The daemon's home, by a path that the test can open.
+    pub fn home(&self) -> PathBuf {
+        self.disk.as_ref().map_or_else(|| self.path("home"), |disk| disk.path.clone())
+    }
+
+    /// Runs a script in the project, which must succeed. Returns its stdout, less the last newline.
+    #[track_caller]
+    pub fn bash(&self, script: &str) -> String {
+        let output = self.program("bash").args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
     }
 
     /// Any program, in this machine's environment and project.
@@ -254,7 +284,8 @@ impl Daemon {
             greeting.split_whitespace().find(|word| word.starts_with("http://")).map(str::to_owned)
         });
         let token = self.machine.env.get("SUBAGENTD_TOKEN").cloned();
-        let token = token.unwrap_or_else(|| fs::read_to_string(self.path("home/token")).unwrap());
+        let token =
+            token.unwrap_or_else(|| fs::read_to_string(self.machine.home().join("token")).unwrap());
         self.client = Client::new(&url, token.trim());
     }
 
@@ -286,7 +317,7 @@ impl Daemon {
     }
 
     pub fn file(&self, id: &str, name: &str) -> PathBuf {
-        self.path("home/tasks").join(id).join(name)
+        self.machine.home().join("tasks").join(id).join(name)
     }
 
     /// Starts a script in `project`, with `options` for the other fields. Returns the task's id.
@@ -308,6 +339,13 @@ impl Daemon {
             let record = fs::read(self.file(id, "session.json")).unwrap();
             serde_json::from_slice::<Value>(&record).unwrap()["session_id"].is_string()
         });
+    }
+
+    /// Starts a script that holds a place until it is stopped, or the gate "go" opens.
+    pub fn occupy(&self) -> String {
+        let id = self.shell(&format!("echo up; {GATE}"), json!({}));
+        self.wait_for_output(&id, "up");
+        id
     }
 
     /// Lets a script past `gate NAME`, or its like.
