@@ -63,7 +63,12 @@ fn pruning_a_copy_leaves_the_originals_task_running() {
     let original = Daemon::new(CONFIG);
     let id = original.occupy();
     let copy = copy(&original);
-    copy.cli_ok(&["prune", "--keep", "0", "--dry-run"]);
+    // So that the command opens this home itself, and asks no daemon.
+    fs::remove_file(copy.path("home/url")).unwrap();
+    // Whatever it would do to the task, it may exit before it gets that far.
+    for _ in 0..20 {
+        copy.cli_ok(&["prune", "--keep", "0", "--dry-run"]);
+    }
     copy.cli_ok(&["prune", "--keep", "0"]);
     assert_unharmed(&original, &id);
 }
@@ -73,6 +78,7 @@ fn pruning_a_copy_does_not_reach_the_originals_daemon_or_worktree() {
     let (original, id) = with_a_worktree();
     let before = git_state(&original, &id);
     let copy = copy(&original);
+    // The copy has the original's `url` and `token`.
     copy.cli_ok(&["prune", "--keep", "0"]);
     original.wait(&id, "success");
     assert_eq!(git_state(&original, &id), before);

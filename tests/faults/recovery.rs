@@ -1,11 +1,11 @@
 //! What the caller was told is not lost to a failed start, a stale record or a failed sync.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, process::Command};
 
 use nix::sys::signal::Signal::SIGKILL;
 use serde_json::json;
 
-use crate::support::{BINARY, Daemon, Machine, PUPPET, assert_has, id};
+use crate::support::{Daemon, Machine, PUPPET, assert_has, id};
 
 /// `parrot` answers with all that it is told.
 fn daemon() -> Daemon {
@@ -119,24 +119,43 @@ fn replaced_metadata_is_recovered_from_events() {
     assert_has(&daemon.status(&id), json!({"metadata": {"reply_to": 2}, "turn": 2}));
 }
 
+fn with_failing_sync() -> Daemon {
+    let mut machine = Machine::new("max_running = 1");
+    let library = machine.path("failing_sync.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/failing_sync.c");
+    let built = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status();
+    assert!(built.unwrap().success());
+    machine.env.insert("LD_PRELOAD".into(), library.display().to_string());
+    machine.serve()
+}
+
 #[test]
-#[ignore = "needs `unshare` and user namespaces, so that permissions bind root; .ci/run runs it"]
 fn a_message_whose_directory_cannot_be_synced_is_either_refused_or_run() {
-    let machine = Machine::new("");
-    let mut command = machine.program(which::which("unshare").unwrap());
-    command.args(["--user", BINARY, "serve"]);
-    let daemon = machine.serve_with(command);
+    let daemon = with_failing_sync();
     let id = daemon.occupy();
-    let permit = |mode| {
-        fs::set_permissions(daemon.file(&id, "inbox"), fs::Permissions::from_mode(mode)).unwrap();
-    };
-    // A file can be renamed in such a directory, but the directory cannot be opened to sync it.
-    permit(0o300);
+    let switch = daemon.file(&id, "inbox/fail-sync");
+    fs::write(&switch, "").unwrap();
     let reply = daemon.post(&format!("/v1/tasks/{id}/send"), &json!({"message": "echo first"}));
-    permit(0o700);
+    fs::remove_file(switch).unwrap();
     daemon.open_gate("go");
     daemon.wait(&id, "success");
     daemon.send(&id, "echo second", "now");
     let expected = if reply.status == 202 { "up\nfirst\nsecond\n" } else { "up\nsecond\n" };
     assert_eq!(daemon.wait(&id, "success")["stdout_tail"], expected, "{}", reply.text());
+}
+
+#[test]
+fn a_start_that_can_be_neither_synced_nor_cleaned_up_is_either_refused_or_run() {
+    let mut daemon = with_failing_sync();
+    daemon.occupy();
+    let switches = ["fail-sync", "no-descriptors"].map(|name| daemon.path("home/tasks").join(name));
+    switches.iter().for_each(|switch| fs::write(switch, "").unwrap());
+    let body = json!({"agent": "shell", "prompt": "touch ran", "cwd": daemon.path("project")});
+    let reply = daemon.post("/v1/tasks", &body);
+    switches.iter().for_each(|switch| fs::remove_file(switch).unwrap());
+    daemon.crash_and_restart();
+    daemon.open_gate("go");
+    // Tasks start in order, so the other one has had its chance.
+    daemon.wait(&daemon.shell("true", json!({})), "success");
+    assert_eq!(daemon.path("project/ran").exists(), reply.status == 202, "{}", reply.text());
 }

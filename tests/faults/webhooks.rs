@@ -19,7 +19,7 @@ fn occupied() -> Daemon {
 
 /// A task that is stopped in the queue, and so owes only `task.finished`.
 fn owe_a_webhook(daemon: &Daemon, receiver: &Receiver) -> String {
-    let id = daemon.shell("true", json!({"webhook": receiver.hook()}));
+    let id = daemon.shell("true", json!({"cwd": "~", "webhook": receiver.hook()}));
     daemon.stop(&id);
     id
 }
