@@ -12,7 +12,7 @@ const CONFIG: &str = "grace = '200ms'\nmax_running = 1";
 /// Another machine, to which `command` has brought the daemon's home.
 fn carry(daemon: &Daemon, command: &str) -> Machine {
     let other = Machine::new(CONFIG);
-    other.bash(&format!("{command} {} $SUBAGENTD_HOME", daemon.path("home").display()));
+    other.run_script(&format!("{command} {} $SUBAGENTD_HOME", daemon.path("home").display()));
     other
 }
 
@@ -43,7 +43,7 @@ fn with_a_worktree() -> (Daemon, String) {
 fn git_state(daemon: &Daemon, id: &str) -> String {
     let workspace = daemon.file(id, "workspace");
     let script = "git worktree list; git show-ref; git status --short; cat a b";
-    daemon.machine.bash(&format!("cd {}; {script}", workspace.display()))
+    daemon.machine.run_script(&format!("cd {}; {script}", workspace.display()))
 }
 
 #[test]
@@ -60,15 +60,13 @@ fn serving_a_copy_leaves_the_originals_task_running() {
 
 #[test]
 fn pruning_a_copy_leaves_the_originals_task_running() {
-    let original = Daemon::new(CONFIG);
+    // With nothing to delete, the command could exit before it gets to the live task.
+    let (original, _) = with_a_worktree();
     let id = original.occupy();
     let copy = copy(&original);
     // So that the command opens this home itself, and asks no daemon.
     fs::remove_file(copy.path("home/url")).unwrap();
-    // Whatever it would do to the task, it may exit before it gets that far.
-    for _ in 0..20 {
-        copy.cli_ok(&["prune", "--keep", "0", "--dry-run"]);
-    }
+    copy.cli_ok(&["prune", "--keep", "0", "--dry-run"]);
     copy.cli_ok(&["prune", "--keep", "0"]);
     assert_unharmed(&original, &id);
 }
@@ -146,8 +144,8 @@ fn a_worktree_in_a_moved_home_is_kept_until_it_is_repaired() {
     let path = format!("/v1/tasks/{id}");
     moved.delete(&path).refused(409, "wrong_state", "git worktree repair");
 
-    old.machine.bash(&format!("git worktree repair {}", workspace.display()));
+    old.machine.run_script(&format!("git worktree repair {}", workspace.display()));
     moved.delete(&path).expect(204);
     let branch = task["worktree"]["branch"].as_str().unwrap();
-    assert_eq!(old.machine.bash(&format!("git show {branch}:b")), "draft");
+    assert_eq!(old.machine.run_script(&format!("git show {branch}:b")), "draft");
 }

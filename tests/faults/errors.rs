@@ -62,7 +62,7 @@ fn an_io_error_names_its_path() {
         let id = daemon.shell("true", json!({}));
         daemon.wait(&id, "success");
         let path = daemon.file(&id, name).display().to_string();
-        daemon.machine.bash(&format!("rm -r {path}; {damage} {path}"));
+        daemon.machine.run_script(&format!("rm -r {path}; {damage} {path}"));
         let reply = daemon.post(&format!("/v1/tasks/{id}/send"), &json!({"message": "true"}));
         assert!(reply.status >= 400 && reply.text().contains(&path), "{}", reply.text());
     }

@@ -19,7 +19,7 @@ impl<'a> HeldGit<'a> {
     pub fn at(daemon: &'a Daemon, subcommand: &str) -> Self {
         let (real, user) = (fs::read_link(daemon.path("bin/git")).unwrap(), daemon.path("user"));
         let (real, user) = (real.display(), user.display());
-        daemon.machine.bash(&format!(
+        daemon.machine.run_script(&format!(
             "rm ../bin/git; cat > ../bin/git <<'END'\n\
              #!/bin/sh\n\
              case \" $* \" in *' {subcommand} '*)\n\
@@ -54,7 +54,7 @@ fn finished(daemon: &Daemon, script: &str) -> String {
 }
 
 fn in_workspace(daemon: &Daemon, id: &str, script: &str) {
-    daemon.machine.bash(&format!("cd {}; {script}", daemon.file(id, "workspace").display()));
+    daemon.machine.run_script(&format!("cd {}; {script}", daemon.file(id, "workspace").display()));
 }
 
 /// Waits until a git has got as far as the [`TRAP`].
@@ -197,7 +197,7 @@ fn a_client_that_hangs_up_on_a_diff_leaves_no_git_behind() {
 #[test]
 fn a_git_that_is_there_but_cannot_be_run_is_not_called_missing() {
     let daemon = with_repository("");
-    daemon.machine.bash("rm ../bin/git; touch ../bin/git");
+    daemon.machine.run_script("rm ../bin/git; touch ../bin/git");
     let body =
         json!({"agent": "shell", "prompt": ":", "cwd": daemon.path("project"), "worktree": true});
     let detail = daemon.post("/v1/tasks", &body).json()["detail"].to_string();

@@ -172,7 +172,7 @@ impl Machine {
 
     /// Runs a script in the project, which must succeed. Returns its stdout, less the last newline.
     #[track_caller]
-    pub fn bash(&self, script: &str) -> String {
+    pub fn run_script(&self, script: &str) -> String {
         let output = self.program("bash").args(["-ec", script]).output().unwrap();
         assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap().trim_end().to_owned()
