@@ -30,10 +30,14 @@ pub fn check(daemon: &Daemon, task: &Played, faults: &Faults) -> String {
 
     // A keeper that cannot write may have to leave without saying how the task ended.
     let may_be_lost = faults.keepers_killed.contains(id) || faults.small_disk;
-    for reason in events.iter().filter_map(|event| event["reason"].as_str()) {
+    let statuses: Vec<_> = events.iter().filter(|event| event["type"] == "status").collect();
+    for pair in statuses.windows(2) {
+        let Some(reason) = pair[1]["reason"].as_str() else { continue };
         let explained = match reason {
             "requested" | "shutdown" | "crashed" | "exit" => true,
-            "lost" => may_be_lost,
+            // One that is just starting may inherit the daemon's lowered descriptor limit, or
+            // get SIGTERM before it can catch that.
+            "lost" => may_be_lost || pair[0]["status"] == "queued",
             "storage" => faults.small_disk,
             _ => false,
         };
@@ -53,8 +57,10 @@ pub fn check(daemon: &Daemon, task: &Played, faults: &Faults) -> String {
 
     let succeeded = |event: &&Value| event["type"] == "turn_end" && event["outcome"] == "success";
     for turn in events.iter().filter(succeeded) {
-        for message in turn["message_ids"].as_array().unwrap() {
-            let mark = marks[&message.as_u64().unwrap()];
+        let messages = turn["message_ids"].as_array().unwrap().iter().filter_map(Value::as_u64);
+        // An unsent message is put before the next one's text, and the puppet obeys only that.
+        for message in messages.filter(|message| delivered.contains(message)) {
+            let mark = marks[&message];
             assert!(ran.contains(&mark), "{mark} succeeded and never ran: {story}");
         }
     }
