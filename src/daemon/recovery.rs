@@ -134,6 +134,7 @@ impl Change {
             Err(error) if os::is_shortage(&error) => return Err(error),
             Err(error) => return Ok(self.settle_unopened(&error, order)),
         };
+        let is_durable = journal.sync_events().is_ok();
         let (record, writes) =
             recovery::settle(stored.clone(), lost.clone(), order.clone(), Time::now());
         let written = writes.into_iter().try_for_each(|write| journal.perform(write));
@@ -154,7 +155,9 @@ impl Change {
                 let lost =
                     lost.map(|lost| LostRun { outcome: self.outcome_unstored(&error), ..lost });
                 let unstored = unstored(&error, lost.as_ref());
-                let shown = recovery::show_unstored(stored, lost, order, Time::now());
+                let checkpoint = (!is_durable).then(|| self.entry.dir.read_record().ok()).flatten();
+                let checkpoint = checkpoint.map(|record| self.stored(record)).transpose()?;
+                let shown = recovery::show_unstored(stored, checkpoint, (lost, order), Time::now());
                 self.publish(Some(lock), shown, Some(unstored));
             }
         }
@@ -179,7 +182,7 @@ impl Change {
         // With the directory gone, nothing is left that could run.
         let shown = match gone {
             true => recovery::settle(stored, lost, order, now).0.shown_at(seq),
-            false => recovery::show_unstored(stored, lost, order, now),
+            false => recovery::show_unstored(stored, None, (lost, order), now),
         };
         self.publish(None, shown, Some(unstored));
     }
@@ -199,8 +202,16 @@ impl Change {
             // Cuts off a torn line.
             store::open_for_append(&dir.file(TaskDir::STDOUT))?;
         }
-        let (pending, unread) = (dir.pending(&record)?, dir.unread(record.inbox_seen)?);
-        Ok(Opened { lock, journal, stored: Stored { record, pending, unread }, lost })
+        Ok(Opened { lock, journal, stored: self.stored(record)?, lost })
+    }
+
+    fn stored(&self, record: Record) -> io::Result<Stored> {
+        let dir = &self.entry.dir;
+        Ok(Stored {
+            pending: dir.pending(&record)?,
+            unread: dir.unread(record.inbox_seen)?,
+            record,
+        })
     }
 
     pub(super) fn lock_directory(&self) -> io::Result<File> {
@@ -228,10 +239,9 @@ impl Change {
         LostRun {
             outcome: reported
                 .unwrap_or_else(|| LostRun::outcome(state.stopping, &self.last_words())),
-            answer: String::new(),
-            message_ids: Vec::new(),
             unkillable: (!survivors.is_empty()).then(|| os::unkillable(&survivors)),
             prose: self.takes_prose(),
+            ..LostRun::default()
         }
     }
 

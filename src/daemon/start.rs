@@ -106,9 +106,15 @@ impl Daemon {
         }
         let (record, writes) = recovery::create(record, &first);
         Journal::create(draft, &record, writes, first)?;
+        // Opened first, and undone by a rename, so that no want of descriptors can leave a task
+        // that was refused.
+        let tasks = fs::File::open(self.home.tasks())?;
         fs::rename(draft.path(), dir.path())?;
-        store::sync_dir(&self.home.tasks())
-            .inspect_err(|_| drop(fs::remove_dir_all(dir.path())))?;
+        if let Err(error) = tasks.sync_all()
+            && fs::rename(dir.path(), draft.path()).is_ok()
+        {
+            return Err(error);
+        }
         Ok(record)
     }
 

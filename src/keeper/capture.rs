@@ -189,7 +189,7 @@ impl Capture {
             self.pieces(file.chain(&b"\n"[..]))?;
         }
         Ok(mend(&shrinker.finish())
-            .map(Output::ShrunkLine)
+            .map(|line| Output::ShrunkLine(line, length))
             .or_else(|| self.skip(|| format!("Skipped a line of {length} bytes that is not JSON"))))
     }
 
@@ -244,7 +244,8 @@ fn parse(line: &[u8]) -> Option<(Output, bool)> {
     if depth > Shrinker::DEEPEST || values > Shrinker::MOST_VALUES {
         let mut shrinker = Shrinker::new(usize::MAX);
         shrinker.push(line);
-        return Some((Output::ShrunkLine(mend(&shrinker.finish())?), is_json(line)));
+        let shrunk = Output::ShrunkLine(mend(&shrinker.finish())?, line.len() as u64 - 1);
+        return Some((shrunk, is_json(line)));
     }
     match serde_json::from_slice(line) {
         Ok(json) => Some((Output::Line(json), true)),

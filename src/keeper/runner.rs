@@ -126,9 +126,11 @@ impl<'a> Runner<'a> {
             (Effect::ReadInbox, _) => self.inbox_due = true,
             (Effect::Compose(wanted), _) => {
                 // The history is read from the events.
-                let prompt = (self.journal.write_events())
-                    .and_then(|()| prompt::compose(self.dir, &wanted, self.launch.profile.script));
-                return Ok(Some(Input::Cli(Cli::Composed(prompt.map_err(storage)?))));
+                self.journal.write_events().map_err(storage)?;
+                let prompt = prompt::compose(self.dir, &wanted, self.launch.profile.script);
+                return Ok(Some(Input::Cli(
+                    prompt.map_err(storage).map_or_else(Cli::NotComposed, Cli::Composed),
+                )));
             }
             (Effect::Judge(operation), _) => {
                 return Ok(Some(Input::Cli(Cli::Judged(self.policy.judge(&operation, &Disk)))));

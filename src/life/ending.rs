@@ -126,7 +126,14 @@ impl Task {
             }
             // A code that our own signal caused says nothing about the task.
             (Cli::Exited(_) | Cli::Leftovers(_), _) => {}
-            (Cli::Composed(_) | Cli::Judged(_) | Cli::Spawned(_) | Cli::NotSpawned { .. }, _) => {}
+            (
+                Cli::Composed(_)
+                | Cli::NotComposed(_)
+                | Cli::Judged(_)
+                | Cli::Spawned(_)
+                | Cli::NotSpawned { .. },
+                _,
+            ) => {}
         }
         Phase::Ending(run, ending)
     }

@@ -51,6 +51,7 @@ pub enum Input {
 #[derive(Debug)]
 pub enum Cli {
     Composed(Prompt),
+    NotComposed(Failure),
     Judged(Verdict),
     Spawned(Processes),
     NotSpawned {
@@ -67,8 +68,8 @@ pub enum Cli {
 #[derive(Debug)]
 pub enum Output {
     Line(Value),
-    /// A line that was too large to parse whole.
-    ShrunkLine(Value),
+    /// A line that was too large to parse whole, and its length.
+    ShrunkLine(Value, u64),
     /// Why a line is of no use to the driver.
     Skipped(String),
     /// Output of a CLI that speaks no protocol, and where it is stored if events may point there.
@@ -88,7 +89,7 @@ pub enum Effect {
     Store(Write),
     /// Answered with any commands, then [`Input::InboxRead`].
     ReadInbox,
-    /// Answered with [`Cli::Composed`].
+    /// Answered with [`Cli::Composed`] or [`Cli::NotComposed`].
     Compose(Compose),
     /// Asks the policy, which looks at the disk. Answered with [`Cli::Judged`].
     Judge(Operation),

@@ -205,7 +205,9 @@ impl Task {
             (Idle(run), Input::Yield) if !self.has_work(&run) => self.end_run(run, Cause::Done),
             (Starting(run) | InTurn(run) | Idle(run), Input::Cli(news)) => self.hear(run, news),
             (Starting(run) | InTurn(run) | Idle(run), Input::Tick) => self.advance(run),
-            (Starting(run) | InTurn(run) | Idle(run), Input::Failed(why)) => self.fail(run, why),
+            (Starting(run) | InTurn(run) | Idle(run), Input::Failed(why)) => {
+                self.end_run(run, Cause::Failed(why))
+            }
 
             (Ending(run, ending), Input::Cli(news)) => self.hear_last(run, ending, news),
             (Ending(run, ending), Input::Tick) => self.wind_down(run, ending),

@@ -18,6 +18,8 @@ pub struct Recorder {
     turn: u32,
     /// What events show of each pending message, and whether that is less than the whole.
     texts: BTreeMap<MessageId, (String, bool)>,
+    /// The first of the `thinking` events that the last event is one of.
+    thinking_since: Option<u64>,
     writes: Vec<Write>,
     unsynced: bool,
     unsaved: bool,
@@ -30,6 +32,7 @@ pub struct TurnSummary {
     pub error: Option<Problem>,
     pub answer: String,
     pub message_ids: Vec<MessageId>,
+    pub unsent_ids: Vec<MessageId>,
     pub usage: Usage,
     pub session_usage: Option<Usage>,
 }
@@ -42,6 +45,7 @@ impl Recorder {
             texts: pending.iter().map(|(id, message)| (*id, shown(message))).collect(),
             record,
             now,
+            thinking_since: None,
             writes: Vec::new(),
             unsynced: false,
             unsaved: false,
@@ -96,7 +100,14 @@ impl Recorder {
         self.writes.push(Write::TextAt(event, pointer));
     }
 
+    pub fn emit_thinking(&mut self, text: String) {
+        let first_seq = self.thinking_since;
+        self.emit(EventKind::Thinking { text, first_seq });
+        self.thinking_since = first_seq.or(Some(self.record.seq()));
+    }
+
     fn apply(&mut self, kind: EventKind) -> Event {
+        self.thinking_since = None;
         if !kind.is_output() || self.turn != self.state().turn {
             (self.unsynced, self.unsaved) = (true, true);
         }
@@ -197,7 +208,15 @@ impl Recorder {
 
     /// Puts the answer in place, then announces it.
     pub fn end_turn(&mut self, turn: TurnSummary) {
-        let TurnSummary { outcome, error, answer: whole, message_ids, usage, session_usage } = turn;
+        let TurnSummary {
+            outcome,
+            error,
+            answer: whole,
+            message_ids,
+            unsent_ids,
+            usage,
+            session_usage,
+        } = turn;
         let cut = match Abilities::of(self.spec().protocol).output {
             OutputKind::Plain => text::tail,
             OutputKind::Json | OutputKind::Terminal => text::head,
@@ -210,6 +229,7 @@ impl Recorder {
             answer,
             truncated,
             message_ids,
+            unsent_ids,
             usage,
             session_usage,
             error,

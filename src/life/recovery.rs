@@ -44,6 +44,13 @@ pub enum Order {
     CloseConversation,
 }
 
+impl Default for LostRun {
+    fn default() -> Self {
+        let (answer, message_ids, unkillable, prose) = Default::default();
+        Self { outcome: Self::outcome(None, ""), answer, message_ids, unkillable, prose }
+    }
+}
+
 impl LostRun {
     /// `last_words` are from the keeper's log. A stop is never an error, whatever became of the
     /// keeper during it.
@@ -99,19 +106,22 @@ pub fn settle(
 /// What may be shown of a task when the writes of [`settle`] have failed.
 ///
 /// What was reported as finished must never run. So if the next daemon, knowing only the disk,
-/// would run the task, it is shown as queued.
+/// would run the task, it is shown as queued. If some events could not be synced, `checkpoint` is
+/// the disk without them, as a power cut may leave it.
 pub fn show_unstored(
     stored: Stored,
-    lost: Option<LostRun>,
-    order: Option<Order>,
+    checkpoint: Option<Stored>,
+    (lost, order): (Option<LostRun>, Option<Order>),
     now: Time,
 ) -> Record {
-    let (seq, seen_live) = (stored.record.seq(), stored.record.status().is_live());
-    let (after_restart, _) = settle(stored.clone(), lost.clone().filter(|_| seen_live), None, now);
-    match after_restart.status() {
-        Status::Queued => after_restart.shown_at(seq),
-        _ => settle(stored, lost, order, now).0.shown_at(seq),
-    }
+    let seq = stored.record.seq();
+    let after_restart = |stored: Stored| {
+        let lost = stored.record.status().is_live().then(|| lost.clone().unwrap_or_default());
+        settle(stored, lost, None, now).0
+    };
+    let mut futures = [stored.clone()].into_iter().chain(checkpoint).map(after_restart);
+    let runs_again = futures.find(|record| record.status() == Status::Queued);
+    runs_again.unwrap_or_else(|| settle(stored, lost, order, now).0).shown_at(seq)
 }
 
 fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Command)]) {
@@ -141,12 +151,13 @@ fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Comman
         let (status, _, error) = outcome.clone().into_parts();
         let outcome =
             if status == Status::Stopped { TurnOutcome::Stopped } else { TurnOutcome::Error };
-        let (usage, session_usage) = Default::default();
+        let (unsent_ids, usage, session_usage) = Default::default();
         recorder.end_turn(TurnSummary {
             outcome,
             error,
             answer,
             message_ids,
+            unsent_ids,
             usage,
             session_usage,
         });

@@ -93,6 +93,10 @@ impl Task {
                 (run.awaited, run.prompted) = (None, true);
                 run.drive(|driver, out| driver.deliver(prompt, out));
             }
+            Cli::NotComposed(failure) => {
+                run.prompt_at_fault = true;
+                return self.end_run(run, Cause::Failed(failure));
+            }
             Cli::Judged(verdict) => {
                 if let Some(Awaited::Verdict(id, ask)) = run.awaited.take() {
                     self.ask(&mut run, id, ask, Some(verdict));
@@ -104,7 +108,7 @@ impl Task {
             }
             Cli::NotSpawned { failure, prompt_at_fault } => {
                 run.prompt_at_fault = prompt_at_fault;
-                return self.fail(run, failure);
+                return self.end_run(run, Cause::Failed(failure));
             }
             Cli::Output(output) => self.take_output(&mut run, output),
             Cli::Exited(status) => {
@@ -116,20 +120,18 @@ impl Task {
         self.advance(run)
     }
 
-    pub(super) fn fail(&mut self, mut run: Box<Run>, failure: Failure) -> Phase {
-        run.prompt_at_fault |= matches!(run.awaited, Some(Awaited::Prompt));
-        self.end_run(run, Cause::Failed(failure))
-    }
-
     pub(super) fn take_output(&mut self, run: &mut Run, output: Output) {
-        let (before, shrunk) = (run.actions.len(), matches!(output, Output::ShrunkLine(_)));
-        run.line_was_shrunk = shrunk;
+        let before = run.actions.len();
+        run.line_was_shrunk = matches!(output, Output::ShrunkLine(..));
+        if let Output::ShrunkLine(_, length) = output
+            && !std::mem::replace(&mut run.any_line_was_shrunk, true)
+        {
+            let notice =
+                format!("Read only part of a line of {length} bytes; it is in stdout.jsonl");
+            self.recorder.notice(&notice);
+        }
         match output {
-            Output::Line(line) | Output::ShrunkLine(line) => {
-                if shrunk && !std::mem::replace(&mut run.any_line_was_shrunk, true) {
-                    let notice = "Read only part of a very large line; stdout.jsonl has the whole";
-                    self.recorder.notice(notice);
-                }
+            Output::Line(line) | Output::ShrunkLine(line, _) => {
                 run.heard = true;
                 run.drive(|driver, out| driver.line(line, out));
             }
@@ -371,7 +373,7 @@ impl Task {
         self.begin_turn(run);
         // The CLI has finished starting, and has run no command yet.
         let is_first = self.turn.message_ids.is_empty();
-        self.turn.message_ids.append(&mut run.taken_along);
+        self.turn.unsent_ids.append(&mut run.taken_along);
         self.mark_delivered(ids);
         if is_first {
             self.spare_running();

@@ -16,6 +16,7 @@ const SUMMARY_BYTES: usize = 4096;
 #[derive(Debug, Default)]
 pub struct Turn {
     pub message_ids: Vec<MessageId>,
+    pub unsent_ids: Vec<MessageId>,
     pub had_denial: bool,
     usage: Usage,
     /// The CLI's running total, if it has given one since the last turn ended.
@@ -56,7 +57,7 @@ impl Turn {
 
     pub fn thinking(raw: &str, recorder: &mut Recorder) {
         for piece in pieces(&text::plain(raw)) {
-            recorder.emit(EventKind::Thinking { text: piece.to_owned() });
+            recorder.emit_thinking(piece.to_owned());
         }
     }
 
@@ -140,12 +141,13 @@ impl Turn {
                 self.result(id, ToolOutcome::Denied, "", recorder);
             }
         }
-        let Self { message_ids, usage, session_usage, .. } = std::mem::take(self);
+        let Self { message_ids, unsent_ids, usage, session_usage, .. } = std::mem::take(self);
         recorder.end_turn(TurnSummary {
             outcome,
             error,
             answer,
             message_ids,
+            unsent_ids,
             usage,
             session_usage,
         });

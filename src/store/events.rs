@@ -144,6 +144,13 @@ impl EventReader {
         self.seq
     }
 
+    /// Where the event `seq` ends in the file.
+    pub(super) fn end_of(dir: &TaskDir, seq: u64) -> io::Result<Option<u64>> {
+        let mut reader = Self::after(dir, seq.saturating_sub(1));
+        reader.read(Batch { events: 1, bytes: 1, kinds: |_| true, whole: false }, u64::MAX)?;
+        Ok(reader.offset.filter(|_| reader.seq == seq))
+    }
+
     /// The next events. It stops before one that outruns `checkpoint`, so that a caller who acts
     /// on an event finds the task as that event left it.
     pub fn read(&mut self, batch: Batch, checkpoint: u64) -> io::Result<Vec<StoredEvent>> {
@@ -228,7 +235,9 @@ mod tests {
             events.backwards(0, |line| { backwards.extend(seq_of(line.bytes)); true }).unwrap();
             let batch = Batch { events: usize::MAX, bytes: usize::MAX, kinds: |_| true, whole: false };
             let mut forwards = Vec::new();
-            for event in EventReader::after(&dir, after).read(batch, u64::MAX).unwrap() {
+            let mut reader = EventReader::after(&dir, after);
+            let batches = std::iter::repeat_with(|| reader.read(batch, u64::MAX).unwrap());
+            for event in batches.take_while(|batch| !batch.is_empty()).flatten() {
                 let whole = [event.json, events.read(event.rest).unwrap(), b"\n".to_vec()].concat();
                 prop_assert!(whole == line(event.seq, sizes[event.seq as usize - 1]).as_bytes());
                 forwards.push(event.seq);

@@ -32,9 +32,9 @@ pub fn history(dir: &TaskDir) -> io::Result<String> {
     events.backwards(history.read_to, |line| {
         if line.kind() == "turn_end"
             && let Some(event) = line.parse(dir)
-            && let EventKind::TurnEnd { message_ids, .. } = event.kind
+            && let EventKind::TurnEnd { message_ids, unsent_ids, .. } = event.kind
         {
-            failure = entry(dir, event.turn, &message_ids).map(|entry| {
+            failure = entry(dir, event.turn, &[unsent_ids, message_ids].concat()).map(|entry| {
                 size += entry.len();
                 newer.push(entry);
             });

@@ -1,17 +1,19 @@
 //! What a task has done since its record was written, and the end of its readable log.
 //!
-//! Events are read from the last, and no further back than an earlier reading had got. So however
-//! often a task is asked about, each of its events is read about once.
+//! Events are read from the last, over long thoughts in one leap, and no further back than an
+//! earlier reading had got. So the cost does not depend on how much the task has done.
 
 use std::{borrow::Cow, collections::VecDeque, io};
 
 use serde::Deserialize;
 
-use super::{Cut, TaskDir, events::Line};
+use super::{Cut, EventReader, TaskDir, events::Line};
 use crate::task::{Event, EventKind, Piece, Record, Time, Tool, text};
 
-/// Bytes of events that are passed over in search of the tail, such as thinking.
+/// Bytes of events that are passed over in search of the tail.
 const SEARCH_BYTES: u64 = 4 * 1024 * 1024;
+/// A leap takes a bisection, so one is tried only after passing over this much.
+const LEAP_BYTES: u64 = 16 * 1024;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Progress {
@@ -54,24 +56,33 @@ impl Progress {
         tail_bytes: usize,
         earlier: Option<&Self>,
     ) -> io::Result<Self> {
-        let events = dir.open_events()?;
+        let mut events = dir.open_events()?;
         let earlier = earlier.filter(|earlier| earlier.read_to <= events.end);
         let fresh = |read_to| Reading::new(Self { read_to, ..Self::of(record) });
         let (mut reading, mut reached) = (fresh(events.end), events.end);
         let floor = earlier.map_or(0, |earlier| earlier.read_to);
-        events.backwards(floor, |line| {
-            if line.outruns(record.seq()) {
-                // The record does not show this event yet, so nothing from here on is shown.
-                reading = fresh(line.offset);
-            } else {
-                reading.take(&line, reached - line.offset, dir);
-            }
-            reached = line.offset;
-            let wants_more =
-                reading.tail.len() <= tail_bytes || reading.progress.activity.is_none();
-            wants_more && reading.passed_over < SEARCH_BYTES
-        })?;
-        let cost = events.end - reached;
+        let mut cost = 0;
+        loop {
+            let mut leap_to = None;
+            events.backwards(floor, |line| {
+                if line.outruns(record.seq()) {
+                    // The record does not show this event yet, so nothing from here on is shown.
+                    reading = fresh(line.offset);
+                } else {
+                    reading.take(&line, reached - line.offset, dir);
+                }
+                reached = line.offset;
+                leap_to = reading.leap_from(&line, dir);
+                let wants_more =
+                    reading.tail.len() <= tail_bytes || reading.progress.activity.is_none();
+                leap_to.is_none() && wants_more && reading.passed_over < SEARCH_BYTES
+            })?;
+            cost += events.end - reached;
+            let Some(seq) = leap_to else { break };
+            reached =
+                EventReader::end_of(dir, seq)?.map_or(reached, |end| end.clamp(floor, reached));
+            events.end = reached;
+        }
         let earlier = earlier.filter(|_| reached == floor);
         let more_before = earlier.map_or(reached > 0, |earlier| earlier.tail.truncated);
         earlier.inspect(|earlier| reading.take_earlier(earlier));
@@ -88,11 +99,20 @@ struct Reading {
     front: Option<Piece<'static>>,
     seen_any: bool,
     passed_over: u64,
+    /// What `passed_over` was when a leap was last considered.
+    considered_at: u64,
 }
 
 impl Reading {
     fn new(progress: Progress) -> Self {
-        Self { progress, tail: VecDeque::new(), front: None, seen_any: false, passed_over: 0 }
+        Self {
+            progress,
+            tail: VecDeque::new(),
+            front: None,
+            seen_any: false,
+            passed_over: 0,
+            considered_at: 0,
+        }
     }
 
     fn take(&mut self, line: &Line, length: u64, dir: &TaskDir) {
@@ -124,6 +144,18 @@ impl Reading {
             self.prepend(&Piece { text, turn, apart: false });
         }
         self.passed_over += if self.tail.len() == before { length } else { 0 };
+    }
+
+    /// The first piece of the thought that `line` is part of, if that is worth leaping to.
+    fn leap_from(&mut self, line: &Line, dir: &TaskDir) -> Option<u64> {
+        if self.passed_over < self.considered_at + LEAP_BYTES || line.kind() != "thinking" {
+            return None;
+        }
+        self.considered_at = self.passed_over;
+        match line.parse(dir)?.kind {
+            EventKind::Thinking { first_seq, .. } => first_seq,
+            _ => None,
+        }
     }
 
     fn take_seq(&mut self, seq: u64, time: Time) {
@@ -181,7 +213,7 @@ mod tests {
         let (call_id, outcome) = (String::new, ToolOutcome::Ok);
         prop_oneof![
             3 => text().prop_map(|text| EventKind::Text { text }),
-            1 => (0..6000usize).prop_map(|size| EventKind::Thinking { text: "x".repeat(size) }),
+            3 => (0..20_000usize).prop_map(|size| EventKind::Thinking { text: "x".repeat(size), first_seq: None }),
             1 => text().prop_map(move |output| {
                 EventKind::ToolResult { call_id: call_id(), outcome, output, truncated: false }
             }),
@@ -201,7 +233,12 @@ mod tests {
             let mut file = std::fs::File::create(dir.file(TaskDir::EVENTS)).unwrap();
             let (record, mut earlier) = (example_record(), None);
             let (mut transcript, mut log, mut turn) = (Transcript::default(), String::new(), 1);
-            for (seq, (kind, dice, reads)) in (1..).zip(steps) {
+            let mut since = None;
+            for (seq, (mut kind, dice, reads)) in (1..).zip(steps) {
+                match &mut kind {
+                    EventKind::Thinking { first_seq, .. } => (*first_seq, since) = (since, since.or(Some(seq))),
+                    _ => since = None,
+                }
                 turn += u32::from(dice == 0);
                 let event = Event { seq, time: Time::now(), turn, kind };
                 writeln!(file, "{}", serde_json::to_string(&event).unwrap()).unwrap();

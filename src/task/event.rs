@@ -47,6 +47,9 @@ pub enum EventKind {
     },
     Thinking {
         text: String,
+        /// Where this unbroken run of pieces began, so that a reader can leap over it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        first_seq: Option<u64>,
     },
     ToolCall {
         call_id: String,
@@ -71,6 +74,10 @@ pub enum EventKind {
         truncated: bool,
         #[schema(value_type = Vec<u64>)]
         message_ids: Vec<MessageId>,
+        /// Earlier, `unsent` messages that went along with the first of those.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[schema(value_type = Vec<u64>)]
+        unsent_ids: Vec<MessageId>,
         /// What this turn spent.
         usage: Usage,
         /// The CLI's running total for its session, where it keeps one.

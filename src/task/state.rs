@@ -146,9 +146,10 @@ impl State {
             MessageState::Accepted => return self.pending.push(id),
             MessageState::Dropped if unsent => {
                 self.unsent.extend((self.unsent.len() < MOST_UNSENT).then_some(id));
+                self.unsent.sort_unstable();
             }
             // The earlier ones went along with this one, or were stopped with it.
-            MessageState::Delivered | MessageState::Dropped => self.unsent.clear(),
+            MessageState::Delivered | MessageState::Dropped => self.unsent.retain(|it| *it > id),
             MessageState::Unknown => return,
         }
         self.pending.retain(|pending| *pending != id);

@@ -58,8 +58,7 @@ pub fn check(daemon: &Daemon, task: &Played, faults: &Faults) -> String {
     let succeeded = |event: &&Value| event["type"] == "turn_end" && event["outcome"] == "success";
     for turn in events.iter().filter(succeeded) {
         let messages = turn["message_ids"].as_array().unwrap().iter().filter_map(Value::as_u64);
-        // An unsent message is put before the next one's text, and the puppet obeys only that.
-        for message in messages.filter(|message| delivered.contains(message)) {
+        for message in messages {
             let mark = marks[&message];
             assert!(ran.contains(&mark), "{mark} succeeded and never ran: {story}");
         }

@@ -78,7 +78,7 @@ impl Sender {
     /// Returns once the task has finished and nothing is owed.
     async fn follow(&mut self) -> Result<(), Refusal> {
         let (mut changes, mut interval) = (self.entry.watch(), None);
-        let mut has_news = true;
+        let mut reported_version = None;
         loop {
             let state = changes.borrow_and_update().clone();
             // The record has every event that calls for a webhook, so output alone costs no read.
@@ -110,11 +110,12 @@ impl Sender {
                 interval = Some((state.posted, target.and_then(|it| it.progress?.duration())));
             }
             let every = interval.and_then(|(_, every)| every).filter(|_| !state.status().is_done());
+            let version = Some(state.version);
             drop(state);
             tokio::select! {
-                _ = changes.changed() => has_news = true,
-                () = sleep_until(self.progress_at), if has_news && every.is_some() => {
-                    has_news = false;
+                _ = changes.changed() => {}
+                () = sleep_until(self.progress_at), if every.is_some() && version != reported_version => {
+                    reported_version = version;
                     if !self.report_progress(every.unwrap_or_default()).await? {
                         return Ok(());
                     }

@@ -144,7 +144,8 @@ impl World {
 
     /// As the daemon's method of this name.
     fn settle(&mut self, order: Option<Order>) {
-        let (stored, now, fails) = (self.disk.stored(), self.now.time, self.disk.full);
+        let (stored, now, fails) =
+            (self.disk.stored(self.disk.caught_up()), self.now.time, self.disk.full);
         let (status, daemon) = (stored.record.status(), &mut self.daemon);
         let wrote_nothing =
             status == Status::Queued && daemon.launched_at.take() == Some(stored.record.seq());
@@ -153,16 +154,16 @@ impl World {
                 .reported
                 .take()
                 .unwrap_or_else(|| LostRun::outcome(daemon.stopping, "")),
-            answer: String::new(),
-            message_ids: Vec::new(),
-            unkillable: None,
             prose: self.kind != Kind::Script,
+            ..LostRun::default()
         });
         let (record, writes) = recovery::settle(stored.clone(), lost.clone(), order.clone(), now);
         *daemon = Daemon { settled: true, unstored: fails, ..Daemon::new(&record) };
         if fails && (record.seq() > self.disk.synced as u64) {
             daemon.reported = lost.as_ref().map(|lost| lost.outcome.clone());
-            daemon.shown = recovery::show_unstored(stored, lost, order, now);
+            let unsynced = self.disk.synced < self.disk.events.len();
+            let checkpoint = unsynced.then(|| self.disk.stored(self.disk.checkpoint.clone()));
+            daemon.shown = recovery::show_unstored(stored, checkpoint, (lost, order), now);
         } else {
             for write in writes {
                 if let Write::Answer { turn, .. } = write {

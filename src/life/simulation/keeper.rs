@@ -47,7 +47,8 @@ impl Keeper {
 
 impl World {
     pub fn start_keeper(&mut self) {
-        let (stored, kind, meaning) = (self.disk.stored(), self.kind, Meaning::default());
+        let (stored, kind, meaning) =
+            (self.disk.stored(self.disk.caught_up()), self.kind, Meaning::default());
         let shared = meaning.clone();
         let settings = Settings {
             abilities: kind.abilities(),

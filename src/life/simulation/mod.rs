@@ -62,8 +62,7 @@ impl Disk {
         record
     }
 
-    fn stored(&self) -> recovery::Stored {
-        let record = self.caught_up();
+    fn stored(&self, record: Record) -> recovery::Stored {
         let message = |id: &u64| match &self.inbox[*id as usize - 1] {
             Command::Message(message) => (*id, message.clone()),
             other => panic!("{other:?} is pending"),
