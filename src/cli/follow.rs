@@ -41,13 +41,13 @@ pub struct Format {
 /// Follows one task at the terminal. Create it before the task is started, so that Ctrl-C always
 /// stops the task.
 #[derive(Debug)]
-pub struct Attendant {
+pub struct Follower {
     format: Format,
     keyboard: Option<Keyboard>,
     interrupts: Interrupts,
 }
 
-impl Attendant {
+impl Follower {
     pub fn new(format: Format) -> Result<Self> {
         let (interrupt, terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
@@ -63,7 +63,7 @@ impl Attendant {
     }
 
     /// Shows what happens after the event `seq`.
-    pub async fn attend(self, client: &Client, task: &TaskSummary, seq: u64) -> Result<ExitCode> {
+    pub async fn follow(self, client: &Client, task: &TaskSummary, seq: u64) -> Result<ExitCode> {
         let Self { format, keyboard, mut interrupts } = self;
         let (id, mut progress) = (task.task_id, Progress::new(format.quiet));
         progress.notice(DIM, &format!("task {}: {}, mode {}", id.short(), task.agent, task.mode));
@@ -89,7 +89,7 @@ impl Attendant {
             return Ok(outcome::exit_code(Status::Stopped).into());
         };
         if format.json {
-            outcome::even_if_unread(output::print_json(&ended))?;
+            outcome::ignore_closed_stdout(output::print_json(&ended))?;
         } else {
             let answer = outcome::answer(client, &ended).await?;
             let on_screen = io::stdout().is_terminal() && io::stderr().is_terminal();

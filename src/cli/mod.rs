@@ -1,13 +1,13 @@
 //! The command line: every role that the one binary plays.
 
 mod ask;
-mod attend;
 mod client;
 mod config;
 mod connect;
 mod control;
 mod doctor;
 mod events;
+mod follow;
 mod logs;
 mod options;
 mod outcome;
@@ -121,9 +121,7 @@ pub fn main() -> ExitCode {
         [role, program, rest @ ..] if role == "contain" => {
             os::contain(program, rest).map_err(Into::into)
         }
-        [role, order] if role == "git-job" => {
-            git::main(&order.to_string_lossy()).map_err(Into::into)
-        }
+        [role, job] if role == "git-job" => git::main(&job.to_string_lossy()).map_err(Into::into),
         [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),
         _ => run(Cli::parse_from(arguments)),
     };

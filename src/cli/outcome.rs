@@ -55,11 +55,11 @@ pub async fn answer(client: &Client, task: &Task) -> Result<String> {
 }
 
 pub fn print_answer(answer: &str) -> Result<()> {
-    if answer.is_empty() { Ok(()) } else { even_if_unread(output::print(answer)) }
+    if answer.is_empty() { Ok(()) } else { ignore_closed_stdout(output::print(answer)) }
 }
 
 /// Ignores a closed stdout, as with `| head -1`, so that the exit code stays the task's.
-pub fn even_if_unread(printed: Result<()>) -> Result<()> {
+pub fn ignore_closed_stdout(printed: Result<()>) -> Result<()> {
     printed.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })
 }
 

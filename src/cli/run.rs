@@ -10,8 +10,8 @@ use reqwest::Method;
 
 use super::{
     Places,
-    attend::{Attendant, Format},
     client::Client,
+    follow::{Follower, Format},
     options::{NewTask, Words},
     outcome::{self, EXIT_CODES},
     output::{self, DIM},
@@ -66,12 +66,12 @@ impl Run {
     }
 
     async fn run_on(&self, client: &Client, mut body: api::Start) -> Result<ExitCode> {
-        let attendant = Attendant::new(self.format)?;
-        if !attendant.can_ask() {
+        let follower = Follower::new(self.format)?;
+        if !follower.can_ask() {
             body.request_timeout.get_or_insert(Span::ZERO);
         }
         let task = self.task.start(client, body).await?;
-        attendant.attend(client, &task.summary, 0).await
+        follower.follow(client, &task.summary, 0).await
     }
 }
 
@@ -129,10 +129,10 @@ impl Send {
         let body = FollowUp { message, when: Some(self.when), attachments };
         let send = self.words.keyed(client.task(Method::POST, &self.id, "/send").json(&body));
         if self.follow {
-            let attendant = Attendant::new(self.format)?;
+            let follower = Follower::new(self.format)?;
             let before: Task = client.json(client.task(Method::GET, &self.id, "")).await?;
             let Sent { task, .. } = client.json(send).await?;
-            return attendant.attend(&client, &task.summary, before.summary.seq).await;
+            return follower.follow(&client, &task.summary, before.summary.seq).await;
         }
         let sent: Sent = client.json(send).await?;
         if self.format.json {
@@ -200,7 +200,7 @@ impl Wait {
                 }
             };
             if self.json {
-                outcome::even_if_unread(output::print_json(&task))?;
+                outcome::ignore_closed_stdout(output::print_json(&task))?;
             } else {
                 if tasks.len() > 1 {
                     output::tell(DIM, format!("task {}: {}", id.short(), task.summary.title));

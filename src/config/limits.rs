@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{os::Patience, task::Span};
+use crate::{os::TimeLimits, task::Span};
 
 const MIB: usize = 1024 * 1024;
 
@@ -55,8 +55,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub fn git(&self) -> Patience {
-        Patience { total: self.git_timeout, stall: self.git_stall_timeout }
+    pub fn git(&self) -> TimeLimits {
+        TimeLimits { total: self.git_timeout, stall: self.git_stall_timeout }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use super::{Caller, Change, Daemon, Entry};
+use super::{Caller, ChangeLock, Daemon, Entry};
 use crate::{
     api::{Code, Refusal, Respond},
     task::{Answer, Command, Decision, EventKind, RequestId, RequestKind},
@@ -25,7 +25,7 @@ impl Daemon {
         }
         let answer = check_answer(request_id, caller, respond)?;
         let (caller, given) = (caller.clone(), answer.clone());
-        let post = move |change: &Change| {
+        let post = move |change: &ChangeLock| {
             caller.may_continue(&change.entry).and_then(|()| change.post_answer(given))
         };
         entry.taken_up(self.change_soon(entry).await?.run(post).await?).await;
@@ -38,7 +38,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     /// Returns the number of the command, or 0 if the request is settled already.
     fn post_answer(&self, given: Answer) -> Result<u64, Refusal> {
         let (record, id) = (self.entry.record(), given.request_id);

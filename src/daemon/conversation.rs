@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Accepted, Caller, Change, Daemon, Entry, Key, entry::State, plan::resolve_cwd, send::Extras,
-    to_the_end, webhook,
+    Accepted, Caller, ChangeLock, Daemon, Entry, Key, entry::EntryState, plan::resolve_cwd,
+    send::Extras, to_the_end, webhook,
 };
 use crate::{
     api::{Code, FollowUp, Refusal, Say, Start},
@@ -86,9 +86,9 @@ impl Daemon {
         name: &str,
     ) -> Result<(), Refusal> {
         let entry = self.conversation(caller, name)?;
-        let close = |change: &Change| {
+        let close = |change: &ChangeLock| {
             // A message may have come after the stop.
-            let finished = change.entry.peek(State::is_finished);
+            let finished = change.entry.peek(EntryState::is_finished);
             if finished && !change.entry.is_gone_from_disk() {
                 change.write_without_keeper(Some(Order::CloseConversation))?;
             }
@@ -112,7 +112,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     fn carry_on(&self, caller: &Caller, say: Say, key: Option<&Key>) -> Result<Accepted, Refusal> {
         let (when, mut start) = (say.when, Start::from(say));
         let (message, attachments) = (std::mem::take(&mut start.prompt), start.attachments.take());

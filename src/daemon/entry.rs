@@ -28,7 +28,7 @@ pub struct Entry {
     pub dir: TaskDir,
     /// The other task in whose directory this one works.
     pub(super) host: Option<TaskId>,
-    state: watch::Sender<State>,
+    state: watch::Sender<EntryState>,
     changing: Arc<Mutex<()>>,
     /// The newest event that any caller has been told of. A reader may get to one before its
     /// notification has raised `version`.
@@ -36,7 +36,7 @@ pub struct Entry {
 }
 
 #[derive(Debug, Clone)]
-pub struct State {
+pub struct EntryState {
     pub record: Arc<Record>,
     pub(super) keeper: Option<Arc<Keeper>>,
     /// The number of the last command in the inbox.
@@ -60,6 +60,8 @@ pub struct State {
 #[derive(Debug)]
 pub(super) struct Keeper {
     pub fifo: FifoWriter,
+    /// This daemon started it, so it is of this release even before its record says so.
+    pub is_own: bool,
     /// Asks for the record to be read again in a while.
     pub look_again: Notify,
     pub reply: SharedReply,
@@ -73,7 +75,7 @@ pub(super) struct Unstored {
     pub warning: Option<String>,
 }
 
-impl State {
+impl EntryState {
     /// A task is finished only once keeper and guard are gone and the inbox is read. Nor is it
     /// shown as needing the caller while a command may be about to change that, or while its CLI
     /// is being ended with a message or a withdrawn request outstanding.
@@ -97,7 +99,7 @@ impl State {
 impl Entry {
     pub(super) fn new(home: &Home, record: Record) -> Arc<Self> {
         let (id, host) = (record.id(), home.host_of(record.spec()));
-        let state = watch::Sender::new(State {
+        let state = watch::Sender::new(EntryState {
             posted: record.inbox_seen,
             seen_at: record.state().updated_at,
             record: Arc::new(record),
@@ -113,12 +115,12 @@ impl Entry {
         Arc::new(Self { id, dir: home.task(id), host, state, changing, newest_read })
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> EntryState {
         self.state.borrow().clone()
     }
 
     /// Looks at the state without copying it. `look` must not block.
-    pub fn peek<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+    pub fn peek<T>(&self, look: impl FnOnce(&EntryState) -> T) -> T {
         look(&self.state.borrow())
     }
 
@@ -126,11 +128,11 @@ impl Entry {
         self.peek(|state| state.record.clone())
     }
 
-    pub fn watch(&self) -> watch::Receiver<State> {
+    pub fn watch(&self) -> watch::Receiver<EntryState> {
         self.state.subscribe()
     }
 
-    fn update(&self, change: impl FnOnce(&mut State)) {
+    fn update(&self, change: impl FnOnce(&mut EntryState)) {
         self.state.send_modify(|state| {
             change(state);
             (state.version, state.seen_at) = (state.version + 1, Time::now());
@@ -146,17 +148,17 @@ impl Entry {
         self.update(|state| state.webhook_trouble = trouble.map(Into::into));
     }
 
-    /// Takes a live keeper's newer record. Its last one waits until the keeper is gone. Returns
-    /// whether this may be that one.
+    /// Takes a live keeper's newer record. The record that ends the task is published only once
+    /// the keeper has exited. Returns whether `record` may be that last one.
     pub(super) fn take_record(&self, record: Record) -> bool {
         let mut may_be_last = false;
         self.update(|state| {
-            let order = |record: &Record| (record.seq(), record.inbox_seen);
+            let progress = |record: &Record| (record.seq(), record.inbox_seen);
             let (status, shown) = (record.status(), state.record.status());
             may_be_last =
                 !status.is_live() && (record.seq() > state.record.seq() || shown.is_finished());
             let goes_on = status.is_live() || (status, shown) == (Status::Queued, Status::Queued);
-            if goes_on && state.keeper.is_some() && order(&record) >= order(&state.record) {
+            if goes_on && state.keeper.is_some() && progress(&record) >= progress(&state.record) {
                 state.record = Arc::new(record);
             }
         });
@@ -181,7 +183,7 @@ impl Entry {
     pub(super) async fn until(
         &self,
         limit: Option<Duration>,
-        condition: impl Fn(&State) -> bool,
+        condition: impl Fn(&EntryState) -> bool,
     ) -> bool {
         let mut changes = self.watch();
         let met = changes.wait_for(|state| state.deleted || condition(state));
@@ -193,19 +195,19 @@ impl Entry {
 /// keeper is gone: take up the inbox and publish the end", so no message falls between the two.
 ///
 /// Its methods block.
-pub(super) struct Change {
+pub(super) struct ChangeLock {
     pub daemon: Arc<Daemon>,
     pub entry: Arc<Entry>,
     _held: OwnedMutexGuard<()>,
 }
 
-impl Change {
+impl ChangeLock {
     fn new(daemon: &Arc<Daemon>, entry: &Arc<Entry>, held: OwnedMutexGuard<()>) -> Option<Self> {
         let change = || Self { daemon: daemon.clone(), entry: entry.clone(), _held: held };
         entry.peek(|state| !state.deleted).then(change)
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut State)) {
+    pub fn update(&self, change: impl FnOnce(&mut EntryState)) {
         self.entry.update(change);
     }
 
@@ -220,19 +222,19 @@ impl Change {
 
 impl Daemon {
     /// `None` if the task is deleted.
-    pub(super) async fn change(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<Change> {
-        Change::new(self, entry, entry.changing.clone().lock_owned().await)
+    pub(super) async fn change(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<ChangeLock> {
+        ChangeLock::new(self, entry, entry.changing.clone().lock_owned().await)
     }
 
-    pub(super) fn change_blocking(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<Change> {
-        Change::new(self, entry, entry.changing.clone().blocking_lock_owned())
+    pub(super) fn change_blocking(self: &Arc<Self>, entry: &Arc<Entry>) -> Option<ChangeLock> {
+        ChangeLock::new(self, entry, entry.changing.clone().blocking_lock_owned())
     }
 
     /// For a call, which must be answered whatever the task is held for.
     pub(super) async fn change_soon(
         self: &Arc<Self>,
         entry: &Arc<Entry>,
-    ) -> Result<Change, Refusal> {
+    ) -> Result<ChangeLock, Refusal> {
         let id = entry.id;
         let busy = |_| {
             Code::Unavailable.because(format!("task {id} is being ended or deleted; try again"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Daemon, Entry, entry::State};
+use super::{Daemon, Entry, entry::EntryState};
 use crate::{
     api::Refusal,
     store::{Batch, EventReader, StoredEvent},
@@ -15,7 +15,7 @@ pub struct Feed {
     daemon: Arc<Daemon>,
     entry: Arc<Entry>,
     reader: EventReader,
-    changes: watch::Receiver<State>,
+    changes: watch::Receiver<EntryState>,
     finished: bool,
     deleted: bool,
 }
@@ -33,7 +33,7 @@ impl Feed {
 
     /// The events that are there now. Cancelling it loses none.
     pub async fn read(&mut self, batch: Batch) -> Result<Vec<StoredEvent>, Refusal> {
-        let look = |state: &State| (state.record.seq(), state.is_finished(), state.deleted);
+        let look = |state: &EntryState| (state.record.seq(), state.is_finished(), state.deleted);
         let checkpoint;
         (checkpoint, self.finished, self.deleted) = look(&self.changes.borrow_and_update());
         if self.deleted {

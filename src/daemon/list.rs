@@ -5,7 +5,7 @@ use std::{cell::LazyCell, sync::Arc};
 use serde::{Deserialize, de::IntoDeserializer};
 use serde_json::Value;
 
-use super::{Caller, Daemon, Entry, entry::State, registry::Position};
+use super::{Caller, Daemon, Entry, entry::EntryState, registry::Position};
 use crate::{
     api::{Filter, Refusal, TaskPage, TaskSummary},
     task::{Record, Spec, Status, TaskId, Time},
@@ -35,7 +35,7 @@ impl Daemon {
         if limit == 0 {
             return Err(Refusal::invalid("limit", "must be at least 1"));
         }
-        let matches = |state: &State| {
+        let matches = |state: &EntryState| {
             let spec = state.record.spec();
             statuses.as_ref().is_none_or(|statuses| statuses.contains(&state.status()))
                 && given(&filter.agent).is_none_or(|agent| agent == spec.agent)

@@ -1,8 +1,8 @@
 //! The daemon: start, status, stop and send, over the task directories.
 //!
-//! It holds nothing that the disk does not, so it may be killed at any moment. A task has either
+//! All that it has acknowledged is on disk, so it may be killed at any moment. A task has either
 //! a keeper, which the daemon talks to through the inbox, or none; then the daemon takes the lock
-//! and writes for it ([`recovery`]). Only the holder of a [`Change`] may do either.
+//! and writes for it ([`recovery`]). Only the holder of a [`ChangeLock`] may do either.
 //!
 //! Files are touched only inside [`Daemon::blocking`] and [`Daemon::read`], and by the dispatcher's
 //! and the watcher's own threads, so a slow disk never holds up the async runtime.
@@ -39,7 +39,7 @@ use std::{
 };
 
 pub use access::Caller;
-use entry::Change;
+use entry::ChangeLock;
 pub use entry::Entry;
 pub use feed::Feed;
 pub use idempotency::Key;
@@ -142,7 +142,12 @@ impl Daemon {
 
     /// Starts no more keepers. What is queued stays so.
     pub async fn stop_launching(self: &Arc<Self>) {
-        let _ = self.blocking(|daemon| Ok(*lock(&daemon.launching) = false)).await;
+        let _ = self
+            .blocking(|daemon| {
+                *lock(&daemon.launching) = false;
+                Ok(())
+            })
+            .await;
     }
 
     /// Fails if the home is gone, and makes its missing directories again. Blocks.

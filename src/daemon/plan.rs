@@ -65,13 +65,14 @@ impl Daemon {
             stdout_file: dir.file(TaskDir::STDOUT),
             final_file: dir.file(TaskDir::FINAL),
         };
-        let warnings = [
-            (start.cwd.is_none(), SCRATCH),
-            (!self.sharing_directory(&spec).is_empty(), SHARED_DIRECTORY),
-        ];
-        let warnings =
-            warnings.into_iter().filter_map(|(applies, text)| applies.then(|| text.into()));
-        Ok(Record::new(spec, profile.command.clone(), warnings.collect()))
+        let mut warnings = Vec::new();
+        if start.cwd.is_none() {
+            warnings.push(SCRATCH.to_owned());
+        }
+        if !self.sharing_directory(&spec).is_empty() {
+            warnings.push(SHARED_DIRECTORY.to_owned());
+        }
+        Ok(Record::new(spec, profile.command.clone(), warnings))
     }
 
     /// Returns the task's `cwd` too, which lies in the worktree.

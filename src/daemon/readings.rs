@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use super::{Entry, entry::State, lock};
+use super::{Entry, entry::EntryState, lock};
 use crate::{store::Progress, task::TaskId};
 
 /// When the readings take more, all are forgotten. Each can be made again.
@@ -35,7 +35,7 @@ impl Readings {
     pub fn read(
         &self,
         entry: &Entry,
-        state: &State,
+        state: &EntryState,
         tail_bytes: usize,
     ) -> io::Result<Arc<Progress>> {
         let key = (entry.id, tail_bytes);

@@ -7,7 +7,7 @@ use std::{io, sync::Arc, thread, time::Duration};
 
 use fs_err::{self as fs, File};
 
-use super::{Change, Daemon, Entry, entry::Unstored, lock, supervise::RETRY};
+use super::{ChangeLock, Daemon, Entry, entry::Unstored, lock, supervise::RETRY};
 use crate::{
     api::{Code, Refusal},
     driver,
@@ -39,7 +39,7 @@ impl Daemon {
     ) {
         while let Some(change) = self.change(&entry).await {
             let order = order.clone();
-            let settle = move |change: &Change| Ok(change.settle(launched_at, order).is_ok());
+            let settle = move |change: &ChangeLock| Ok(change.settle(launched_at, order).is_ok());
             if change.run(settle).await.unwrap_or(true) {
                 return;
             }
@@ -50,7 +50,7 @@ impl Daemon {
     fn store_later(self: &Arc<Self>, entry: &Arc<Entry>) {
         let (daemon, entry) = (self.clone(), entry.clone());
         tokio::spawn(async move {
-            let store = |change: &Change| {
+            let store = |change: &ChangeLock| {
                 let is_due =
                     || change.entry.peek(|it| it.unstored.is_some() && it.keeper.is_none());
                 if is_due() && !change.entry.is_gone_from_disk() {
@@ -70,14 +70,15 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     /// Stores a command, and has it taken up: by the keeper, or else here. Returns its number.
     /// A command that is refused never takes effect.
     pub(super) fn post(&self, command: &Command) -> Result<u64, Refusal> {
         let (entry, state) = (&self.entry, self.entry.state());
         let number = state.posted + 1;
         let version = state.record.processes.keeper_version.unwrap_or(1);
-        if state.keeper.is_some() && version < command.keeper_version() {
+        if state.keeper.as_ref().is_some_and(|it| !it.is_own) && version < command.keeper_version()
+        {
             return Err(Code::Unsupported.because(
                 "the task's keeper is of an earlier release, which cannot do this; stop the task \
                  or wait for it to finish, then try again",
@@ -113,6 +114,14 @@ impl Change {
         }
     }
 
+    pub(super) async fn warn_and_let_go(self, text: String) {
+        let warn = |change: &Self| {
+            change.warn(text);
+            Ok(())
+        };
+        let _ = self.run(warn).await;
+    }
+
     /// Takes up the inbox and carries out `order`. On an error, nothing has changed.
     pub(super) fn write_without_keeper(&self, order: Option<Order>) -> io::Result<()> {
         let Opened { lock, mut journal, stored, lost } = self.open(None)?;
@@ -126,13 +135,16 @@ impl Change {
         Ok(())
     }
 
-    /// The same for what has happened whether it can be stored or not. What cannot be is shown as
-    /// far as is safe, and stored later. It fails only if trying again soon may help.
+    /// Publishes what has become of the task, even if that cannot be stored. It is then shown as far
+    /// as is safe, and stored later. Fails only if trying again soon may help.
     pub(super) fn settle(&self, launched_at: Option<u64>, order: Option<Order>) -> io::Result<()> {
         let Opened { lock, mut journal, stored, lost } = match self.open(launched_at) {
             Ok(opened) => opened,
             Err(error) if os::is_shortage(&error) => return Err(error),
-            Err(error) => return Ok(self.settle_unopened(&error, order)),
+            Err(error) => {
+                self.settle_unopened(&error, order);
+                return Ok(());
+            }
         };
         let is_durable = journal.sync_events().is_ok();
         let (record, writes) =
@@ -173,7 +185,8 @@ impl Change {
             outcome: self.outcome_unstored(error),
             ..self.end_lost_run(&record)
         });
-        let (unstored, seq, now) = (unstored(error, lost.as_ref()), record.seq(), Time::now());
+        let (mut unstored, seq, now) = (unstored(error, lost.as_ref()), record.seq(), Time::now());
+        unstored.outcome = unstored.outcome.or_else(|| state.unstored.as_ref()?.outcome.clone());
         let unread = self.entry.dir.unread(record.inbox_seen).unwrap_or_default();
         if gone {
             record.inbox_seen = state.posted;

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::HashSet, sync::Arc, time::Duration};
 
 use fs_err as fs;
 
-use super::{Caller, Change, Daemon, Entry, entry::State, to_the_end};
+use super::{Caller, ChangeLock, Daemon, Entry, entry::EntryState, to_the_end};
 use crate::{
     api::{Code, Damaged, Prune, Pruned, Refusal},
     git::Job,
@@ -36,7 +36,7 @@ impl Daemon {
     }
 
     async fn remove_old(self: &Arc<Self>, prune: &Prune, eligible: Vec<Arc<Entry>>) -> Pruned {
-        let finished = eligible.into_iter().filter(|entry| entry.peek(State::is_finished));
+        let finished = eligible.into_iter().filter(|entry| entry.peek(EntryState::is_finished));
         let mut finished: Vec<_> = finished.map(|entry| (entry.record(), entry)).collect();
         finished.sort_by_key(|(record, _)| Reverse(record.state().finished_at));
         let max_age = prune.older_than.and_then(Span::duration);
@@ -109,7 +109,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     fn remove(&self) -> Result<(), Refusal> {
         let (Self { daemon, entry, .. }, state) = (self, self.entry.state());
         if !state.is_finished() {
@@ -117,8 +117,11 @@ impl Change {
             return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
         }
         let guests = daemon.registry.guests(entry.id);
-        if let Some(guest) = guests.iter().find(|guest| !guest.peek(State::is_finished)) {
+        if let Some(guest) = guests.iter().find(|guest| !guest.peek(EntryState::is_finished)) {
             return Err(in_use(guest, "stop"));
+        } else if let Some(guest) = guests.iter().find(|it| it.record().spec().worktree.is_some()) {
+            // Its branch may be in a repository that would go with this directory.
+            return Err(in_use(guest, "delete"));
         }
         if let Some(worktree) = state.record.spec().worktree.clone() {
             let what = "the task is kept, since its work cannot be saved";

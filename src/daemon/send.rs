@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    Caller, Change, Daemon, Entry, Key, attachments::Files, entry::State, to_the_end, webhook,
+    Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, entry::EntryState, to_the_end,
+    webhook,
 };
 use crate::{
     api::{Code, FollowUp, Refusal, Webhook},
@@ -48,7 +49,7 @@ impl Daemon {
     ) -> Result<Accepted, Refusal> {
         let (daemon, given) = (self.clone(), key.clone());
         let accept =
-            move |it: &Change| it.accept(&caller, follow_up, Extras::default(), given.as_ref());
+            move |it: &ChangeLock| it.accept(&caller, follow_up, Extras::default(), given.as_ref());
         let accepted = to_the_end(async move {
             daemon
                 .once(key.as_ref(), async { daemon.change_soon(&entry).await?.run(accept).await })
@@ -72,7 +73,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     pub(super) fn accept(
         &self,
         caller: &Caller,
@@ -92,13 +93,15 @@ impl Change {
         daemon.check_text("message", &follow_up.message, &files)?;
         daemon.check_home()?;
         self.check_room()?;
-        let resumes = entry.peek(State::is_finished);
+        let resumes = entry.peek(EntryState::is_finished);
         let _place = resumes.then(|| daemon.reserve_place(&record.spec().agent)).transpose()?;
-        let _host = resumes.then(|| daemon.hold_host(record.spec()));
+        let _host = resumes.then(|| daemon.hold_host(record.spec())).transpose()?;
+        let (state, when) = (entry.state(), follow_up.when.unwrap_or_default());
+        // Before the warning, which makes a waiting task look busy until its keeper has read it.
+        let delivery = forecast(&state, when, caller);
         extras.warning.into_iter().for_each(|warning| self.warn(warning));
 
-        let (state, when) = (entry.state(), follow_up.when.unwrap_or_default());
-        let (message_id, delivery) = (state.posted + 1, forecast(&state, when, caller));
+        let message_id = entry.peek(|state| state.posted) + 1;
         let message = Message {
             text: follow_up.message,
             when,
@@ -139,7 +142,7 @@ impl Change {
     }
 }
 
-fn forecast(state: &State, when: When, caller: &Caller) -> Delivery {
+fn forecast(state: &EntryState, when: When, caller: &Caller) -> Delivery {
     let steers = Abilities::of(state.record.spec().protocol).steers;
     match (state.status(), when) {
         (status, _) if status.is_done() => Delivery::Resumed,

@@ -3,9 +3,10 @@
 use std::{io, sync::Arc};
 
 use fs_err as fs;
+use tokio::runtime::Handle;
 
 use super::{
-    Accepted, Caller, Change, Daemon, Entry, Key, attachments::Files, lock, to_the_end, webhook,
+    Accepted, Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, lock, to_the_end, webhook,
 };
 use crate::{
     api::{Code, Refusal, Start, Webhook},
@@ -58,7 +59,7 @@ impl Daemon {
         key: Option<&Key>,
     ) -> Result<Accepted, Refusal> {
         let _place = self.reserve_place(&record.spec().agent)?;
-        let host = self.hold_host(record.spec());
+        let host = self.hold_host(record.spec())?;
         if host.is_none()
             && self.home.host_of(record.spec()).is_some()
             && !record.spec().asked_cwd().is_dir()
@@ -120,8 +121,12 @@ impl Daemon {
 
     /// Keeps the task in whose directory this one works from being deleted, until this one is
     /// queued and so forbids that.
-    pub(super) fn hold_host(self: &Arc<Self>, spec: &Spec) -> Option<Change> {
-        self.change_blocking(&self.registry.get(self.home.host_of(spec)?)?)
+    pub(super) fn hold_host(self: &Arc<Self>, spec: &Spec) -> Result<Option<ChangeLock>, Refusal> {
+        let host = self.home.host_of(spec).and_then(|host| self.registry.get(host));
+        match host.map(|host| Handle::current().block_on(self.change_soon(&host))).transpose() {
+            Err(refusal) if refusal.code == Code::NotFound => Ok(None),
+            held => held,
+        }
     }
 
     /// Holds a place in the queue until the returned value is dropped.

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::{BoxFuture, join_all};
 
-use super::{Caller, Change, Daemon, Entry, entry::State, to_the_end};
+use super::{Caller, ChangeLock, Daemon, Entry, entry::EntryState, to_the_end};
 use crate::{
     api::Refusal,
     keeper,
@@ -58,7 +58,7 @@ impl Daemon {
         grace: Option<Span>,
     ) -> Result<(), Refusal> {
         // A finished task is not waited for, as a deletion may hold it for long.
-        while !entry.peek(State::is_finished)
+        while !entry.peek(EntryState::is_finished)
             && let Some(change) = self.change(entry).await
             && let Some(told) = change.run(move |change| change.ask_to_stop(grace)).await?
         {
@@ -86,7 +86,8 @@ impl Daemon {
                 // The guard then ends the rest.
                 let found = keeper::keepers_of(&dir);
                 found.first().inspect(|keeper| keeper.kill());
-                Ok(found.iter().for_each(|process| process.resume()))
+                found.iter().for_each(|process| process.resume());
+                Ok(())
             };
             let _ = self.blocking(kill).await;
         }
@@ -97,7 +98,7 @@ impl Daemon {
         self.stop_launching().await;
         let stop = async |entry: Arc<Entry>| {
             let Some(change) = self.change(&entry).await else { return };
-            let State { keeper, keepers_gone, .. } = entry.state();
+            let EntryState { keeper, keepers_gone, .. } = entry.state();
             let Some(keeper) = keeper else {
                 // It was lost before this daemon started, and its strays may be there still.
                 let _ = change.run(|change| Ok(change.settle(None, None)?)).await;
@@ -113,7 +114,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     /// Returns the keeper to wait for, or `None` if the task has finished.
     fn ask_to_stop(&self, grace: Option<Span>) -> Result<Option<Told>, Refusal> {
         let (state, reason) = (self.entry.state(), Reason::Requested);
@@ -138,7 +139,7 @@ impl Change {
         let settled = self.settle(None, Some(order));
         self.update(|state| state.stopping = None);
         settled?;
-        if self.entry.peek(State::is_finished) {
+        if self.entry.peek(EntryState::is_finished) {
             return Ok(None);
         }
         let detail =

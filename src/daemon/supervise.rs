@@ -8,8 +8,8 @@ use std::{
 };
 
 use super::{
-    Change, Daemon, Entry,
-    entry::{Keeper, State},
+    ChangeLock, Daemon, Entry,
+    entry::{EntryState, Keeper},
     lock,
     queue::Next,
 };
@@ -56,8 +56,9 @@ impl Daemon {
     fn launch_next(self: &Arc<Self>) -> bool {
         let max_of = |agent: &str| self.max_of_agent(agent);
         let idle_since = |id| {
-            let since =
-                |it: &State| (it.status() == Status::Idle).then(|| it.record.state().updated_at);
+            let since = |it: &EntryState| {
+                (it.status() == Status::Idle).then(|| it.record.state().updated_at)
+            };
             self.registry.get(id)?.peek(since)
         };
         let next = lock(&self.queue).next(self.config.max_running.get(), max_of, idle_since);
@@ -101,7 +102,7 @@ impl Daemon {
         again
     }
 
-    /// [`Self::reload`], for one who cannot come back later.
+    /// Reads the record once. If it must be read again, [`Self::follow`] does that.
     pub(super) fn record_changed(&self, entry: &Arc<Entry>) {
         if self.reload(entry).is_some() {
             entry.peek(|state| state.keeper.iter().for_each(|it| it.look_again.notify_one()));
@@ -149,22 +150,23 @@ impl Daemon {
 
     fn warn_of_sharing(self: &Arc<Self>, entry: &Arc<Entry>) {
         let sharers = self.sharing_directory(entry.record().spec());
-        for sharer in sharers.iter().chain(sharers.first().map(|_| entry)).cloned() {
+        let newcomer = (!sharers.is_empty()).then(|| entry.clone());
+        for sharer in sharers.into_iter().chain(newcomer) {
             if !sharer.record().state().lacks_warning(SHARED_DIRECTORY) {
                 continue;
             }
             let daemon = self.clone();
             tokio::spawn(async move {
                 let change = daemon.change(&sharer).await;
-                if let Some(change) = change.filter(|_| !sharer.peek(State::is_finished)) {
-                    let _ = change.run(|it| Ok(it.warn(SHARED_DIRECTORY.to_owned()))).await;
+                if let Some(change) = change.filter(|_| !sharer.peek(EntryState::is_finished)) {
+                    change.warn_and_let_go(SHARED_DIRECTORY.to_owned()).await;
                 }
             });
         }
     }
 }
 
-impl Change {
+impl ChangeLock {
     /// Fails only if trying again soon may help.
     fn launch(&self) -> io::Result<()> {
         // It may have been stopped since the queue named it.
@@ -218,7 +220,7 @@ impl Change {
     pub(super) fn supervise(&self, fifo: FifoWriter, launched_at: Option<u64>) {
         let (daemon, entry) = (self.daemon.clone(), self.entry.clone());
         let (look_again, reply) = Default::default();
-        let keeper = Arc::new(Keeper { fifo, look_again, reply });
+        let keeper = Arc::new(Keeper { fifo, is_own: launched_at.is_some(), look_again, reply });
         self.update(|state| (state.keeper, state.unstored) = (Some(keeper.clone()), None));
         lock(&daemon.queue).set_live(&entry.record());
         let watched = daemon.watcher.watch(&entry.dir);

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Change, Daemon, lock, stop::KEEPER_PATIENCE};
+use super::{ChangeLock, Daemon, lock, stop::KEEPER_PATIENCE};
 use crate::{
     keeper,
     life::recovery::Order,
@@ -57,7 +57,7 @@ impl Daemon {
     }
 }
 
-impl Change {
+impl ChangeLock {
     /// A copy of a task that its original is still working on must neither run nor be reported.
     fn yield_to_original(&self, origin: &TaskDir) -> Option<Order> {
         let is_served = Home::of(origin)?.daemon_url().is_some();

@@ -6,7 +6,8 @@ use std::{
     io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
-    time::{Duration, SystemTime},
+    thread,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use fs_err as fs;
@@ -36,8 +37,16 @@ struct Index {
     complete_for: Option<SystemTime>,
 }
 
-/// More than the tick of any file system's clock.
-const CLOCK_TICK: Duration = Duration::from_secs(2);
+/// More than a tick of the clock that dates files.
+const CLOCK_TICK: Duration = Duration::from_millis(20);
+
+/// Waits until any further change of a directory gets a later time than `changed`. Returns false
+/// instead if that would take long, as on a file system that keeps whole seconds.
+fn wait_out_tick(changed: SystemTime) -> bool {
+    let age = changed.elapsed().unwrap_or_default();
+    thread::sleep(CLOCK_TICK.saturating_sub(age));
+    changed.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() != 0) || age.as_secs() > 2
+}
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Stored {
@@ -70,8 +79,7 @@ impl Tokens {
         let changed = fs::metadata(&self.dir).and_then(|dir| dir.modified()).ok();
         let mut index = lock(&self.index);
         if changed.is_none() || index.complete_for != changed {
-            let settled = |at: &SystemTime| at.elapsed().is_ok_and(|age| age > CLOCK_TICK);
-            let complete_for = changed.filter(settled);
+            let complete_for = changed.filter(|at| wait_out_tick(*at));
             let place = |it: Stored| Some((it.sha256, self.path(&it.grant.name).ok()?));
             *index = Index {
                 by_digest: self.stored()?.into_iter().filter_map(place).collect(),

@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Daemon, Entry, entry::State, lock};
+use super::{Daemon, Entry, entry::EntryState, lock};
 use crate::{
     api::{Code, Refusal, Task, TaskSummary, Until, Wait},
     driver::{Abilities, OutputKind},
@@ -166,7 +166,7 @@ impl Daemon {
     fn view(
         &self,
         entry: &Entry,
-        state: &State,
+        state: &EntryState,
         max_bytes: Option<usize>,
         details: Details,
     ) -> Result<Task, Refusal> {
@@ -224,7 +224,7 @@ impl Entry {
 
     fn summarize(
         &self,
-        entry: &State,
+        entry: &EntryState,
         progress: Option<&Progress>,
         details: Details,
     ) -> TaskSummary {

@@ -7,15 +7,16 @@ use std::{
     os::fd::AsFd,
     path::PathBuf,
     process::{Command, ExitCode, Stdio},
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
+use tokio::{io::AsyncReadExt, time::timeout};
 
 use super::{Error, checkout};
 use crate::{
-    os::{self, Leashed, Overdue, Patience},
+    os::{self, Overdue, Supervised, TimeLimits},
     task::{Worktree, text},
 };
 
@@ -41,30 +42,35 @@ pub enum JobError {
 }
 
 impl Job {
+    /// Enough for a reply, which holds a few paths or a message.
+    pub const REPLY_BYTES: usize = 32 * 1024;
+
     /// The helper. Its stdin must be a pipe, whose closing ends it. It writes a diff to its stdout,
     /// and its reply to its stderr.
-    pub fn command(&self, patience: Patience) -> io::Result<Command> {
+    pub fn command(&self, limits: TimeLimits) -> io::Result<Command> {
         let mut command = os::own_binary();
         os::environment::clean(&mut command);
-        command.arg(SUBCOMMAND).arg(serde_json::to_string(&(self, patience))?).current_dir("/");
+        command.arg(SUBCOMMAND).arg(serde_json::to_string(&(self, limits))?).current_dir("/");
         Ok(command)
     }
 
     /// Dropping the future ends the job.
     pub async fn run<T: DeserializeOwned>(
         self,
-        patience: Patience,
+        limits: TimeLimits,
         patch: Option<File>,
     ) -> Result<T, JobError> {
         let run = async {
-            let mut command = tokio::process::Command::from(self.command(patience)?);
+            let mut command = tokio::process::Command::from(self.command(limits)?);
             command.stdin(Stdio::piped()).stdout(patch.map_or_else(Stdio::null, Stdio::from));
             let mut helper = command.stderr(Stdio::piped()).spawn()?;
-            let (_leash, mut reply) = (helper.stdin.take(), Vec::new());
+            let (_leash, mut reply) = (helper.stdin.take(), Vec::with_capacity(Self::REPLY_BYTES));
+            helper.wait().await?;
+            // One read, of what is there: a git that cannot be killed would keep the pipe open.
             if let Some(mut stderr) = helper.stderr.take() {
-                stderr.read_to_end(&mut reply).await?;
+                let _ = timeout(Duration::from_secs(5), stderr.read_buf(&mut reply)).await;
             }
-            helper.wait().await.map(|_| reply)
+            io::Result::Ok(reply)
         };
         let unfinished = |error| JobError::Unfinished(format!("cannot run git: {error}"));
         parse_reply(&run.await.map_err(unfinished)?)
@@ -106,26 +112,26 @@ pub fn read_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, String> {
 }
 
 /// The helper's process.
-pub fn main(order: &str) -> io::Result<ExitCode> {
-    let (job, patience): (Job, Patience) = serde_json::from_str(order)?;
-    let reply = match os::fork_leashed(patience)? {
-        Leashed::Worker => job.work().map_err(|error| match &error {
+pub fn main(json: &str) -> io::Result<ExitCode> {
+    let (job, limits): (Job, TimeLimits) = serde_json::from_str(json)?;
+    let reply = match os::fork_supervised(limits)? {
+        Supervised::Worker => job.work().map_err(|error| match &error {
             Error::Io(cause) | Error::Spawn(cause) if os::is_shortage(cause) => {
                 JobError::Unfinished(error.to_string())
             }
             _ => JobError::Failed(error.to_string()),
         }),
-        Leashed::Supervisor { worker, overdue } => {
+        Supervised::Supervisor { worker, overdue } => {
             job.worktree().inspect(|worktree| checkout::remove_scratch(worktree, worker));
             Err(JobError::Unfinished(match overdue {
                 None => return Ok(ExitCode::SUCCESS),
                 Some(Overdue::Total) => {
-                    format!("git took over {}; raise `limits.git_timeout`", patience.total)
+                    format!("git took over {}; raise `limits.git_timeout`", limits.total)
                 }
                 Some(Overdue::Stalled) => format!(
                     "git did nothing for {} (`limits.git_stall_timeout`); look for a FIFO in \
                      place of a file such as .gitignore, or a mount that does not answer",
-                    patience.stall
+                    limits.stall
                 ),
             }))
         }

@@ -33,6 +33,9 @@ const SMALL_BYTES: usize = 256 * 1024;
 /// How many bodies of the largest size may be in memory at once.
 const LARGEST_AT_ONCE: usize = 2;
 
+/// How many large bodies may be in files at once, each with its descriptor and its disk space.
+const MOST_IN_FILES: usize = 32;
+
 /// A large body's share of the memory for all of them.
 type Room = Option<SemaphorePermit<'static>>;
 
@@ -94,8 +97,11 @@ pub async fn read(request: Request, daemon: &Arc<Daemon>) -> Result<Bytes, Refus
         }
     }
     let (bytes, room) = receive(request, daemon).await?;
-    check_shape(&bytes, json::Shrinker::DEEPEST)?;
-    Ok(Bytes::from_owner(Held(bytes, room)))
+    let is_large = room.is_some();
+    let check = move |_: &Arc<Daemon>| {
+        check_shape(&bytes, json::Shrinker::DEEPEST).map(|()| Bytes::from_owner(Held(bytes, room)))
+    };
+    if is_large { daemon.blocking(check).await } else { check(daemon) }
 }
 
 async fn receive(request: Request, daemon: &Arc<Daemon>) -> Result<(Vec<u8>, Room), Refusal> {
@@ -117,6 +123,7 @@ async fn receive(request: Request, daemon: &Arc<Daemon>) -> Result<(Vec<u8>, Roo
     let patience = limits.client_timeout.duration().unwrap_or(Duration::MAX);
     let mut pieces = request.into_body().into_data_stream();
     let (mut bytes, mut length, mut spilled) = (Vec::new(), 0, Ok(None));
+    let mut file_place = None;
     let stalled = |_| Code::RequestTimeout.because("the body stopped arriving; send it again");
     while let Some(piece) = tokio::time::timeout(patience, pieces.next()).await.map_err(stalled)? {
         let piece = piece
@@ -128,6 +135,9 @@ async fn receive(request: Request, daemon: &Arc<Daemon>) -> Result<(Vec<u8>, Roo
             bytes.extend_from_slice(&piece);
         }
         if bytes.len() > SMALL_BYTES {
+            if file_place.is_none() {
+                file_place = Some(place_in_files(patience).await?);
+            }
             let (file, bytes) = (spilled?, std::mem::take(&mut bytes));
             spilled = daemon.read(move |daemon| spill(daemon, file, &bytes).map(Some)).await;
         }
@@ -150,6 +160,14 @@ fn spill(daemon: &Daemon, file: Option<File>, bytes: &[u8]) -> Result<File, Refu
     let mut file = file.map_or_else(|| daemon.temporary_file(), Ok)?;
     file.write_all(bytes)?;
     Ok(file)
+}
+
+async fn place_in_files(patience: Duration) -> Result<Room, Refusal> {
+    static PLACES: Semaphore = Semaphore::const_new(MOST_IN_FILES);
+    let crowded = |_| {
+        Code::Unavailable.because(format!("{MOST_IN_FILES} large bodies are arriving; try again"))
+    };
+    Ok(tokio::time::timeout(patience, PLACES.acquire()).await.map_err(crowded)?.ok())
 }
 
 async fn room_for(length: usize, largest: usize) -> Room {

@@ -17,7 +17,12 @@ pub fn compose(dir: &TaskDir, wanted: &Compose, script: bool) -> io::Result<Prom
     let (mut texts, mut images) = (Vec::new(), Vec::new());
     for id in &wanted.messages {
         let message = dir.message(*id)?;
-        texts.push(message.with_paths(&attachments, script));
+        let text = message.with_paths(&attachments, script);
+        // A caller who saw a message dropped may have sent it again.
+        if *id == wanted.prompt {
+            texts.retain(|unsent| *unsent != text);
+        }
+        texts.push(text);
         for attachment in message.attachments {
             if IMAGE_TYPES.contains(&attachment.media_type.as_str()) {
                 let path = attachments.join(attachment.file);

@@ -1,4 +1,4 @@
-//! Tells the machine what happens, and performs its effects. It decides nothing.
+//! Tells the machine what happens, and performs its effects.
 
 use std::{
     collections::VecDeque,
@@ -141,12 +141,15 @@ impl<'a> Runner<'a> {
                     CliProcess::spawn(self.launch, self.dir, self.machine.record(), &invocation)?;
                 return Ok(Some(Input::Cli(news)));
             }
-            (Effect::Write(bytes), Some(child)) => child.write(bytes),
+            (Effect::WriteStdin(bytes), Some(child)) => child.write(bytes),
             (Effect::CloseStdin, Some(child)) => child.close_stdin(),
             (Effect::SpareRunning, Some(child)) => child.spare_running(),
             (Effect::KillCommands, Some(child)) => child.kill_commands(),
             (
-                Effect::Write(_) | Effect::CloseStdin | Effect::SpareRunning | Effect::KillCommands,
+                Effect::WriteStdin(_)
+                | Effect::CloseStdin
+                | Effect::SpareRunning
+                | Effect::KillCommands,
                 None,
             ) => {}
             (Effect::MakeWorktree, _) => {
@@ -229,7 +232,9 @@ impl<'a> Runner<'a> {
             }
         }
         let input = match self.git.take() {
-            Some(mut git) => Input::Git((git.report)(git.child.read(Stream::Err, &mut [0; 8192]))),
+            Some(mut git) => Input::Git((git.report)(
+                git.child.read(Stream::Err, &mut vec![0; Job::REPLY_BYTES]),
+            )),
             None => Input::Gone { stderr_tail: self.drain(), unkillable },
         };
         (self.kill_at, self.sweep, self.gather_until) = (None, None, None);

@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Cli, Effect,
-    machine::{Phase, Stop, Task},
+    machine::{Life, Phase, Stop},
     run::{Awaited, Run},
 };
 use crate::{
@@ -21,7 +21,7 @@ use crate::{
 /// How long a CLI that was asked through its protocol gets to save its session and leave.
 const LEAVING_TIME: Duration = Duration::from_millis(1500);
 
-pub struct Ending {
+pub struct RunEnd {
     cause: Cause,
     step: Step,
 }
@@ -46,7 +46,7 @@ enum Step {
     Signalled { cli_left: bool },
 }
 
-impl Ending {
+impl RunEnd {
     pub fn next_deadline(&self) -> Option<Instant> {
         match self.step {
             Step::Leaving(by) => Some(by),
@@ -65,7 +65,7 @@ impl Ending {
     }
 }
 
-impl Task {
+impl Life {
     pub(super) fn end_run(&mut self, mut run: Box<Run>, mut cause: Cause) -> Phase {
         // A receipt may be next in line, but a process that did not start has received nothing.
         if let Some(Awaited::Process) = run.awaited.take() {
@@ -79,14 +79,14 @@ impl Task {
         self.act_while_ending(&mut run, &mut cause);
         self.effect(Effect::CloseStdin);
         if !alive {
-            return Phase::Ending(run, Ending { cause, step: self.signal(true) });
+            return Phase::Ending(run, RunEnd { cause, step: self.signal(true) });
         }
         let time =
             if self.settings.abilities.speaks_json() { LEAVING_TIME } else { Duration::ZERO };
-        self.wind_down(run, Ending { cause, step: Step::Leaving(self.now + time) })
+        self.wind_down(run, RunEnd { cause, step: Step::Leaving(self.now + time) })
     }
 
-    pub(super) fn wind_down(&mut self, run: Box<Run>, mut ending: Ending) -> Phase {
+    pub(super) fn wind_down(&mut self, run: Box<Run>, mut ending: RunEnd) -> Phase {
         if let Step::Leaving(by) = ending.step {
             let by = self.stop.map_or(by, |stop| by.min(stop.kill_at));
             ending.step = if by <= self.now { self.signal(false) } else { Step::Leaving(by) };
@@ -101,7 +101,7 @@ impl Task {
     }
 
     /// A run that was ending anyway keeps its true outcome, unless more work was to follow.
-    pub(super) fn hurry(&mut self, run: Box<Run>, mut ending: Ending, stop: Stop) -> Phase {
+    pub(super) fn hurry(&mut self, run: Box<Run>, mut ending: RunEnd, stop: Stop) -> Phase {
         if stop.dropped_work {
             ending.cause = Cause::Stopped(stop.reason);
         }
@@ -111,7 +111,7 @@ impl Task {
         self.wind_down(run, ending)
     }
 
-    pub(super) fn hear_last(&mut self, mut run: Box<Run>, mut ending: Ending, news: Cli) -> Phase {
+    pub(super) fn hear_last(&mut self, mut run: Box<Run>, mut ending: RunEnd, news: Cli) -> Phase {
         match (news, &ending.step) {
             (Cli::Output(output), _) => {
                 self.take_output(&mut run, output);
@@ -151,16 +151,19 @@ impl Task {
                 | Action::Fatal(_)
                 | Action::SessionForgotten
                     if !by_itself => {}
-                action => match self.act(run, action) {
-                    Break(new @ (Cause::Failed(_) | Cause::SessionForgotten)) => *cause = new,
-                    _ => {}
-                },
+                action => {
+                    if let Break(new @ (Cause::Failed(_) | Cause::SessionForgotten)) =
+                        self.act(run, action)
+                    {
+                        *cause = new;
+                    }
+                }
             }
         }
     }
 
     /// The run's processes are gone and its output is read: settles what is still open.
-    pub(super) fn conclude(&mut self, mut run: Box<Run>, ending: Ending, stderr_tail: &str) {
+    pub(super) fn conclude(&mut self, mut run: Box<Run>, ending: RunEnd, stderr_tail: &str) {
         let mut cause = ending.cause;
         if let Cause::Exited(status) = cause {
             run.drive(|driver, out| driver.exited(status.code(), stderr_tail, out));
@@ -201,8 +204,10 @@ fn got_nothing(run: &Run, cause: &Cause) -> bool {
                 !run.spawned || matches!(failure.reason, Reason::Spawn | Reason::Auth)
             }
             Cause::Exited(_) => !run.heard,
-            Cause::Stopped(reason) => !run.spawned && *reason != Reason::Requested,
-            Cause::Done | Cause::InterruptTimedOut | Cause::SessionForgotten => false,
+            Cause::Stopped(_)
+            | Cause::Done
+            | Cause::InterruptTimedOut
+            | Cause::SessionForgotten => false,
         }
 }
 

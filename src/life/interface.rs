@@ -95,7 +95,7 @@ pub enum Effect {
     Judge(Operation),
     /// Answered with [`Cli::Spawned`] or [`Cli::NotSpawned`].
     Spawn(Invocation),
-    Write(Vec<u8>),
+    WriteStdin(Vec<u8>),
     CloseStdin,
     /// A turn begins: what runs now is not one of its commands.
     SpareRunning,
@@ -122,6 +122,6 @@ pub struct Compose {
 impl Effect {
     /// Whether the CLI would act on something that the events must tell of first.
     pub fn reaches_cli(&self) -> bool {
-        matches!(self, Self::Spawn(_) | Self::Write(_))
+        matches!(self, Self::Spawn(_) | Self::WriteStdin(_))
     }
 }

@@ -1,12 +1,10 @@
 //! The phases of a task, and what each does with each input.
 //!
 //! ```text
-//!            ┌─► Preparing ─┐      ┌─────────◄─────────┐
-//! (start) ─► Queued ◄───────┘ ─► Starting ─► InTurn ─► Idle
-//!             ▲ │ ▲                 └──────────┼────────┘
-//!    Counting ┘ │ └───────── Ending ◄──────────┘
-//!               ▼
-//!            Finished
+//! Queued ─┬─► Preparing ─────────────────────────────────► Queued
+//!         ├─► Starting ─► InTurn ◄─► Idle ─► Ending ─────► Queued
+//!         ├─► Counting ──────────────────────────────────► Queued
+//!         └─► Finished
 //! ```
 //!
 //! The machine comes back to `Queued` whenever no process is left, and decides there what is
@@ -20,7 +18,7 @@ use std::{
 use super::{
     Effect, Git, Input, Now,
     approvals::Approvals,
-    ending::{Cause, Ending},
+    ending::{Cause, RunEnd},
     mailbox::Mailbox,
     recorder::Recorder,
     run::Run,
@@ -51,8 +49,10 @@ pub struct Settings {
     pub git_timeout: Span,
     pub attachments: PathBuf,
     pub keeper_pid: u32,
-    pub new_driver: Box<dyn Fn(&Record) -> Box<dyn Driver>>,
+    pub new_driver: Box<NewDriver>,
 }
+
+type NewDriver = dyn Fn(&Record) -> Box<dyn Driver>;
 
 pub(super) enum Phase {
     /// No process runs, and the inbox is being read.
@@ -64,7 +64,7 @@ pub(super) enum Phase {
     InTurn(Box<Run>),
     /// The CLI lives and no turn is open. It may still have background work.
     Idle(Box<Run>),
-    Ending(Box<Run>, Ending),
+    Ending(Box<Run>, RunEnd),
     /// The outcome is stored, and git counts the changes.
     Counting(GitJob),
     Finished,
@@ -77,11 +77,11 @@ pub(super) enum GitJob {
 
 pub struct Machine {
     phase: Phase,
-    task: Task,
+    life: Life,
 }
 
 /// What outlasts a phase.
-pub(super) struct Task {
+pub(super) struct Life {
     pub settings: Settings,
     pub recorder: Recorder,
     pub mailbox: Mailbox,
@@ -128,7 +128,7 @@ impl Machine {
         let mut mailbox = Mailbox::default();
         pending.iter().for_each(|(id, message)| mailbox.hold(*id, message.when));
         let has_worktree = record.spec().worktree.is_some();
-        let task = Task {
+        let life = Life {
             settings,
             mailbox,
             approvals: Approvals::default(),
@@ -141,20 +141,20 @@ impl Machine {
             effects: Vec::new(),
             recorder: Recorder::new(record, pending, now.time),
         };
-        Self { phase: Phase::Queued, task }
+        Self { phase: Phase::Queued, life }
     }
 
     pub fn handle(&mut self, input: Input, now: Now) -> Vec<Effect> {
-        (self.task.now, self.task.recorder.now) = (now.instant, now.time);
+        (self.life.now, self.life.recorder.now) = (now.instant, now.time);
         let phase = std::mem::replace(&mut self.phase, Phase::Finished);
-        self.phase = self.task.step(phase, input);
-        self.task.recorder.save();
-        self.task.flush_writes();
-        std::mem::take(&mut self.task.effects)
+        self.phase = self.life.step(phase, input);
+        self.life.recorder.save();
+        self.life.flush_writes();
+        std::mem::take(&mut self.life.effects)
     }
 
     pub fn record(&self) -> &Record {
-        self.task.recorder.record()
+        self.life.recorder.record()
     }
 
     pub fn is_finished(&self) -> bool {
@@ -167,7 +167,7 @@ impl Machine {
             Phase::Queued | Phase::Finished => None,
             Phase::Preparing(job) | Phase::Counting(job) => job.until(),
             Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) => {
-                self.task.next_deadline(run)
+                self.life.next_deadline(run)
             }
             Phase::Ending(_, ending) => ending.next_deadline(),
         }
@@ -183,7 +183,7 @@ impl Machine {
     }
 }
 
-impl Task {
+impl Life {
     /// The whole table. A run's own methods return the phase that the run has then reached.
     fn step(&mut self, phase: Phase, input: Input) -> Phase {
         use Phase::*;
@@ -254,7 +254,7 @@ impl Task {
     fn note_stop(&mut self, reason: Reason, grace: Option<Span>) -> Stop {
         let kill_at = self.now + grace.and_then(Span::duration).unwrap_or(self.settings.grace);
         let dropped = self.mailbox.take_held();
-        self.recorder.mark_dropped(&dropped, self.settings.prose && reason != Reason::Requested);
+        self.recorder.mark_dropped(&dropped, false);
         let stop = self.stop.get_or_insert(Stop { reason, kill_at, dropped_work: false });
         stop.kill_at = stop.kill_at.min(kill_at);
         stop.dropped_work |= !dropped.is_empty();
@@ -342,7 +342,7 @@ impl Task {
     }
 
     fn count(&mut self) -> Phase {
-        let outcome = self.settle_outcome();
+        let outcome = self.final_outcome();
         self.recorder.emit(EventKind::Outcome(outcome));
         self.recorder.sync();
         self.effect(Effect::CountChanges);
@@ -372,7 +372,7 @@ impl Task {
     }
 
     /// Closes what is still open, now that no more runs will follow.
-    fn settle_outcome(&mut self) -> Outcome {
+    fn final_outcome(&mut self) -> Outcome {
         // Only a run that was to be repeated in a new session leaves its turn open.
         let unfinished = self.recorder.in_turn();
         if let Some(stop) = self.stop.filter(|stop| stop.dropped_work || unfinished) {
@@ -392,7 +392,7 @@ impl Task {
     }
 
     fn finish(&mut self) -> Phase {
-        let outcome = self.settle_outcome();
+        let outcome = self.final_outcome();
         self.recorder.announce_end(outcome);
         if self.mailbox.has_held() {
             self.recorder.announce(Status::Queued);

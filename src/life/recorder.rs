@@ -171,15 +171,15 @@ impl Recorder {
     }
 
     pub fn mark_delivered(&mut self, ids: &[MessageId]) {
-        ids.iter().for_each(|id| self.settle(*id, MessageState::Delivered, false));
+        ids.iter().for_each(|id| self.mark(*id, MessageState::Delivered, false));
     }
 
     /// With `unsent`, the next message takes these along.
     pub fn mark_dropped(&mut self, ids: &[MessageId], unsent: bool) {
-        ids.iter().for_each(|id| self.settle(*id, MessageState::Dropped, unsent));
+        ids.iter().for_each(|id| self.mark(*id, MessageState::Dropped, unsent));
     }
 
-    fn settle(&mut self, message_id: MessageId, state: MessageState, unsent: bool) {
+    fn mark(&mut self, message_id: MessageId, state: MessageState, unsent: bool) {
         let (text, truncated) = self.texts.remove(&message_id).unwrap_or_default();
         self.emit(EventKind::Message {
             message_id,

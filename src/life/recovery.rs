@@ -145,7 +145,7 @@ fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Comman
     recorder.withdraw_requests();
     // Once a turn has begun, any of them may have reached the agent, so none is sent again.
     let unsent = prose && recorder.record().status() == Status::Queued;
-    let stopped = outcome == Outcome::Stopped { reason: Reason::Requested };
+    let stopped = matches!(outcome, Outcome::Stopped { .. });
     recorder.mark_dropped(&recorder.state().pending.clone(), unsent && !stopped);
     if recorder.in_turn() {
         let (status, _, error) = outcome.clone().into_parts();

@@ -11,7 +11,7 @@ use super::{
     approvals::Settled,
     deadlines::{Deadlines, Expiry, Pace},
     ending::Cause,
-    machine::{Phase, Task},
+    machine::{Life, Phase},
     turn::Turn,
 };
 use crate::{
@@ -86,7 +86,7 @@ impl Run {
     }
 }
 
-impl Task {
+impl Life {
     pub(super) fn hear(&mut self, mut run: Box<Run>, news: Cli) -> Phase {
         match news {
             Cli::Composed(prompt) => {
@@ -312,7 +312,7 @@ impl Task {
                 self.effect(Effect::Spawn(invocation));
             }
             Action::Write(bytes) if bytes.is_empty() => {}
-            Action::Write(bytes) => self.effect(Effect::Write(bytes)),
+            Action::Write(bytes) => self.effect(Effect::WriteStdin(bytes)),
             Action::CloseStdin => self.effect(Effect::CloseStdin),
             Action::KillCommands => self.effect(Effect::KillCommands),
             Action::WakeAfter(delay) => run.wake_at = Some(self.now + delay),
@@ -385,8 +385,7 @@ impl Task {
         match &mut self.stop {
             Some(stop) => {
                 stop.dropped_work |= !ids.is_empty();
-                let unsent = self.settings.prose && stop.reason != Reason::Requested;
-                self.recorder.mark_dropped(&ids, unsent);
+                self.recorder.mark_dropped(&ids, false);
             }
             None => self.mailbox.put_back(ids),
         }

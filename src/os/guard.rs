@@ -83,7 +83,7 @@ fn pid_of(child: Pid) -> u32 {
 
 /// How long a worker may take in all, and how long it and its children may do nothing.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct Patience {
+pub struct TimeLimits {
     pub total: Span,
     pub stall: Span,
 }
@@ -94,7 +94,7 @@ pub enum Overdue {
     Stalled,
 }
 
-pub enum Leashed {
+pub enum Supervised {
     Worker,
     /// The worker is gone, and so is everything that it left.
     Supervisor {
@@ -105,12 +105,12 @@ pub enum Leashed {
 
 /// Forks, before any thread exists. The child returns at once. The parent ends it when it is
 /// overdue, or when stdin closes.
-pub fn fork_leashed(patience: Patience) -> io::Result<Leashed> {
+pub fn fork_supervised(limits: TimeLimits) -> io::Result<Supervised> {
     let signals = become_reaper()?;
     // SAFETY: the process has one thread, so the child inherits no lock that is held.
     let ForkResult::Parent { child } = (unsafe { fork() })? else {
         SigSet::from(Signal::SIGXFSZ).thread_set_mask()?;
-        return Ok(Leashed::Worker);
+        return Ok(Supervised::Worker);
     };
     let began = Instant::now();
     let (mut active_at, mut last_seen, mut overdue) = (began, None, None);
@@ -122,12 +122,12 @@ pub fn fork_leashed(patience: Patience) -> io::Result<Leashed> {
         if seen.is_none() || seen != last_seen {
             (active_at, last_seen) = (Instant::now(), seen);
         }
-        overdue = passed(began, patience.total).then_some(Overdue::Total);
-        overdue = overdue.or(passed(active_at, patience.stall).then_some(Overdue::Stalled));
+        overdue = passed(began, limits.total).then_some(Overdue::Total);
+        overdue = overdue.or(passed(active_at, limits.stall).then_some(Overdue::Stalled));
         overdue.map_or(Continue(Some(Instant::now() + Duration::from_millis(250))), |_| Break(()))
     };
     outlive(pid_of(child), &signals, Some(io::stdin().as_fd()), WORKER_GRACE, watch)?;
-    Ok(Leashed::Supervisor { worker: pid_of(child), overdue })
+    Ok(Supervised::Supervisor { worker: pid_of(child), overdue })
 }
 
 /// A command that runs `program` and leaves no process behind, however that behaves.

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use super::durable;
 use crate::{
     os,
-    task::{Command, FORMAT, Message, MessageId, Reason, Record, Status},
+    task::{Command, FORMAT, Message, MessageId, Reason, Record, Status, text},
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -93,6 +93,11 @@ impl TaskDir {
         let origin = Self(written_in.to_owned());
         if let Some((old, new)) = origin.0.parent().zip(self.0.parent()) {
             record.relocate(old, new);
+        }
+        if record.spec().worktree.as_ref().is_some_and(|it| !it.path.exists()) && origin.0.exists()
+        {
+            let place = text::digest(&[&self.0.to_string_lossy()]);
+            record.add_to_branch(&format!("-copy-{}", text::head(&place, 4)));
         }
         Ok((record, Some(origin)))
     }

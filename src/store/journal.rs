@@ -1,4 +1,4 @@
-//! The one writer of a task's events, record and answers. It decides nothing.
+//! The one writer of a task's events, record and answers.
 //!
 //! Events are synced first, and the record is a checkpoint of them. So a writer may die anywhere,
 //! and the next one catches up by applying the events after the record's `seq`.

@@ -122,6 +122,11 @@ impl Record {
         self.spec.stdout_file.parent().unwrap_or(Path::new(""))
     }
 
+    /// For a copy whose worktree is not made yet, so that it does not take the original's branch.
+    pub fn add_to_branch(&mut self, suffix: &str) {
+        self.spec.worktree.iter_mut().for_each(|worktree| worktree.branch += suffix);
+    }
+
     /// Follows a home that was moved or copied. The processes stay the original's.
     pub fn relocate(&mut self, old_tasks: &Path, new_tasks: &Path) {
         for path in self.spec.paths() {

@@ -87,6 +87,37 @@ fn fields_and_events_of_a_later_release_are_passed_over() {
 }
 
 #[test]
+fn names_of_a_later_release_are_shown_as_unknown_and_never_acted_on() {
+    let mut daemon = Daemon::new("");
+    let [reason, mode, status] = [(); 3].map(|()| daemon.shell("exit 1", json!({})));
+    for id in [&reason, &mode, &status] {
+        daemon.wait(id, "error");
+    }
+    daemon.end(SIGTERM);
+    let rename = |id: &str, field: &str| {
+        let path = daemon.file(id, "session.json");
+        let mut record: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        record[field] = json!("novel");
+        fs::write(path, record.to_string()).unwrap();
+    };
+    rename(&reason, "reason");
+    rename(&mode, "mode");
+    rename(&status, "status");
+    daemon.launch();
+
+    assert_eq!(daemon.status(&reason)["reason"], "unknown");
+    daemon.send(&reason, "true", "now");
+    daemon.wait(&reason, "success");
+    assert_eq!(daemon.status(&mode)["mode"], "unknown");
+    let send = daemon.post(&format!("/v1/tasks/{mode}/send"), &json!({"message": "true"}));
+    send.refused(400, "unsupported", "upgrade subagentd");
+    assert!(fs::read_to_string(daemon.file(&mode, "session.json")).unwrap().contains("novel"));
+    daemon.get(&format!("/v1/tasks/{status}")).refused(409, "damaged", "upgrade subagentd");
+    let start = json!({"agent": "shell", "prompt": "true", "mode": "unknown"});
+    daemon.post("/v1/tasks", &start).refused(400, "invalid_value", "`mode`");
+}
+
+#[test]
 fn a_file_size_limit_ends_the_task_as_storage() {
     let machine = Machine::new("");
     let mut command = machine.program("bash");

@@ -121,6 +121,19 @@ fn a_queued_task_does_not_run_in_the_copy_as_well() {
 }
 
 #[test]
+fn a_worktree_made_in_a_copy_leaves_the_branch_name_to_the_original() {
+    let original = Daemon::new(CONFIG);
+    original.machine.init_repository();
+    let first = original.occupy();
+    let id = original.shell("git branch --show-current", json!({"worktree": true}));
+    let copy = copy(&original).serve();
+    copy.send(&id, "git branch --show-current", "now");
+    let in_copy = copy.wait(&id, "success")["final"].take();
+    assert_unharmed(&original, &first);
+    assert_ne!(original.wait(&id, "success")["final"], in_copy);
+}
+
+#[test]
 fn a_scratch_directory_follows_a_moved_home_and_so_does_the_queue() {
     let mut old = Daemon::new(CONFIG);
     let id = old.shell("echo kept > note", json!({"cwd": null}));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Daemon, PUPPET, Receiver, Reply};
+use crate::support::{Daemon, PUPPET, Receiver, Reply, id};
 
 fn start_with(daemon: &Daemon, field: &str, value: Value) -> Reply {
     daemon.post("/v1/tasks", &json!({"agent": "shell", "prompt": "true", field: value}))
@@ -69,4 +69,15 @@ fn a_conversation_warns_of_an_option_that_counts_only_the_first_time() {
         let warnings = say(&later);
         assert!(warnings.contains(&format!("`{field}`")), "`{field}` is not in {warnings}");
     }
+}
+
+#[test]
+fn a_message_that_earns_such_a_warning_still_answers_a_request() {
+    let daemon = Daemon::new(PUPPET);
+    let say = |message: &str, model: &str| {
+        let body = json!({"agent": "puppet", "message": message, "model": model});
+        daemon.post("/v1/conversations/chat/messages", &body).expect(202)
+    };
+    daemon.wait(&id(&say("try npm install; result done", "small")), "waiting");
+    assert_eq!(say("yes", "large")["delivery"], "answered");
 }

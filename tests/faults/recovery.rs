@@ -50,6 +50,14 @@ fn an_agent_with_a_session_gets_that_prompt_only_once() {
 }
 
 #[test]
+fn a_prompt_that_the_caller_sends_again_is_heard_once() {
+    let daemon = daemon();
+    let id = failed_to_spawn(&daemon, "parrot", "the prompt");
+    daemon.send(&id, "the prompt", "now");
+    assert_eq!(daemon.wait(&id, "success")["final"], "the prompt");
+}
+
+#[test]
 fn a_script_that_never_started_is_not_run_with_the_next() {
     let daemon = daemon();
     let id = failed_to_spawn(&daemon, "shell", "echo first");

@@ -31,6 +31,19 @@ fn a_task_is_not_deleted_while_another_works_in_its_workspace() {
 }
 
 #[test]
+fn a_task_is_not_deleted_while_its_workspace_is_the_repository_of_a_worktree() {
+    let daemon = Daemon::new("");
+    daemon.machine.init_repository();
+    let clone = format!("git clone -q {} .", daemon.path("project").display());
+    let host = daemon.shell(&clone, json!({"cwd": null}));
+    daemon.wait(&host, "success");
+    let options = json!({"cwd": daemon.file(&host, "workspace"), "worktree": true});
+    let guest = daemon.shell("echo draft > b", options);
+    daemon.wait(&guest, "success");
+    daemon.delete(&format!("/v1/tasks/{host}")).refused(409, "wrong_state", &guest);
+}
+
+#[test]
 fn prune_puts_a_task_off_while_one_that_is_kept_uses_its_workspace() {
     let daemon = Daemon::new("");
     let (host, guest) = host_and_guest(&daemon);

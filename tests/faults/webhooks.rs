@@ -136,3 +136,16 @@ fn a_webhook_is_still_retried_on_its_second_day() {
     let task = daemon.wait_until(&id, "the failure to show", |task| task["warnings"] != json!([]));
     assert!(task["warnings"].to_string().contains("will be retried"), "{}", task["warnings"]);
 }
+
+#[test]
+fn a_new_url_does_not_wait_out_the_old_ones_retry_after() {
+    let (daemon, old, new) = (Daemon::new(""), Receiver::new(), Receiver::new());
+    let say = |receiver: &Receiver| {
+        let body = json!({"agent": "shell", "message": "true", "webhook": receiver.hook()});
+        daemon.post("/v1/conversations/chat/messages?wait=1m", &body).expect(202);
+    };
+    say(&old);
+    old.take().answer_with(429, "retry-after: 3600\r\n");
+    say(&new);
+    new.take().answer(200);
+}

@@ -37,6 +37,25 @@ fn the_tools_are_described_with_plain_schemas(connect: Connect) {
     assert_has(agent("codex"), json!({"ready": false, "modes": null}));
 }
 
+#[test]
+fn every_start_option_is_in_the_schema_a_flag_and_a_parameter() {
+    let daemon = Daemon::new("");
+    let document = daemon.get("/openapi.json").json();
+    let options = document["components"]["schemas"]["Start"]["properties"].as_object().unwrap();
+    let help = daemon.machine.cli_ok(&["start", "--help"]);
+    let tools = Mcp::http(&daemon, &daemon.token).tools();
+    let parameters = &tools[2]["inputSchema"]["properties"];
+    for name in options.keys().filter(|name| *name != "prompt") {
+        let flag = name.replace("attachments", "attach").replace('_', "-");
+        assert!(help.contains(&format!("--{flag}")), "{name} has no flag");
+        let withheld = ["parent", "attachments", "webhook", "metadata"].contains(&name.as_str());
+        assert_eq!(parameters[name].is_null(), withheld, "{name}");
+    }
+    assert_has(&parameters["mode"], json!({"enum": ["read-only", "ask", "edit", "full"]}));
+    assert_has(&parameters["timeout"], json!({"type": "string"}));
+    assert_has(&parameters["allow"], json!({"type": "array", "items": {"type": "string"}}));
+}
+
 fn a_task_is_started_awaited_resumed_and_stopped(connect: Connect) {
     let daemon = Daemon::new(FULL);
     let mut mcp = connect(&daemon, &daemon.token);

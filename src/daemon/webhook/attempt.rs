@@ -44,7 +44,8 @@ pub struct Hook {
 #[derive(Debug)]
 pub enum Undelivered {
     /// `why` is for the task's warnings, so it leaves out the URL, which may hold a secret.
-    Failed { why: String, retry_after: Option<Duration> },
+    /// `retry_after` is the pause that an endpoint has asked for.
+    Failed { why: String, retry_after: Option<(Duration, Webhook)> },
     /// This endpoint wants no more.
     Gone(Webhook),
 }
@@ -145,7 +146,8 @@ impl Daemon {
             Ok(reply) if reply.status() == StatusCode::GONE => Err(Undelivered::Gone(target)),
             Ok(reply) => Err(Undelivered::Failed {
                 why: format!("the endpoint answered {}", reply.status()),
-                retry_after: retry_after(&reply).map(|pause| pause.min(LONGEST_RETRY_AFTER)),
+                retry_after: retry_after(&reply)
+                    .map(|pause| (pause.min(LONGEST_RETRY_AFTER), target)),
             }),
             Err(error) => Err(format!("{:#}", anyhow::Error::from(error.without_url())).into()),
         }

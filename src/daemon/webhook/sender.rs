@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Refusal, Webhook},
-    daemon::{Change, Daemon, Entry, Feed, entry::State, lock},
+    daemon::{ChangeLock, Daemon, Entry, Feed, entry::EntryState, lock},
     store::{Batch, TaskDir},
     task::{Event, EventKind},
 };
@@ -94,8 +94,8 @@ impl Sender {
                 }
             }
             let seq = state.record.seq();
-            let is_over = move |it: &State| it.is_finished() && it.record.seq() <= seq;
-            let all_stored = move |it: &Change| {
+            let is_over = move |it: &EntryState| it.is_finished() && it.record.seq() <= seq;
+            let all_stored = move |it: &ChangeLock| {
                 it.entry.peek(|state| {
                     is_over(state) && state.unstored.as_ref().is_none_or(|it| it.warning.is_none())
                 }) || it.entry.is_gone_from_disk()
@@ -125,7 +125,7 @@ impl Sender {
     }
 
     /// Ends this sender if the task is deleted, or `is_over` holds while nobody can change it.
-    async fn close(&self, is_over: impl FnOnce(&Change) -> bool + Send + 'static) -> bool {
+    async fn close(&self, is_over: impl FnOnce(&ChangeLock) -> bool + Send + 'static) -> bool {
         let id = self.entry.id;
         let close = move |daemon: &Arc<Daemon>| {
             daemon.discard_outbox(id);
@@ -153,7 +153,7 @@ impl Sender {
         Ok(match outcome {
             Err(Undelivered::Gone(refusing)) => !self.end_for_good(refusing).await,
             Err(Undelivered::Failed { retry_after, .. }) => {
-                self.progress_at += retry_after.unwrap_or_default();
+                self.progress_at += retry_after.map_or(Duration::ZERO, |(pause, _)| pause);
                 true
             }
             Ok(()) => true,
@@ -182,9 +182,7 @@ impl Sender {
             self.set_trouble(Some(format!(
                 "webhook {kind} has failed {attempts} time(s) and will be retried: {why}"
             )));
-            // A new message may bring a new URL, so it cuts our own pause short.
-            let is_new = |state: &State| retry_after.is_none() && state.posted > posted;
-            entry.until(Some(jitter(pause).max(retry_after.unwrap_or_default())), is_new).await;
+            self.pause(jitter(pause), retry_after, posted).await;
             pause =
                 (pause * 2).min((hook.time.age() / 12).clamp(LONGEST_RETRY[0], LONGEST_RETRY[1]));
         }
@@ -194,7 +192,7 @@ impl Sender {
         if let Some(warning) = given_up
             && let Some(change) = daemon.change(entry).await
         {
-            let _ = change.run(|change| Ok(change.warn(warning))).await;
+            change.warn_and_let_go(warning).await;
         }
         // If this fails, only a restart would send the webhook again.
         let (id, seq) = (entry.id, hook.seq);
@@ -202,10 +200,27 @@ impl Sender {
         true
     }
 
+    /// A message after the command `posted` may bring a new URL, so it cuts our own pause short.
+    /// One that an endpoint has asked for holds until that endpoint is replaced.
+    async fn pause(&self, own: Duration, asked: Option<(Duration, Webhook)>, mut posted: u64) {
+        let until = Instant::now() + asked.as_ref().map_or(own, |(pause, _)| own.max(*pause));
+        while self.entry.until(Some(until - Instant::now()), |state| state.posted > posted).await {
+            let Some((_, asking)) = asked.as_ref().filter(|_| !self.entry.state().deleted) else {
+                return;
+            };
+            posted = self.entry.peek(|state| state.posted);
+            let dir = self.entry.dir.clone();
+            let current = self.daemon.read(move |_| Ok(target(&dir)?)).await;
+            if current.is_ok_and(|current| current.url != asking.url) {
+                return;
+            }
+        }
+    }
+
     /// Takes the task's webhook away, unless it has been replaced. Returns whether it did.
     async fn end_for_good(&self, refusing: Webhook) -> bool {
         self.set_trouble(None);
-        let remove = move |change: &Change| {
+        let remove = move |change: &ChangeLock| {
             let dir = &change.entry.dir;
             let removed = target(dir).is_ok_and(|target| target == refusing)
                 && fs_err::remove_file(dir.file(TaskDir::WEBHOOK)).is_ok();

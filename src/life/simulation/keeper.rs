@@ -263,7 +263,7 @@ impl World {
                 keeper.agent = Some(Agent::new(record.state().session_id.is_some()));
                 return Ok(Some(Input::Cli(Cli::Spawned(record.processes.clone()))));
             }
-            Effect::Write(bytes) => {
+            Effect::WriteStdin(bytes) => {
                 let (told, one_shot) =
                     (serde_json::from_slice(&bytes).unwrap(), self.kind.abilities().one_shot);
                 keeper

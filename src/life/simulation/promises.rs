@@ -84,7 +84,7 @@ impl World {
                     "the outcome is stored before changes are counted"
                 );
             }
-            Effect::Write(bytes) => {
+            Effect::WriteStdin(bytes) => {
                 self.check_told(serde_json::from_slice(bytes).unwrap(), durable)
             }
             _ => {}
