@@ -50,6 +50,17 @@ pub fn steers_a_running_turn(cli: &str) {
     assert_eq!(task.only("turn_end")["message_ids"].as_array().unwrap().len(), 2);
 }
 
+pub fn interrupt_keeps_a_steer_that_was_waiting(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let task = rig.start(&format!("RUN: {}\nSAY: first", rig.gated()), json!({"mode": "full"}));
+    rig.await_gated();
+    task.send(&format!("Remember the quince.\nWAIT: {}", rig.path("never")), "now");
+    task.send("Now this.\nSAY: third", "interrupt");
+    task.succeeds_with("third");
+    assert_eq!(task.each("turn_end", "outcome"), ["interrupted", "success"]);
+    assert_eq!(rig.last_heard().matches("quince").count(), 1);
+}
+
 pub fn holds_a_message_for_the_next_turn(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let task = rig.start(&format!("RUN: {}\nSAY: first", rig.gated()), json!({"mode": "full"}));

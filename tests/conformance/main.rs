@@ -54,6 +54,7 @@ macro_rules! conformance {
 conformance!(
     claude,
     conversation::steers_a_running_turn,
+    conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
     failures::retries_show_as_activity,
     processes::background_work_keeps_the_task_running,
@@ -61,6 +62,7 @@ conformance!(
 conformance!(
     codex,
     conversation::steers_a_running_turn,
+    conversation::interrupt_keeps_a_steer_that_was_waiting,
     failures::retries_show_as_activity,
     processes::background_command_ends_with_the_task,
 );

@@ -83,7 +83,10 @@ impl Rig {
         let text = fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml"));
         let text = text.unwrap().replace("{url}", &url).replace("{root}", root.to_str().unwrap());
         let mut known: BTreeMap<String, Layer> = toml::from_str(&text).unwrap();
-        machine.env.insert("PATH".to_owned(), format!("{REPOSITORY}/.tools/bin:/usr/bin:/bin"));
+        // A directory with other versions than the pinned ones.
+        let others = std::env::var("OTHER_CLIS").map(|bin| bin + ":").unwrap_or_default();
+        let path = format!("{others}{REPOSITORY}/.tools/bin:/usr/bin:/bin");
+        machine.env.insert("PATH".to_owned(), path);
         let mut configuration = BTreeMap::<_, String>::new();
         for layer in ["base"].iter().chain(layers).filter_map(|name| known.remove(*name)) {
             machine.env.extend(layer.env);
@@ -141,10 +144,25 @@ impl Rig {
 
     /// Every text that the model has been sent.
     pub fn heard(&self) -> Vec<String> {
-        let log = fs::read_to_string(self.path("model.jsonl")).unwrap();
-        let requests = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let entries = requests.flat_map(|request| request["entries"].as_array().unwrap().clone());
-        entries.map(|entry| entry["text"].as_str().unwrap().to_owned()).collect()
+        self.requests().concat()
+    }
+
+    /// The whole conversation, as the model last saw it.
+    pub fn last_heard(&self) -> String {
+        self.requests().pop().unwrap().join("\n")
+    }
+
+    /// The texts of each request, but for those that a CLI makes for itself, which offer no tools.
+    fn requests(&self) -> Vec<Vec<String>> {
+        let log = fs::read_to_string(self.path("model.jsonl")).unwrap_or_default();
+        // The last line may be half written.
+        let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+        let requests = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let texts = |request: Value| {
+            let entries = request["entries"].as_array().unwrap().iter();
+            entries.map(|entry| entry["text"].as_str().unwrap().to_owned()).collect()
+        };
+        requests.filter(|request| request["tools"] != json!([])).map(texts).collect()
     }
 
     /// A command that runs until `open_gate`.

@@ -3,19 +3,22 @@
 //! Results do not map to messages: a message may join the running turn or wait for the next, and
 //! finished background work starts a turn with no message at all. So a receipt comes from a
 //! message's own `command_lifecycle`, and a turn runs from that, or from `init`, to its `result`.
+//!
+//! Older versions send no `command_lifecycle`. There the receipt is the `init` that only a message
+//! can have caused, or else the message's echo, which comes late.
 
+mod background;
 mod outcome;
 mod permissions;
+mod spending;
 #[cfg(test)]
 mod tests;
 mod tools;
 
-use std::time::Duration;
-
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use self::{permissions::Permissions, tools::Call};
+use self::{background::Background, permissions::Permissions, spending::Spending, tools::Call};
 use super::{
     Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
     prose::Paragraphs,
@@ -32,12 +35,10 @@ const ARGS: &[&str] = &[
     "--input-format=stream-json",
     "--output-format=stream-json",
     "--include-partial-messages",
+    "--replay-user-messages",
     "--permission-prompt-tool=stdio",
     "--permission-mode=default",
 ];
-
-/// How long the end of background work may take to start a turn, if it is going to.
-const FOLLOW_UP: Duration = Duration::from_secs(3);
 
 pub struct Claude {
     setup: Setup,
@@ -45,11 +46,12 @@ pub struct Claude {
     session: Option<String>,
     /// Prompts that are owed a receipt, by the UUID that they were sent under.
     owed: Vec<(String, MessageId)>,
+    /// Whether Claude has shown that it sends `command_lifecycle`.
+    tracks_messages: bool,
     turn: Option<Turn>,
     interrupt: Option<Interrupt>,
     background: Background,
-    /// Whether Claude last called itself anything but idle.
-    busy: bool,
+    spending: Spending,
     permissions: Permissions,
 }
 
@@ -59,20 +61,17 @@ struct Turn {
     /// The message that is coming in pieces. It comes whole as well.
     streaming: Option<String>,
     model_error: String,
+    /// Whether a message or the model has been part of it.
+    has_content: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Interrupt {
-    Sent,
-    Acknowledged,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Background {
-    None,
-    Working,
-    /// The work is over, but the turn that reports on it may be yet to come.
-    Reporting,
+/// An interrupt under way. It is over once Claude has answered it and nothing is left to run, as
+/// it can overtake its turn, or miss it and hit the turn of a waiting message.
+#[derive(Default)]
+struct Interrupt {
+    unanswered: u32,
+    /// How the last turn since then ended.
+    ended: Option<Action>,
 }
 
 impl Claude {
@@ -82,10 +81,11 @@ impl Claude {
             spawned: false,
             session: None,
             owed: Vec::new(),
+            tracks_messages: false,
             turn: None,
             interrupt: None,
-            background: Background::None,
-            busy: false,
+            background: Background::default(),
+            spending: Spending::default(),
             permissions: Permissions::default(),
         }
     }
@@ -104,17 +104,31 @@ impl Claude {
     }
 
     fn lifecycle(&mut self, line: &Value, out: &mut Vec<Action>) {
-        let Some(index) = self.owed.iter().position(|(uuid, _)| line["command_uuid"] == **uuid)
-        else {
-            return;
-        };
+        self.tracks_messages = true;
+        let uuid = &line["command_uuid"];
         match line["state"].text() {
-            "started" => {
-                self.turn.get_or_insert_default();
-                out.push(Action::Delivered(self.owed.remove(index).1));
-            }
-            "cancelled" => out.push(Action::Returned(self.owed.remove(index).1)),
+            "started" => self.received(uuid, out),
+            "cancelled" => out.extend(self.take_owed(uuid).map(Action::Returned)),
             _ => {}
+        }
+    }
+
+    fn take_owed(&mut self, uuid: &Value) -> Option<MessageId> {
+        let index = self.owed.iter().position(|(owed, _)| uuid == owed)?;
+        Some(self.owed.remove(index).1)
+    }
+
+    fn received(&mut self, uuid: &Value, out: &mut Vec<Action>) {
+        if let Some(id) = self.take_owed(uuid) {
+            self.turn.get_or_insert_default().has_content = true;
+            out.push(Action::Delivered(id));
+        }
+    }
+
+    /// Messages are taken in order, so a turn that a message began has the oldest.
+    fn infer_receipt(&mut self, out: &mut Vec<Action>) {
+        if let Some((uuid, _)) = self.owed.first().filter(|_| !self.tracks_messages) {
+            self.received(&json!(uuid), out);
         }
     }
 
@@ -124,26 +138,21 @@ impl Claude {
             "api_retry" => out.push(outcome::retry(line)),
             "model_fallback" => out.push(Action::Notice(line["content"].text().to_owned())),
             "compact_boundary" => out.push(Action::Notice("the context was compacted".to_owned())),
-            "session_state_changed" => {
-                self.busy = line["state"] != "idle";
-                self.settle_background(out);
-            }
-            "background_tasks_changed" if !line["tasks"].items().is_empty() => {
-                self.background = Background::Working;
-                out.push(Action::Background(true));
-            }
-            "background_tasks_changed" if self.background == Background::Working => {
-                self.background = Background::Reporting;
-                out.push(Action::WakeAfter(FOLLOW_UP));
-            }
-            _ => {}
+            _ => self.background.system(line, out),
         }
     }
 
     fn turn_began(&mut self, session: Option<&str>, out: &mut Vec<Action>) {
+        if self.turn.is_none() && !self.background.may_report() {
+            self.infer_receipt(out);
+        }
         if self.turn.is_none() {
             self.turn = Some(Turn::default());
             out.push(Action::TurnBegan);
+        }
+        // Older versions cannot cancel a waiting message, and run it after the interrupt.
+        if self.interrupt.as_ref().is_some_and(|interrupt| interrupt.unanswered == 0) {
+            self.send_interrupt(out);
         }
         if let Some(session) = session.filter(|&new| self.session.as_deref() != Some(new)) {
             self.session = Some(session.to_owned());
@@ -151,10 +160,16 @@ impl Claude {
         }
     }
 
-    fn settle_background(&mut self, out: &mut Vec<Action>) {
-        if self.background == Background::Reporting && !self.busy {
-            self.background = Background::None;
-            out.push(Action::Background(false));
+    fn send_interrupt(&mut self, out: &mut Vec<Action>) {
+        self.interrupt.get_or_insert_default().unanswered += 1;
+        out.push(control(&json!({"subtype": "interrupt", "cancel_queued": true})));
+    }
+
+    fn settle_interrupt(&mut self, out: &mut Vec<Action>) {
+        let nothing_runs = self.turn.is_none() && self.owed.is_empty();
+        if let Some(interrupt) = self.interrupt.take_if(|it| it.unanswered == 0 && nothing_runs) {
+            let overtook = Action::TurnEnded { ending: Ending::Interrupted, answer: None };
+            out.push(interrupt.ended.unwrap_or(overtook));
         }
     }
 
@@ -182,6 +197,7 @@ impl Claude {
                 out.push(Call { id, name, input: &block["input"] }.event());
             }
             let Some(turn) = self.speaker(line) else { continue };
+            turn.has_content = true;
             // An API error is dressed as something that the model said.
             line["error"].text().clone_into(&mut turn.model_error);
             let streamed = turn.streaming.as_deref() == Some(message["id"].text());
@@ -198,7 +214,8 @@ impl Claude {
     fn tool_results(&mut self, line: &Value, out: &mut Vec<Action>) {
         for block in line["message"]["content"].items() {
             let Some(call_id) = block["tool_use_id"].filled() else { continue };
-            self.permissions.call_ended(call_id, &line["tool_use_result"]);
+            self.permissions.call_ended(call_id, &line["tool_use_result"], &block["content"]);
+            self.background.call_ended(&line["tool_use_result"], out);
             let content = &block["content"];
             let output = content.as_str().map_or_else(|| content.joined(), str::to_owned);
             let outcome = match block["is_error"].as_bool() {
@@ -210,21 +227,24 @@ impl Claude {
     }
 
     fn result(&mut self, line: &Value, out: &mut Vec<Action>) {
-        match line["startup_failure_reason"].filled() {
-            Some("resume_target_not_found") if self.setup.session.is_some() => {
-                return out.push(Action::SessionForgotten);
-            }
-            Some(_) => {
-                let failure = Failure::new(Reason::Spawn, outcome::complaint(line));
-                return out.push(Action::Fatal(failure));
-            }
-            None => out.push(Action::Spent(outcome::spent(line))),
+        if self.setup.session.is_some() && outcome::is_forgotten(line) {
+            return out.push(Action::SessionForgotten);
+        } else if line["startup_failure_reason"].is_string() {
+            return out.push(Action::Fatal(Failure::new(Reason::Spawn, outcome::complaint(line))));
+        }
+        out.push(Action::Spent(self.spending.since_last(line)));
+        // A message that a hook has blocked is never echoed.
+        if self.turn.as_ref().is_some_and(|turn| !turn.has_content) {
+            self.infer_receipt(out);
         }
         let Some(turn) = self.turn.take() else { return };
-        self.interrupt = None;
-        let ending = outcome::ending(line, &turn.model_error);
+        let ending = outcome::ending(line, &turn.model_error, self.interrupt.is_some());
         let answer = line["result"].filled().filter(|_| ending == Ending::Success);
-        out.push(Action::TurnEnded { ending, answer: answer.map(str::to_owned) });
+        let ended = Action::TurnEnded { ending, answer: answer.map(str::to_owned) };
+        match &mut self.interrupt {
+            Some(interrupt) => interrupt.ended = Some(ended),
+            None => out.push(ended),
+        }
     }
 
     fn response(&mut self, response: &Value, out: &mut Vec<Action>) {
@@ -234,7 +254,11 @@ impl Claude {
                 let message = format!("Claude Code refused the handshake: {}", response["error"]);
                 out.push(Action::Fatal(Failure::new(Reason::Protocol, message)));
             }
-            "interrupt" => self.interrupt = self.interrupt.and(Some(Interrupt::Acknowledged)),
+            "interrupt" => {
+                if let Some(Interrupt { unanswered, .. }) = &mut self.interrupt {
+                    *unanswered = unanswered.saturating_sub(1);
+                }
+            }
             _ => {}
         }
     }
@@ -250,8 +274,13 @@ impl Driver for Claude {
                 json!({"type": "base64", "media_type": image.media_type, "data": image.base64});
             json!({"type": "image", "source": source})
         });
-        let content: Vec<_> =
-            images.chain([json!({"type": "text", "text": prompt.text})]).collect();
+        // Older versions ignore `client_composed`, but look for commands and `@paths` in the last
+        // block alone.
+        let is_risky = prompt.text.split_whitespace().any(|word| word.starts_with('@'))
+            || prompt.text.trim_start().starts_with('/');
+        let texts = [&*prompt.text].into_iter().chain(is_risky.then_some("<end-of-message/>"));
+        let texts = texts.map(|text| json!({"type": "text", "text": text}));
+        let content: Vec<_> = images.chain(texts).collect();
         // New each time: Claude ignores a UUID that it has seen, also that of a returned prompt.
         let uuid = Uuid::new_v4().to_string();
         out.push(Action::json(&json!({
@@ -265,8 +294,8 @@ impl Driver for Claude {
     }
 
     fn interrupt(&mut self, out: &mut Vec<Action>) {
-        self.interrupt = Some(Interrupt::Sent);
-        out.push(control(&json!({"subtype": "interrupt", "cancel_queued": true})));
+        self.interrupt = Some(Interrupt::default());
+        self.send_interrupt(out);
         self.permissions.deny_all(out);
     }
 
@@ -286,6 +315,7 @@ impl Driver for Claude {
             "system" => self.system(&line, out),
             "stream_event" => self.piece(&line, out),
             "assistant" => self.assistant(&line, out),
+            "user" if line["isReplay"] == true => self.received(&line["uuid"], out),
             "user" => self.tool_results(&line, out),
             "result" => self.result(&line, out),
             "control_request" => self.permissions.request(id.clone(), &line["request"], out),
@@ -293,16 +323,11 @@ impl Driver for Claude {
             "control_response" => self.response(&line["response"], out),
             _ => {}
         }
-        // An interrupt that overtakes its turn cancels the prompt, and no result follows.
-        let nothing_runs = self.turn.is_none() && self.owed.is_empty();
-        if self.interrupt == Some(Interrupt::Acknowledged) && nothing_runs {
-            self.interrupt = None;
-            out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
-        }
+        self.settle_interrupt(out);
     }
 
     fn wake(&mut self, out: &mut Vec<Action>) {
-        self.settle_background(out);
+        self.background.settle(out);
     }
 }
 

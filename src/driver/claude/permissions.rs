@@ -38,7 +38,7 @@ pub fn handshake() -> [Value; 2] {
 #[derive(Debug)]
 enum Waiting {
     Hook { call_id: String, input: Value },
-    Prompt,
+    Prompt { input: Value },
     Questions { input: Value, interview: Interview },
 }
 
@@ -83,10 +83,15 @@ impl Permissions {
     }
 
     /// `result` is Claude's own account of the call, which no command's output can forge.
-    pub fn call_ended(&mut self, call_id: &str, result: &Value) {
+    pub fn call_ended(&mut self, call_id: &str, result: &Value, told: &Value) {
         self.allowed.remove(call_id);
         let files = ["backgroundOutputPath", "persistedOutputPath"].map(|key| result[key].filled());
-        self.output_files.extend(files.into_iter().flatten().map(str::to_owned));
+        // Older versions name the file only in what they tell the model, after any output.
+        let named = result["backgroundTaskId"].filled().and_then(|task| {
+            let (_, file) = told.text().rsplit_once("Output is being written to: ")?;
+            file.ends_with(&format!("/tasks/{task}.output")).then_some(file)
+        });
+        self.output_files.extend(files.into_iter().chain([named]).flatten().map(str::to_owned));
     }
 
     fn reads_output(&self, call: &Call) -> bool {
@@ -110,9 +115,9 @@ impl Permissions {
         if call.name == tools::QUESTION {
             self.interview(id, input.clone(), Interview::new(&input["questions"]), out);
         } else if self.allowed.get(call_id) == Some(input) || self.reads_output(&call) {
-            self.settle(id, Waiting::Prompt, Reply::Allow, out);
+            self.settle(id, Waiting::Prompt { input: input.clone() }, Reply::Allow, out);
         } else {
-            self.asks.open(id, call.approval(None), Waiting::Prompt, out);
+            self.asks.open(id, call.approval(None), Waiting::Prompt { input: input.clone() }, out);
         }
     }
 
@@ -130,15 +135,19 @@ impl Permissions {
         let response = match (waiting, reply) {
             (Waiting::Hook { call_id, input }, Reply::Allow) => {
                 self.allowed.insert(call_id, input);
-                verdict("allow", "allowed by subagentd")
+                // No verdict: in older versions, a hook's "allow" outranks the user's deny rules.
+                json!({})
             }
-            (Waiting::Hook { .. }, reply) => verdict("deny", &refusal(&reply)),
-            (Waiting::Prompt, Reply::Allow) => json!({"behavior": "allow"}),
+            (Waiting::Hook { .. }, reply) => denial(&refusal(&reply)),
+            // Older versions insist on the input.
+            (Waiting::Prompt { input }, Reply::Allow) => {
+                json!({"behavior": "allow", "updatedInput": input})
+            }
             (Waiting::Questions { input, mut interview }, Reply::Answer(answer)) => {
                 interview.answer(answer);
                 return self.interview(id, input, interview, out);
             }
-            (Waiting::Prompt | Waiting::Questions { .. }, reply) => {
+            (Waiting::Prompt { .. } | Waiting::Questions { .. }, reply) => {
                 json!({"behavior": "deny", "message": refusal(&reply)})
             }
         };
@@ -146,10 +155,10 @@ impl Permissions {
     }
 }
 
-fn verdict(decision: &str, reason: &str) -> Value {
+fn denial(reason: &str) -> Value {
     json!({"hookSpecificOutput": {
         "hookEventName": "PreToolUse",
-        "permissionDecision": decision,
+        "permissionDecision": "deny",
         "permissionDecisionReason": reason,
     }})
 }

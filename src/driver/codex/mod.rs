@@ -38,6 +38,8 @@ pub struct Codex {
     /// The main thread's last turn to have ended.
     ended_turn: Option<String>,
     asks: Asks<(Waiting, Asker)>,
+    /// Older versions do not give a prompt's id back.
+    hides_ids: bool,
     interrupting: bool,
     background: bool,
     /// Whether the keeper knows the thread's id.
@@ -67,6 +69,7 @@ enum Sent {
 /// A prompt that is owed its receipt.
 struct Owed {
     id: MessageId,
+    text: String,
     /// It was sent to begin a turn, not to join one.
     leads: bool,
     /// The turn by whose end it will have been read or lost, once Codex has named it.
@@ -90,6 +93,7 @@ impl Codex {
             threads: Threads::default(),
             ended_turn: None,
             asks: Asks::default(),
+            hides_ids: false,
             interrupting: false,
             background: false,
             resumable: false,
@@ -137,6 +141,7 @@ impl Codex {
         if let Some(session) = &self.setup.session {
             (params["threadId"], params["excludeTurns"]) = (json!(session), json!(true));
             method = "thread/resume";
+            self.threads.resumed = true;
         }
         self.send(Sent::OpenThread, method, &params, out);
     }
@@ -200,7 +205,7 @@ impl Codex {
                 self.turn_ended(thread, turn, out);
             }
             "item/started" if main && params["item"]["type"] == "userMessage" => {
-                self.receipt(params["item"]["clientId"].text(), thread, out);
+                self.receipt(&params["item"], thread, out);
             }
             "serverRequest/resolved" => self.asks.withdraw(&params["requestId"], out),
             "error" if params["willRetry"] == true => self.retrying(&params["error"], out),
@@ -223,8 +228,12 @@ impl Codex {
         }
     }
 
-    fn receipt(&mut self, client_id: &str, thread: &str, out: &mut Vec<Action>) {
-        let index = self.owed.iter().position(|owed| owed.id.to_string() == client_id);
+    fn receipt(&mut self, message: &Value, thread: &str, out: &mut Vec<Action>) {
+        self.hides_ids |= message.get("clientId").is_none();
+        let index = self.owed.iter().position(|owed| match message["clientId"].filled() {
+            Some(id) => owed.id.to_string() == id,
+            None => owed.text == message["content"].joined(),
+        });
         out.extend(index.map(|index| Action::Delivered(self.owed.remove(index).id)));
         // A thread is stored with its first message.
         if !std::mem::replace(&mut self.resumable, true) {
@@ -234,7 +243,10 @@ impl Codex {
 
     fn turn_ended(&mut self, thread: &str, turn: &Value, out: &mut Vec<Action>) {
         let (id, ending) = (Some(turn["id"].text().to_owned()), outcome::ending(turn));
-        for owed in self.owed.extract_if(.., |owed| owed.turn == id) {
+        // Older versions answer a prompt that joins a turn with the id of one that never begins.
+        let cut_short = ending != Ending::Success && (self.interrupting || self.hides_ids);
+        let is_lost = |owed: &mut Owed| owed.turn == id || cut_short && owed.turn.is_some();
+        for owed in self.owed.extract_if(.., is_lost) {
             // A prompt whose own turn failed before reading it would fail the next one too.
             let spent = owed.leads && ending != Ending::Interrupted;
             out.push(if spent { Action::Delivered(owed.id) } else { Action::Returned(owed.id) });
@@ -323,7 +335,7 @@ impl Driver for Codex {
             images.iter().map(|it| json!({"type": "localImage", "path": it.path.to_str()}));
         let input: Vec<_> = images.chain([json!({"type": "text", "text": text})]).collect();
         let leads = self.turn().is_none() && self.owed.is_empty();
-        self.owed.push(Owed { id, leads, turn: None });
+        self.owed.push(Owed { id, text, leads, turn: None });
         let params =
             json!({"threadId": thread, "input": input, "clientUserMessageId": id.to_string()});
         self.send(Sent::Prompt(id), "turn/start", &params, out);

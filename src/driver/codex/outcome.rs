@@ -20,6 +20,9 @@ pub fn failure(error: &Value) -> Failure {
     // Either a name, or an object whose one key is the name.
     let info = &error["codexErrorInfo"];
     let status = info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64());
+    // Older versions have it only in the text.
+    let status =
+        status.or_else(|| message.strip_prefix("unexpected status ")?.get(..3)?.parse().ok());
     let reason = match (info.text(), status) {
         (_, Some(status)) => Reason::from_http(status),
         ("unauthorized", _) => Reason::Auth,

@@ -9,12 +9,16 @@ use crate::driver::{Action, json::Lenient, prose::Paragraphs};
 
 #[derive(Debug, Default)]
 pub struct Threads {
+    /// Whether the main thread is from an earlier run.
+    pub resumed: bool,
     /// The running turn of each thread that has one.
     pub turns: BTreeMap<String, String>,
     /// Tool calls under way, as their items began. A command can outlast its turn.
     pub calls: Vec<Value>,
     /// The last token total of each thread.
     totals: BTreeMap<String, Value>,
+    /// Whether the model has given anything in this run.
+    model_replied: bool,
     paragraphs: Paragraphs,
     /// Whether the current message has come in pieces. It comes whole as well.
     streamed: bool,
@@ -55,6 +59,7 @@ impl Threads {
     }
 
     fn item_began(&mut self, item: &Value, main: bool, out: &mut Vec<Action>) {
+        self.model_replied |= item["type"] != "userMessage";
         if let Some(call) = items::call(item) {
             out.push(call);
             self.calls.push(item.clone());
@@ -91,7 +96,9 @@ impl Threads {
         let (thread, usage) = (params["threadId"].text(), &params["tokenUsage"]);
         let before = self.totals.insert(thread.to_owned(), usage["total"].clone());
         let is_live = self.turns.get(thread).is_some_and(|turn| params["turnId"] == **turn);
-        if is_live && before.as_ref() != Some(&usage["total"]) {
+        // Older versions replay it within the first turn.
+        let is_replay = before.is_none() && self.resumed && !self.model_replied;
+        if is_live && !is_replay && before.as_ref() != Some(&usage["total"]) {
             out.push(Action::Spent(outcome::usage(&usage["last"])));
         }
     }

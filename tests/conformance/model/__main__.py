@@ -11,6 +11,7 @@ import contextlib
 import json
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -21,7 +22,8 @@ import chat_api
 import gemini_api
 import messages_api
 import responses_api
-from conversation import INPUT_TOKENS, Api, Json
+from conversation import INPUT_TOKENS, Api, CutError, Json
+from refusals import REFUSALS
 from script import Reply
 
 # By the end of the path.
@@ -33,14 +35,8 @@ APIS: dict[str, Api] = {
     ":streamGenerateContent": gemini_api,
 }
 
-# What Anthropic, OpenAI and Google call each error, and its message.
-ERRORS = {
-    400: ("invalid_request_error", "invalid_request", "INVALID_ARGUMENT", "Bad request"),
-    401: ("authentication_error", "invalid_api_key", "UNAUTHENTICATED", "Invalid API key"),
-    404: ("not_found_error", "not_found", "NOT_FOUND", "Not found"),
-    429: ("rate_limit_error", "rate_limit_exceeded", "RESOURCE_EXHAUSTED", "Rate limit reached"),
-    500: ("api_error", "server_error", "INTERNAL", "Scripted failure"),
-}
+# The events that finish a text. A stream is cut before them, in mid-sentence.
+CLOSING = ("content_block_stop", "response.output_item.done")
 
 
 class Server(ThreadingHTTPServer):
@@ -48,6 +44,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.log = log
         self.log_lock = threading.Lock()
+        self.attempts: Counter[str] = Counter()
 
     def record(self, entry: Json) -> None:
         if self.log:
@@ -57,6 +54,12 @@ class Server(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     server: Server
+    # Only in chunks can a client tell a stream that was cut from one that ended.
+    protocol_version = "HTTP/1.1"
+
+    def end_headers(self) -> None:
+        self.send_header("Connection", "close")
+        super().end_headers()
 
     def log_message(self, format: str, *args: object) -> None:
         """The request log says more."""
@@ -65,43 +68,47 @@ class Handler(BaseHTTPRequestHandler):
         if self.path.endswith("/models"):
             self.send_json(200, {"object": "list", "data": [{"id": "mock", "object": "model"}]})
         else:
-            self.fail(404)
+            self.fail("404")
 
     def do_POST(self) -> None:
         body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         path = urlsplit(self.path).path
         api = next((api for end, api in APIS.items() if path.endswith(end)), None)
-        # An interrupted CLI hangs up.
-        with contextlib.suppress(ConnectionError):
+        # An interrupted CLI hangs up, and so do we to cut a reply.
+        with contextlib.suppress(ConnectionError, CutError):
             if api:
                 self.converse(api, path, body)
             elif path.endswith(("/count_tokens", ":countTokens")):
                 self.send_json(200, {"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
             else:
-                self.fail(404)
+                self.fail("404")
 
     def converse(self, api: Api, path: str, body: Json) -> None:
         request = api.read(path, body)
-        reply = Reply(request)
+        reply = Reply(request, self.server.attempts)
         steps = [f"{step.verb}: {step.argument}" for step in reply.steps]
         self.server.record({**asdict(request), "tools": sorted(request.tools), "reply": steps})
-        if status := reply.failure():
-            self.fail(status)
+        if name := reply.failure():
+            self.fail(name)
         elif body.get("stream") or ":stream" in path:
-            self.send_events(api.stream(request.model, reply.parts()))
+            events = api.stream(request.model, reply.parts())
+            if reply.is_cut():
+                events = (e for e in events if isinstance(e, str) or e.get("type") not in CLOSING)
+            self.send_events(events)
         else:
             self.send_json(200, api.whole(request.model, reply.parts()))
 
-    def fail(self, status: int) -> None:
-        kind, code, name, message = ERRORS.get(status, ERRORS[500])
-        google = "generatecontent" in self.path.lower()
-        error = {"code": status, "status": name} if google else {"type": kind, "code": code}
-        self.send_json(status, {"type": "error", "error": {**error, "message": message}})
+    def fail(self, name: str) -> None:
+        refusal = REFUSALS[name]
+        body = refusal.body(google="generatecontent" in self.path.lower())
+        self.send_json(refusal.status, body, refusal.headers)
 
-    def send_json(self, status: int, value: Json) -> None:
+    def send_json(self, status: int, value: Json, headers: dict[str, str] | None = None) -> None:
         data = json.dumps(value).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
+        for name, text in (headers or {}).items():
+            self.send_header(name, text)
         if status == 429 and self.path.endswith("/chat/completions"):
             # OpenCode has no setting for its retries, and would take over a minute.
             self.send_header("Retry-After-Ms", "10")
@@ -112,13 +119,19 @@ class Handler(BaseHTTPRequestHandler):
     def send_events(self, events: Iterator[Json | str]) -> None:
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
         for event in events:
             if isinstance(event, str):
-                self.wfile.write(f"data: {event}\n\n".encode())
+                self.send_chunk(f"data: {event}\n\n")
             else:
                 name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+                self.send_chunk(f"{name}data: {json.dumps(event)}\n\n")
+        self.send_chunk("")
+
+    def send_chunk(self, text: str) -> None:
+        data = text.encode()
+        self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
 
 def main() -> None:

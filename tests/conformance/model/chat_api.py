@@ -10,6 +10,7 @@ from conversation import (
     Entry,
     Json,
     Part,
+    Parts,
     Request,
     Text,
     Thought,
@@ -61,23 +62,28 @@ def _head(model: str, kind: str) -> Json:
     return {"id": fresh_id("chat"), "object": kind, "created": 1, "model": model}
 
 
-def whole(model: str, parts: Iterator[Part]) -> Json:
+def _finish(parts: Parts, usual: str) -> str:
+    return parts.reason(usual, length="length", filtered="content_filter")
+
+
+def whole(model: str, parts: Parts) -> Json:
     message: Json = {"role": "assistant", "content": ""}
     for part in parts:
         for delta in _deltas(part):
             for key, value in delta.items():
                 message[key] = message[key] + value if key in message else value
     finish = "tool_calls" if "tool_calls" in message else "stop"
-    choice = {"index": 0, "message": message, "finish_reason": finish}
+    choice = {"index": 0, "message": message, "finish_reason": _finish(parts, finish)}
     return {**_head(model, "chat.completion"), "choices": [choice], "usage": USAGE}
 
 
-def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
+def stream(model: str, parts: Parts) -> Iterator[Json | str]:
     head, finish = _head(model, "chat.completion.chunk"), "stop"
     for part in parts:
         finish = "tool_calls" if isinstance(part, Call) else finish
         for delta in _deltas(part):
             choice = {"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}
             yield {**head, "choices": [choice]}
-    yield {**head, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": USAGE}
+    last = {"index": 0, "delta": {}, "finish_reason": _finish(parts, finish)}
+    yield {**head, "choices": [last], "usage": USAGE}
     yield "[DONE]"

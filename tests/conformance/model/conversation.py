@@ -57,14 +57,34 @@ class Call:
 Part = Text | Thought | Call
 
 
+class CutError(Exception):
+    """The connection is to break here."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A reply. It is lazy: taking the next part may wait for a gate, or raise `CutError`."""
+
+    parts: Iterator[Part]
+    # `length` or `filter`, if it is to end early.
+    early_end: str | None = None
+
+    def __iter__(self) -> Iterator[Part]:
+        return self.parts
+
+    def reason(self, usual: str, *, length: str, filtered: str) -> str:
+        """Why it ended, in the words of an API."""
+        return {None: usual, "length": length, "filter": filtered}[self.early_end]
+
+
 class Api(Protocol):
-    """A wire format. Parts are lazy: taking the next one may wait for a gate."""
+    """A wire format."""
 
     def read(self, path: str, body: Json) -> Request: ...
 
-    def whole(self, model: str, parts: Iterator[Part]) -> Json: ...
+    def whole(self, model: str, parts: Parts) -> Json: ...
 
-    def stream(self, model: str, parts: Iterator[Part]) -> Iterator[Json | str]: ...
+    def stream(self, model: str, parts: Parts) -> Iterator[Json | str]: ...
 
 
 def blocks(content: str | list[Json] | None) -> list[Json]:

@@ -10,6 +10,7 @@ from conversation import (
     Entry,
     Json,
     Part,
+    Parts,
     Request,
     Text,
     Thought,
@@ -61,14 +62,15 @@ def _candidate(pieces: list[Json]) -> Json:
     return {"index": 0, "content": {"role": "model", "parts": pieces}}
 
 
-def whole(model: str, parts: Iterator[Part]) -> Json:
+def whole(model: str, parts: Parts) -> Json:
     pieces = [piece for part in parts for piece in _pieces(part)] or [{"text": ""}]
-    candidate = _candidate(pieces) | {"finishReason": "STOP"}
+    reason = parts.reason("STOP", length="MAX_TOKENS", filtered="SAFETY")
+    candidate = _candidate(pieces) | {"finishReason": reason}
     return {"candidates": [candidate], "usageMetadata": USAGE, "modelVersion": model}
 
 
-def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
+def stream(model: str, parts: Parts) -> Iterator[Json | str]:
     for part in parts:
         for piece in _pieces(part):
             yield {"candidates": [_candidate([piece])]}
-    yield whole(model, iter(()))
+    yield whole(model, Parts(iter(()), parts.early_end))

@@ -10,6 +10,7 @@ from conversation import (
     Entry,
     Json,
     Part,
+    Parts,
     Request,
     Text,
     Thought,
@@ -17,6 +18,9 @@ from conversation import (
     fresh_id,
     text_of,
 )
+
+# Older versions of Claude Code put a message that joins a turn into a tool's result, after this.
+JOINED = "<system-reminder>\nThe user sent a new message"
 
 
 def read(_path: str, body: Json) -> Request:
@@ -30,7 +34,10 @@ def _entries(message: Json) -> Iterator[Entry]:
         if message["role"] == "assistant":
             yield Entry("assistant", block.get("text", ""))
         elif block["type"] == "tool_result":
-            yield Entry("result", text_of(block.get("content")))
+            result, _, joined = text_of(block.get("content")).partition(JOINED)
+            yield Entry("result", result)
+            if joined:
+                yield Entry("user", joined)
         elif block["type"] == "image":
             yield Entry("image", block["source"]["media_type"])
         elif message["role"] == "system":
@@ -72,16 +79,17 @@ def _message(model: str, content: list[Json], stop_reason: str | None) -> Json:
     }
 
 
-def _stop_reason(content: list[Json]) -> str:
-    return "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn"
+def _stop_reason(parts: Parts, content: list[Json]) -> str:
+    usual = "tool_use" if any(block["type"] == "tool_use" for block in content) else "end_turn"
+    return parts.reason(usual, length="max_tokens", filtered="refusal")
 
 
-def whole(model: str, parts: Iterator[Part]) -> Json:
+def whole(model: str, parts: Parts) -> Json:
     content = [_block(part)[0] for part in parts]
-    return _message(model, content, _stop_reason(content))
+    return _message(model, content, _stop_reason(parts, content))
 
 
-def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
+def stream(model: str, parts: Parts) -> Iterator[Json | str]:
     yield {"type": "message_start", "message": _message(model, [], None)}
     content = []
     for index, part in enumerate(parts):
@@ -93,7 +101,7 @@ def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
         yield {"type": "content_block_stop", "index": index}
     yield {
         "type": "message_delta",
-        "delta": {"stop_reason": _stop_reason(content), "stop_sequence": None},
+        "delta": {"stop_reason": _stop_reason(parts, content), "stop_sequence": None},
         "usage": {"output_tokens": OUTPUT_TOKENS},
     }
     yield {"type": "message_stop"}

@@ -10,6 +10,7 @@ from conversation import (
     Entry,
     Json,
     Part,
+    Parts,
     Request,
     Text,
     Thought,
@@ -80,11 +81,17 @@ def _response(model: str, status: str, output: list[Json]) -> Json:
     return {**head, "status": status, "output": output, "usage": usage}
 
 
-def whole(model: str, parts: Iterator[Part]) -> Json:
-    return _response(model, "completed", [_item(part)[0] for part in parts])
+def _end(parts: Parts) -> Json:
+    if reason := parts.reason("", length="max_output_tokens", filtered="content_filter"):
+        return {"status": "incomplete", "incomplete_details": {"reason": reason}}
+    return {"status": "completed"}
 
 
-def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
+def whole(model: str, parts: Parts) -> Json:
+    return _response(model, "completed", [_item(part)[0] for part in parts]) | _end(parts)
+
+
+def stream(model: str, parts: Parts) -> Iterator[Json | str]:
     response = _response(model, "in_progress", [])
     yield {"type": "response.created", "response": response}
     for index, part in enumerate(parts):
@@ -95,4 +102,5 @@ def stream(model: str, parts: Iterator[Part]) -> Iterator[Json | str]:
         yield from (event | place for event in events)
         yield {"type": "response.output_item.done", **place, "item": item}
         response["output"].append(item)
-    yield {"type": "response.completed", "response": response | {"status": "completed"}}
+    end = _end(parts)
+    yield {"type": f"response.{end['status']}", "response": response | end}

@@ -5,7 +5,9 @@ A script is the last run of consecutive lines like these in the newest user text
     SAY: text           say this
     THINK: text         think this
     WAIT: path          hold the reply, at this point, until the file exists
-    FAIL: status [path] answer with an HTTP error; with a path, only until that file exists
+    FAIL: name [path]   answer with an error of refusals.py; with a path, only until that exists
+    END: how            end the reply early: at the token limit (`length`), by a content `filter`,
+                        or with the connection `cut`
     RUN: command        call the CLI's shell tool
     SPAWN: command      the same, in the background
     ESCALATE: command   the same, asking to leave the CLI's sandbox
@@ -18,6 +20,9 @@ Each call ends a reply, and the next request goes on from the line after it. A c
 CLI offers no tool is left out. A script that ends with a call says "RESULT: {{result}}". Once a
 script is over, or if there is none, the model says "HEARD: {{heard}}".
 
+If the CLI tries again after an END, it gets the lines that follow, or with none the same reply.
+`FAIL: image` holds for the rest of the conversation, and only for a request that has an image.
+
 These are replaced in a line:
 
     {{result}}          the last tool result, or NO_TOOL
@@ -28,20 +33,22 @@ These are replaced in a line:
     {{images}}          the media types of all images received, as a JSON list
     {{model}}           the model that was asked for
 
-The server keeps no state: its place in a script is the number of results that follow it.
+The server's place in a script is the number of results that follow it. Its only state is how often
+it has given a reply that has an END.
 """
 
 import json
 import re
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import tools
-from conversation import Call, Entry, Part, Request, Text, Thought
+from conversation import Call, CutError, Entry, Part, Parts, Request, Text, Thought
 
-LINE = rf"^(SAY|THINK|WAIT|FAIL|{'|'.join(tools.VERBS)}): ?(.*)$"
+LINE = rf"^(SAY|THINK|WAIT|FAIL|END|{'|'.join(tools.VERBS)}): ?(.*)$"
 SCRIPT = re.compile(rf"(?:{LINE}\n?)+", re.MULTILINE)
 PLACEHOLDER = re.compile(r"\{\{(\w+)(?::(.+?))?\}\}")
 
@@ -55,24 +62,37 @@ class Step:
 class Reply:
     """The model's next move in a conversation."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, attempts: Counter[str]) -> None:
         self.request = request
+        self.attempts = attempts
         self.before = ""
         self.since: list[Entry] = request.entries
         script = self._find_script()
         self.results = [entry.text for entry in self.since if entry.kind == "result"]
         self.steps = [Step(s.verb, self._expand(s.argument)) for s in self._next_steps(script)]
 
-    def failure(self) -> int | None:
-        """The HTTP status to fail with, if any."""
+    def failure(self) -> str | None:
+        """The name of the error to fail with, if any."""
+        entries = self.request.entries
+        if any(e.kind == "image" for e in entries) and any(
+            "FAIL: image" in e.text for e in entries
+        ):
+            return "image"
         for step in self.steps:
-            if step.verb == "FAIL":
-                status, _, until = step.argument.partition(" ")
+            if step.verb == "FAIL" and step.argument != "image":
+                name, _, until = step.argument.partition(" ")
                 if not (until and Path(until).exists()):
-                    return int(status)
+                    return name
         return None
 
-    def parts(self) -> Iterator[Part]:
+    def is_cut(self) -> bool:
+        return Step("END", "cut") in self.steps
+
+    def parts(self) -> Parts:
+        ends = (step.argument for step in self.steps if step.verb == "END")
+        return Parts(self._parts(), next((end for end in ends if end != "cut"), None))
+
+    def _parts(self) -> Iterator[Part]:
         for step in self.steps:
             if step.verb == "SAY":
                 yield Text(step.argument)
@@ -81,6 +101,8 @@ class Reply:
             elif step.verb == "WAIT":
                 while not Path(step.argument).exists():
                     time.sleep(0.02)
+            elif step == Step("END", "cut"):
+                raise CutError
             elif call := self._call(step):
                 yield call
 
@@ -111,10 +133,23 @@ class Reply:
 
         kinds = [entry.kind for entry in self.since if entry.kind in ("assistant", "result")]
         place = len(self.results)
+        if place < len(replies) and any(step.verb == "END" for step in replies[place]):
+            return self._attempt(replies[place])
         answered = place == len(replies) - 1 and kinds[-1:] == ["assistant"]
         if not script or answered or place >= len(replies):
             return [Step("SAY", "HEARD: {{heard}}")]
         return replies[place]
+
+    def _attempt(self, steps: list[Step]) -> list[Step]:
+        """The steps up to the first END, then those up to the second, and so on."""
+        attempts: list[list[Step]] = [[]]
+        for step in steps[:-1]:
+            attempts[-1].append(step)
+            if step.verb == "END":
+                attempts.append([])
+        attempts[-1].append(steps[-1])
+        self.attempts[repr(steps)] += 1
+        return attempts[min(self.attempts[repr(steps)], len(attempts)) - 1]
 
     def _expand(self, argument: str) -> str:
         return PLACEHOLDER.sub(lambda found: self._value(found[1], found[2]), argument)
