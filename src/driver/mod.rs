@@ -17,9 +17,12 @@ mod json;
 mod noise;
 mod prose;
 mod pty;
+mod service;
+mod speech;
 #[cfg(test)]
 mod testing;
 mod text;
+mod unknown;
 
 use std::{path::PathBuf, time::Duration};
 
@@ -160,8 +163,8 @@ pub enum Action {
 
     /// The CLI began a turn by itself. Ignored if one is open.
     TurnBegan,
-    /// `answer` is the text after the last tool call; with `None`, the keeper takes just that
-    /// from the turn's text. A prompt that is still owed its receipt becomes the next turn.
+    /// With no `answer`, the keeper takes the turn's text since the last tool call. A prompt that
+    /// is still owed its receipt becomes the next turn.
     TurnEnded {
         ending: Ending,
         answer: Option<String>,

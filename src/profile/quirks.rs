@@ -6,7 +6,7 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::task::Span;
+use crate::task::{Reason, Span};
 
 /// Where CLIs that all speak ACP still differ. The defaults suit one that follows the protocol.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +42,13 @@ pub struct AcpQuirks {
     pub retry_prefix: Option<String>,
     /// The notification that brings news of a retry.
     pub retry_method: Option<String>,
+    /// It retries a broken stream in silence, after at least this long. An answer with such a
+    /// pause in it is checked against the session's own record.
+    pub retry_pause: Option<Span>,
+    /// Starts a message chunk that is really a hook's objection to the prompt.
+    pub blocked_prefix: Option<String>,
+    /// The reason for each error code of its own.
+    pub error_codes: BTreeMap<String, Reason>,
 }
 
 /// A file that is written to the task's directory before each run.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Event, EventKind, Reason, Spec, State, Status, TaskId};
 
 /// The newest format of a task directory that this release reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A checkpoint: every event up to its state's `seq` has been applied. It holds no secrets.
 ///

@@ -5,6 +5,8 @@ use std::io;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Time;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
@@ -47,7 +49,10 @@ pub enum Reason {
     Spawn,
     Auth,
     RateLimit,
+    Billing,
     Provider,
+    Blocked,
+    Incomplete,
     Exit,
     Crashed,
     Protocol,
@@ -63,21 +68,13 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// The reason for an HTTP status from the model's service.
-    pub fn from_http(status: u64) -> Self {
-        match status {
-            401 | 403 => Self::Auth,
-            429 => Self::RateLimit,
-            _ => Self::Provider,
-        }
-    }
-
     /// The first format whose readers can open a record with this reason.
     pub(super) fn format(self) -> u32 {
         use Reason::*;
         match self {
             Requested | Shutdown | Spawn | Auth | RateLimit | Provider | Exit | Crashed
             | Protocol | Denied | Timeout | Stalled | OutputOverflow | Storage | Lost => 1,
+            Billing | Blocked | Incomplete => 2,
             Unknown => super::FORMAT,
         }
     }
@@ -88,6 +85,9 @@ impl Reason {
             Self::Spawn => "run `subagentd doctor` to see whether the CLI can run",
             Self::Auth => "log the CLI in as the daemon's user, or correct its API key",
             Self::RateLimit => "wait for the limit to reset, then send a message to resume",
+            Self::Billing => "add credit or raise the spending cap, then send a message to resume",
+            Self::Blocked => "reword the message, or mend what the hook objects to, and send again",
+            Self::Incomplete => "send a message to have the agent go on, or ask for less at once",
             Self::Provider => "check the model's service, then send a message to resume",
             Self::Exit => "`stderr_tail` and stderr.log hold what the program said",
             Self::Crashed => "check for an out-of-memory kill; send a message to resume",
@@ -108,6 +108,9 @@ impl Reason {
 pub struct Problem {
     pub message: String,
     pub hint: String,
+    /// When the limit resets, if the CLI says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry_at: Option<Time>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -122,7 +125,15 @@ impl Failure {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
         let message = super::text::plain(super::text::head(message.as_ref().trim(), 2000));
         let hint = reason.hint().to_owned();
-        Self { reason, problem: Problem { message, hint } }
+        Self { reason, problem: Problem { message, hint, retry_at: None } }
+    }
+
+    /// Notes when the limit resets, if it was a limit that failed and that is not known yet.
+    pub fn resetting_at(mut self, time: Option<Time>) -> Self {
+        if self.reason == Reason::RateLimit {
+            self.problem.retry_at = self.problem.retry_at.or(time);
+        }
+        self
     }
 
     /// The task's files could not be used. Only a full disk is mended by freeing space.

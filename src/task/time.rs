@@ -24,6 +24,10 @@ impl Time {
         Timestamp::from_microsecond(micros).ok().map(Self)
     }
 
+    pub fn from_seconds(seconds: i64) -> Option<Self> {
+        Timestamp::from_second(seconds).ok().map(Self)
+    }
+
     pub fn micros(self) -> i64 {
         self.0.as_microsecond()
     }

@@ -11,6 +11,7 @@ pub fn answers_and_reports_usage(cli: &str) {
     let task = rig.start("SAY: héllo wörld", json!({}));
     let status = task.succeeds_with("héllo wörld");
     assert_eq!(task.said(), "héllo wörld");
+    assert!(!task.has_notice("unknown kind"));
     assert_eq!(status["usage"]["input_tokens"], 100);
     assert_eq!(status["usage"]["output_tokens"], 10);
     assert_eq!(status["usage"]["cost_usd"].is_number(), rig.reports_cost());
@@ -31,6 +32,7 @@ pub fn reports_a_tool_call(cli: &str) {
     let script = "SAY: Let me see.\nRUN: echo $((6 * 7))x\nSAY: It is {{match:(\\d+x)}}";
     let task = rig.start(script, json!({"mode": "full"}));
     task.succeeds_with("It is 42x");
+    assert!(!task.has_notice("unknown kind"));
 
     let (call, result) = (task.only("tool_call"), task.only("tool_result"));
     assert_eq!(call["tool"], "shell");

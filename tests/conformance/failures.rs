@@ -39,3 +39,19 @@ pub fn silent_retries_end_as_stalled(cli: &str) {
     rig.start("FAIL: 500", json!({"stall_timeout": "15s"})).fails_as("stalled");
     assert!(rig.heard().iter().any(|text| text.contains("FAIL: 500")));
 }
+
+pub fn each_refusal_has_its_reason(cli: &str) {
+    let rig = Rig::new(cli, &["impatient"]);
+    // Vibe drops the words of a 403.
+    let spent_plan = if cli == "vibe" { "auth" } else { "rate_limit" };
+    for (refusal, reason) in [("402", "billing"), ("credit", "billing"), ("plan", spent_plan)] {
+        let error = rig.start(&format!("FAIL: {refusal}"), json!({})).fails_as(reason);
+        assert!(!error["message"].as_str().unwrap().contains('{'), "{error}");
+    }
+}
+
+pub fn a_spent_window_says_when_it_resets(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let error = rig.start("FAIL: window", json!({})).fails_as("rate_limit");
+    assert_eq!(error["retry_at"], "2100-01-01T00:00:00.000000Z");
+}

@@ -2,6 +2,7 @@
 //!
 //! The CLIs talk to the scripted model in `model/`, set up as `clis/` says. `run` is the command.
 
+mod answers;
 mod approvals;
 mod conversation;
 mod failures;
@@ -26,6 +27,9 @@ macro_rules! conformance {
             conversation::takes_any_prompt_as_data,
             conversation::receives_an_image,
             conversation::uses_the_chosen_model,
+            answers::is_whole_and_without_what_was_withdrawn,
+            answers::a_cut_or_filtered_reply_is_no_success,
+            failures::each_refusal_has_its_reason,
             approvals::runs_what_is_allowed,
             approvals::hears_why_it_was_denied,
             approvals::keeps_to_the_deny_list_in_full_mode,
@@ -56,6 +60,9 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
+    answers::a_hook_that_blocks_the_message_is_no_success,
+    answers::a_hook_that_ends_the_turn_is_no_success,
+    answers::cannot_promise_to_wake_up,
     failures::retries_show_as_activity,
     processes::background_work_keeps_the_task_running,
 );
@@ -64,9 +71,15 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     failures::retries_show_as_activity,
+    failures::a_spent_window_says_when_it_resets,
     processes::background_command_ends_with_the_task,
 );
-conformance!(qwen, failures::silent_retries_end_as_stalled);
+conformance!(
+    qwen,
+    answers::a_hook_that_blocks_the_message_is_no_success,
+    answers::cannot_promise_to_wake_up,
+    failures::silent_retries_end_as_stalled
+);
 conformance!(opencode, failures::silent_retries_end_as_stalled);
 conformance!(gemini, failures::retries_show_as_activity);
-conformance!(vibe, failures::retries_show_as_activity);
+conformance!(vibe, answers::cannot_promise_to_wake_up, failures::retries_show_as_activity);

@@ -54,5 +54,6 @@ pub fn background_command_ends_with_the_task(cli: &str) {
     rig.await_gated();
     std::fs::write(rig.path("seen"), "").unwrap();
     task.succeeds_with("started");
+    assert_eq!(task.only("tool_result")["call_id"], task.only("tool_call")["call_id"]);
     assert_eq!(rig.gated_processes(), 0);
 }

@@ -107,6 +107,11 @@ impl Rig {
         Task::start(&self.daemon, &options)
     }
 
+    /// Whether this is an older version than the pinned one.
+    pub fn is_old(&self) -> bool {
+        std::env::var_os("OTHER_CLIS").is_some()
+    }
+
     pub fn reports_cost(&self) -> bool {
         built_in()[&self.cli]["reports_cost"] == true
     }

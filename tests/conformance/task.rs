@@ -69,12 +69,14 @@ impl<'a> Task<'a> {
         self.status()
     }
 
-    pub fn fails_as(&self, reason: &str) {
+    /// Returns the error.
+    pub fn fails_as(&self, reason: &str) -> Value {
         let task = self.done();
         assert_eq!((&task["status"], &task["reason"]), (&json!("error"), &json!(reason)));
         for part in ["message", "hint"] {
             assert_ne!(task["error"][part].as_str().unwrap(), "");
         }
+        task["error"].clone()
     }
 
     pub fn events(&self, kind: &str) -> Vec<Value> {
@@ -90,6 +92,10 @@ impl<'a> Task<'a> {
     /// One text field of every event of a kind.
     pub fn each(&self, kind: &str, field: &str) -> Vec<String> {
         self.events(kind).iter().map(|event| event[field].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn has_notice(&self, part: &str) -> bool {
+        self.each("notice", "text").iter().any(|notice| notice.contains(part))
     }
 
     pub fn said(&self) -> String {

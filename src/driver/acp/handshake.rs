@@ -3,8 +3,9 @@
 use agent_client_protocol_schema::{
     ProtocolVersion,
     v1::{
-        AGENT_METHOD_NAMES as METHODS, AgentCapabilities, Implementation, InitializeRequest,
-        InitializeResponse, LoadSessionRequest, LoadSessionResponse, NewSessionRequest,
+        AGENT_METHOD_NAMES as METHODS, AgentCapabilities, ClientCapabilities,
+        ClientSessionCapabilities, Implementation, InitializeRequest, InitializeResponse,
+        LoadSessionRequest, LoadSessionResponse, NewSessionRequest, NoticeCapabilities,
         ResumeSessionRequest, SessionConfigKind, SessionConfigOptionCategory as Category,
         SessionConfigSelectOption, SessionConfigSelectOptions, SessionId,
         SetSessionConfigOptionRequest, SetSessionModeRequest,
@@ -19,10 +20,14 @@ use crate::{
     task::{Failure, Reason},
 };
 
-/// Claims no capabilities, so that the CLI uses its own tools on files and terminals.
+/// Offers no files and no terminals, so that the CLI uses its own tools.
 pub fn initialize() -> Call {
     let client = Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
-    Call::new(METHODS.initialize, InitializeRequest::new(ProtocolVersion::V1).client_info(client))
+    let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+    let request = InitializeRequest::new(ProtocolVersion::V1)
+        .client_info(client)
+        .client_capabilities(ClientCapabilities::new().session(session));
+    Call::new(METHODS.initialize, request)
 }
 
 pub fn capabilities(result: &Value) -> Result<AgentCapabilities, Failure> {
@@ -71,6 +76,11 @@ impl Session {
         let id = id.ok_or_else(|| broken("the CLI gave its session no id"))?;
         let offers = LoadSessionResponse::deserialize(result).unwrap_or_default();
         Ok(Self { id: id.to_owned().into(), offers })
+    }
+
+    /// Has the CLI replay its record of the session.
+    pub fn replay(&self, setup: &Setup) -> Call {
+        Call::new(METHODS.session_load, LoadSessionRequest::new(self.id.clone(), &setup.cwd))
     }
 
     /// Checks the mode against the list, since one CLI accepts any id and ignores it.

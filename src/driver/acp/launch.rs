@@ -45,8 +45,14 @@ fn users_json(setup: &Setup, name: &str) -> Result<Value, Failure> {
     })
 }
 
-/// Objects merge key by key. Our keys go last, for a CLI whose last matching rule wins.
+/// Objects merge key by key, and lists join. Ours go last, for a CLI whose last matching rule wins.
 fn merge(base: &mut Value, ours: &Value) {
+    // An empty list of ours is there to clear the user's.
+    if let (Value::Array(base), Some(ours @ [_, ..])) =
+        (&mut *base, ours.as_array().map(Vec::as_slice))
+    {
+        return base.extend_from_slice(ours);
+    }
     let (Value::Object(base), Value::Object(ours)) = (&mut *base, ours) else {
         return base.clone_from(ours);
     };

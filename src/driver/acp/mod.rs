@@ -7,6 +7,7 @@
 mod call;
 mod handshake;
 mod launch;
+mod outcome;
 mod rpc;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,8 @@ mod usage;
 
 use agent_client_protocol_schema::v1::{
     AGENT_METHOD_NAMES, AgentCapabilities, CLIENT_METHOD_NAMES, CancelNotification, ContentBlock,
-    ContentChunk, Error, ImageContent, PromptRequest, RequestPermissionRequest,
-    SessionNotification, SessionUpdate, StopReason,
+    ContentChunk, Error, ImageContent, Notice, PromptRequest, RequestPermissionRequest,
+    SessionNotification, SessionUpdate,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -26,7 +27,9 @@ use self::{
     rpc::{Call, Incoming},
     turn::Turn,
 };
-use super::{Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup};
+use super::{
+    Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup, unknown::Unknown,
+};
 use crate::{
     profile::UsageSource,
     task::{Failure, Reason},
@@ -46,6 +49,7 @@ pub struct Acp {
     awaited: Option<u64>,
     last_ask: AskId,
     warned_of_usage: bool,
+    unknown: Unknown,
 }
 
 enum Phase {
@@ -59,6 +63,11 @@ enum Phase {
     Prompting {
         turn: Box<Turn>,
         without_images: Option<String>,
+    },
+    /// The turn is over, and the CLI replays its record so that the answer can be checked.
+    Checking {
+        turn: Box<Turn>,
+        recorded: String,
     },
     Over,
 }
@@ -75,6 +84,7 @@ impl Acp {
             awaited: None,
             last_ask: 0,
             warned_of_usage: false,
+            unknown: Unknown::default(),
         }
     }
 
@@ -97,6 +107,13 @@ impl Acp {
         match (std::mem::replace(&mut self.phase, Phase::Over), outcome) {
             (Phase::Prompting { turn, without_images }, outcome) => {
                 self.prompt_ended(turn, without_images, outcome, out);
+            }
+            (Phase::Checking { mut turn, recorded }, outcome) => {
+                if outcome.is_ok() {
+                    turn.speech.correct(&recorded, out);
+                }
+                turn.end(Ending::Success, &self.setup.profile.acp, out);
+                self.phase = Phase::Idle;
             }
             // No two CLIs use the same code for an unknown session.
             (Phase::Opening, Err(failure))
@@ -188,11 +205,13 @@ impl Acp {
         if let Ok(result) = &outcome {
             self.count_tokens(&result["usage"], turn.used_tools, out);
         }
-        let ending = match outcome.and_then(|result| stopped_well(&result, turn.denied)) {
+        let ending = match outcome {
             _ if turn.cancelled => Ending::Interrupted,
-            Ok(()) => match turn.follow_up() {
-                Some(text) => return self.prompt(turn, text, Vec::new(), out),
-                None => Ending::Success,
+            Ok(result) => match (outcome::ending(&result, turn.denied, out), turn.hidden_failure())
+            {
+                (Ending::Success, None) => return self.prompt_succeeded(turn, out),
+                (Ending::Success, Some(failure)) => Ending::Failed(failure),
+                (ending, _) => ending,
             },
             Err(failure) => {
                 let why = &failure.problem.message;
@@ -213,6 +232,19 @@ impl Acp {
         }
         turn.end(ending, quirks, out);
         self.phase = Phase::Idle;
+    }
+
+    fn prompt_succeeded(&mut self, mut turn: Box<Turn>, out: &mut Vec<Action>) {
+        let may_check = turn.in_doubt && self.agent.load_session;
+        if let Some(text) = turn.follow_up() {
+            self.prompt(turn, text, Vec::new(), out);
+        } else if let Some(session) = self.session.as_ref().filter(|_| may_check) {
+            let call = session.replay(&self.setup);
+            self.enter(Phase::Checking { turn, recorded: String::new() }, call, out);
+        } else {
+            turn.end(Ending::Success, &self.setup.profile.acp, out);
+            self.phase = Phase::Idle;
+        }
     }
 
     fn count_tokens(&mut self, report: &Value, used_tools: bool, out: &mut Vec<Action>) {
@@ -251,34 +283,73 @@ impl Acp {
     fn notified(&mut self, method: &str, params: Value, out: &mut Vec<Action>) {
         if self.setup.profile.acp.retry_method.as_deref() == Some(method) {
             let detail = params["detail"].as_str().unwrap_or("the model's service failed");
-            out.push(Action::Retrying(format!("{detail}; retrying")));
-        } else if method == CLIENT_METHOD_NAMES.session_update
-            // An update of a kind that is new to us does not parse.
-            && let Ok(notification) = SessionNotification::deserialize(params)
-            && self.session.as_ref().is_some_and(|session| session.id == notification.session_id)
-        {
-            self.updated(notification.update, out);
+            if let Phase::Prompting { turn, .. } = &mut self.phase {
+                let category = params["category"].as_str().map(|it| format!(" ({it})"));
+                turn.retrying(format!("{detail}{}; retrying", category.unwrap_or_default()), out);
+            }
+        } else if method == CLIENT_METHOD_NAMES.session_update {
+            let ours = self.session.as_ref().map(|session| &session.id);
+            match SessionNotification::deserialize(&params) {
+                Ok(it) if Some(&it.session_id) == ours => self.updated(it.update, out),
+                // This one may come before we know the session's id.
+                Ok(SessionNotification { update: update @ SessionUpdate::Notice(_), .. }) => {
+                    self.updated(update, out);
+                }
+                Ok(_) => {}
+                Err(_) => {
+                    let kind = params["update"]["sessionUpdate"].as_str();
+                    self.unknown.report(kind.unwrap_or(method), out);
+                }
+            }
+        // The protocol has a client ignore the extensions that it does not know.
+        } else if !method.starts_with(['_', '$']) && !method.contains("/notify/") {
+            self.unknown.report(method, out);
         }
     }
 
     fn updated(&mut self, update: SessionUpdate, out: &mut Vec<Action>) {
         let quirks = &self.setup.profile.acp;
-        let Phase::Prompting { turn, .. } = &mut self.phase else { return };
+        let (turn, update) = match (&mut self.phase, update) {
+            (_, SessionUpdate::Notice(Notice { title, description, .. })) => {
+                let details = description.map(|text| format!(": {text}")).unwrap_or_default();
+                return out.push(Action::Notice(title + &details));
+            }
+            (Phase::Prompting { turn, .. }, update) => (turn, update),
+            (Phase::Checking { recorded, .. }, SessionUpdate::AgentMessageChunk(chunk)) => {
+                return recorded.push_str(call::text_of(&chunk.content).unwrap_or_default());
+            }
+            (
+                Phase::Checking { recorded, .. },
+                SessionUpdate::UserMessageChunk(_) | SessionUpdate::ToolCall(_),
+            ) => return recorded.clear(),
+            _ => return,
+        };
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 if quirks.usage == UsageSource::Chunks {
                     let report = chunk.meta.as_ref().and_then(|meta| meta.get("usage"));
                     out.extend(report.and_then(usage::tokens).map(Action::Spent));
                 }
-                match after(&chunk, quirks.mode_prefix.as_deref()) {
-                    Some(mode) => self.keep_mode(mode, out),
-                    None => turn.say(call::text_of(&chunk.content).unwrap_or_default(), out),
+                if let Some(mode) = after(&chunk, quirks.mode_prefix.as_deref()) {
+                    self.keep_mode(mode, out);
+                } else if let Some(words) = after(&chunk, quirks.blocked_prefix.as_deref()) {
+                    let message = format!("a hook blocked the message: {words}");
+                    turn.objection = Some(Failure::new(Reason::Blocked, message));
+                } else {
+                    turn.say(&chunk, quirks, out);
                 }
             }
             SessionUpdate::AgentThoughtChunk(chunk) => {
-                let is_retry = after(&chunk, quirks.retry_prefix.as_deref()).is_some();
-                let action = if is_retry { Action::Retrying } else { Action::Thinking };
-                out.extend(call::text_of(&chunk.content).map(str::to_owned).map(action));
+                let Some(text) = call::text_of(&chunk.content).map(str::to_owned) else { return };
+                if chunk.meta.as_ref().and_then(|meta| meta.get("retry"))
+                    == Some(&Value::Bool(true))
+                {
+                    turn.speech.withdraw(out);
+                } else if after(&chunk, quirks.retry_prefix.as_deref()).is_some() {
+                    turn.retrying(text, out);
+                } else {
+                    out.push(Action::Thinking(text));
+                }
             }
             SessionUpdate::ToolCall(call) => turn.call_changed(call.into(), quirks, out),
             SessionUpdate::ToolCallUpdate(update) => turn.call_changed(update, quirks, out),
@@ -288,7 +359,8 @@ impl Acp {
             SessionUpdate::CurrentModeUpdate(update) => {
                 self.keep_mode(&update.current_mode_id.0, out);
             }
-            SessionUpdate::Notice(notice) => out.push(Action::Notice(notice.title)),
+            // The prompt's echo; plans, titles, commands and options, which are for an editor to
+            // show; and compaction and sub-agents, which come only to a client that asks for them.
             _ => {}
         }
     }
@@ -314,7 +386,8 @@ impl Acp {
 
 impl Driver for Acp {
     fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>) {
-        if self.waiting.is_some() || matches!(self.phase, Phase::Prompting { .. } | Phase::Over) {
+        let in_turn = matches!(self.phase, Phase::Prompting { .. } | Phase::Checking { .. });
+        if self.waiting.is_some() || in_turn || matches!(self.phase, Phase::Over) {
             return out.push(Action::Returned(prompt.id));
         }
         self.waiting = Some(prompt);
@@ -335,7 +408,8 @@ impl Driver for Acp {
     }
 
     fn interrupt(&mut self, out: &mut Vec<Action>) {
-        if matches!(self.phase, Phase::Prompting { .. }) {
+        // A check ends the turn by itself.
+        if matches!(self.phase, Phase::Prompting { .. } | Phase::Checking { .. }) {
             return self.cancel(out);
         }
         out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
@@ -354,7 +428,7 @@ impl Driver for Acp {
     }
 
     fn line(&mut self, line: Value, out: &mut Vec<Action>) {
-        match Incoming::parse(line) {
+        match Incoming::parse(line, &self.setup.profile.acp) {
             Some(Incoming::Request { id, method, params }) => {
                 self.requested(id, &method, params, out);
             }
@@ -372,7 +446,7 @@ impl Driver for Acp {
 
     fn wake(&mut self, out: &mut Vec<Action>) {
         if let Phase::Prompting { turn, .. } = &mut self.phase {
-            turn.stop_waiting(&self.setup.profile.acp, out);
+            turn.wake(&self.setup.profile.acp, out);
         }
     }
 }
@@ -380,21 +454,4 @@ impl Driver for Acp {
 /// The rest of a chunk that starts with `prefix`.
 fn after<'a>(chunk: &'a ContentChunk, prefix: Option<&str>) -> Option<&'a str> {
     call::text_of(&chunk.content)?.strip_prefix(prefix?)
-}
-
-fn stopped_well(result: &Value, after_denial: bool) -> Result<(), Failure> {
-    let given = &result["stopReason"];
-    let why = match StopReason::deserialize(given) {
-        Ok(StopReason::EndTurn) => return Ok(()),
-        // Some agents take a denial as a reason to stop.
-        Ok(StopReason::Cancelled) if after_denial => return Ok(()),
-        Ok(StopReason::MaxTokens) => "the model reached its limit of tokens",
-        Ok(StopReason::MaxTurnRequests) => "the CLI reached its limit of model calls for a turn",
-        Ok(StopReason::Refusal) => "the model refused to go on",
-        _ => {
-            let message = format!("the CLI ended the turn unasked, with the reason {given}");
-            return Err(Failure::new(Reason::Protocol, message));
-        }
-    };
-    Err(Failure::new(Reason::Provider, why).with_hint("send a message to go on"))
 }

@@ -5,7 +5,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    driver::Action,
+    driver::{Action, service},
+    profile::AcpQuirks,
     task::{Failure, Reason},
 };
 
@@ -17,7 +18,7 @@ pub enum Incoming {
 }
 
 impl Incoming {
-    pub fn parse(mut line: Value) -> Option<Self> {
+    pub fn parse(mut line: Value, quirks: &AcpQuirks) -> Option<Self> {
         let line = line.as_object_mut()?;
         let mut take = |key| line.remove(key).unwrap_or_default();
         let (id, params) = (take("id"), take("params"));
@@ -25,7 +26,9 @@ impl Incoming {
             (Value::String(method), _) if id.is_null() => Self::Notification { method, params },
             (Value::String(method), _) => Self::Request { id, method, params },
             (_, Value::Null) => Self::Response { id: id.as_u64()?, outcome: Ok(take("result")) },
-            (_, error) => Self::Response { id: id.as_u64()?, outcome: Err(failure(&error)) },
+            (_, error) => {
+                Self::Response { id: id.as_u64()?, outcome: Err(failure(&error, quirks)) }
+            }
         })
     }
 }
@@ -62,50 +65,22 @@ pub fn refuse(id: &Value, error: &Error) -> Action {
 
 /// ACP has a code for a missing login alone. The CLIs report the rest of their service's
 /// failures as internal errors, under codes of their own, or under the HTTP status.
-fn failure(error: &Value) -> Failure {
-    let message = explanation(error);
-    let code = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
-    let reason = match code.map(ErrorCode::from) {
-        Some(ErrorCode::AuthRequired) => Reason::Auth,
-        Some(ErrorCode::ParseError | ErrorCode::InvalidRequest | ErrorCode::MethodNotFound) => {
-            Reason::Protocol
-        }
-        Some(ErrorCode::Other(status @ (401 | 403 | 429))) => {
-            Reason::from_http(status.unsigned_abs().into())
-        }
-        _ => reason_in(&message),
-    };
-    Failure::new(reason, message)
-}
-
-fn explanation(error: &Value) -> String {
+fn failure(error: &Value, quirks: &AcpQuirks) -> Failure {
     let details = [&error["data"]["details"], &error["data"]["message"], &error["data"]];
-    let Some(text) = details.into_iter().chain([&error["message"]]).find_map(Value::as_str) else {
-        return error.to_string();
-    };
-    // Some pass on the body of the service's reply.
-    let body: Value = serde_json::from_str(text).unwrap_or_default();
-    match (body["error"]["code"].as_u64(), body["error"]["message"].as_str()) {
-        (Some(status), Some(message)) => format!("{status} {message}"),
-        _ => text.to_owned(),
+    let message = details.into_iter().chain([&error["message"]]).find_map(Value::as_str);
+    let message = message.map_or_else(|| error.to_string(), str::to_owned);
+    let code = error["code"].as_i64().and_then(|code| i32::try_from(code).ok());
+    if let Some(reason) = quirks.error_codes.get(&error["code"].to_string()) {
+        return Failure::new(*reason, message);
     }
-}
-
-fn reason_in(message: &str) -> Reason {
-    const THROTTLED: &[&str] = &["429", "rate limit", "rate limited", "too many requests", "quota"];
-    const REFUSED: &[&str] =
-        &["401", "403", "api key", "unauthorized", "unauthenticated", "authentication"];
-
-    let message = message.to_lowercase();
-    let words: Vec<_> = message.split(|c: char| !c.is_alphanumeric()).collect();
-    let words = format!(" {} ", words.join(" "));
-    let has_any = |phrases: &[&str]| phrases.iter().any(|p| words.contains(&format!(" {p} ")));
-    // In this order, because a complaint about a limit often names the key that hit it.
-    if has_any(THROTTLED) {
-        Reason::RateLimit
-    } else if has_any(REFUSED) {
-        Reason::Auth
-    } else {
-        Reason::Provider
+    match code.map(ErrorCode::from) {
+        Some(ErrorCode::AuthRequired) => Failure::new(Reason::Auth, message),
+        Some(ErrorCode::ParseError | ErrorCode::InvalidRequest | ErrorCode::MethodNotFound) => {
+            Failure::new(Reason::Protocol, message)
+        }
+        Some(ErrorCode::Other(status @ 400..500)) => {
+            service::failure(Some(status.unsigned_abs().into()), &message)
+        }
+        _ => service::failure(None, &message),
     }
 }

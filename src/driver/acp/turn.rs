@@ -6,16 +6,19 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use agent_client_protocol_schema::v1::{
-    PermissionOptionKind, RequestPermissionOutcome, RequestPermissionRequest,
-    RequestPermissionResponse, SelectedPermissionOutcome, ToolCallUpdate,
+    ContentChunk, MessageId, PermissionOptionKind, RequestPermissionOutcome,
+    RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, ToolCallUpdate,
 };
 use serde_json::Value;
 
-use super::{call::ToolCall, rpc};
+use super::{
+    call::{self, ToolCall},
+    rpc,
+};
 use crate::{
-    driver::{Action, AskId, Ending, Reply},
+    driver::{Action, AskId, Ending, Reply, service, speech::Speech},
     profile::AcpQuirks,
-    task::text,
+    task::{Failure, Reason, Span, text},
 };
 
 /// How long a permission request waits for the details of its call.
@@ -29,8 +32,18 @@ pub struct Turn {
     pub used_tools: bool,
     pub denied: bool,
 
-    /// The text since the last tool call or prompt.
-    answer: String,
+    pub speech: Speech,
+    /// What a hook said against the prompt.
+    pub objection: Option<Failure>,
+    /// Whether the text may hold the start of a reply that the CLI gave up.
+    pub in_doubt: bool,
+
+    /// The message that the last text was part of.
+    message: Option<MessageId>,
+    /// Whether the text has stopped for as long as a retry takes.
+    paused: bool,
+    /// Why the CLI last retried, if the model has not been heard since.
+    retry: Option<Failure>,
     /// The answer to an earlier prompt of this turn, which stands unless there is a later one.
     earlier_answer: Option<String>,
     calls: BTreeMap<String, ToolCall>,
@@ -51,16 +64,35 @@ struct Permission {
 }
 
 impl Turn {
-    pub fn say(&mut self, text: &str, out: &mut Vec<Action>) {
-        if text.is_empty() {
+    pub fn say(&mut self, chunk: &ContentChunk, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+        let Some(text) = call::text_of(&chunk.content).filter(|text| !text.is_empty()) else {
             return;
+        };
+        let retried = self.retry.take().is_some();
+        if self.message != chunk.message_id {
+            self.message.clone_from(&chunk.message_id);
+            self.speech.keep();
+        } else if retried && self.message.is_some() {
+            // The same message starts again.
+            self.speech.withdraw(out);
+        } else if self.paused && !self.speech.text().is_empty() {
+            self.in_doubt = true;
         }
-        if self.answer.is_empty() && self.earlier_answer.is_some() {
-            out.push(Action::Text("\n\n".to_owned()));
-        }
-        self.began = true;
-        self.answer.push_str(text);
-        out.push(Action::Text(text.to_owned()));
+        (self.began, self.paused) = (true, false);
+        self.speech.say(text, out);
+        out.extend(quirks.retry_pause.and_then(Span::duration).map(Action::WakeAfter));
+    }
+
+    pub fn retrying(&mut self, why: String, out: &mut Vec<Action>) {
+        self.retry = Some(service::failure(None, &why));
+        out.push(Action::Retrying(why));
+    }
+
+    /// Why a prompt that is said to have ended well did not. Gemini gives up on a filtered or
+    /// broken reply in this way.
+    pub fn hidden_failure(&mut self) -> Option<Failure> {
+        let is_final = |it: &Failure| matches!(it.reason, Reason::Blocked | Reason::Incomplete);
+        self.objection.take().or(self.retry.take().filter(is_final))
     }
 
     pub fn call_changed(
@@ -111,8 +143,9 @@ impl Turn {
         }
     }
 
-    /// Passes on the requests whose details never came.
-    pub fn stop_waiting(&mut self, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+    /// Notes the silence, and passes on the requests whose details never came.
+    pub fn wake(&mut self, quirks: &AcpQuirks, out: &mut Vec<Action>) {
+        self.paused = quirks.retry_pause.is_some();
         self.pass_on(|_| true, quirks, out);
     }
 
@@ -153,6 +186,7 @@ impl Turn {
             Reply::Answer(note) => (Some(note), false),
         };
         self.denied = true;
+        self.speech.denial();
         let rejection = permission.choose(PermissionOptionKind::RejectOnce);
         out.push(rejection.unwrap_or_else(|| cancel(&permission.rpc_id)));
 
@@ -177,7 +211,9 @@ impl Turn {
             return None;
         }
         self.policy_spoke = self.policy_will_speak;
-        self.earlier_answer = self.take_answer();
+        self.earlier_answer =
+            self.speech.answer().map(str::to_owned).or(self.earlier_answer.take());
+        self.speech.set_aside();
         let told = std::mem::take(&mut self.explanations).join("\n\n");
         Some(format!(
             "{told}\n\nDo not work around a denial. Go on with the task as far as you can, and \
@@ -186,17 +222,14 @@ impl Turn {
     }
 
     pub fn end(mut self, ending: Ending, quirks: &AcpQuirks, out: &mut Vec<Action>) {
-        let answer = self.take_answer();
+        if let Some(earlier) = self.earlier_answer.filter(|_| self.speech.answer().is_none()) {
+            self.speech.say(&earlier, &mut Vec::new());
+        }
         for (ask, permission) in self.permissions {
             permission.withdraw(ask, out);
         }
         out.extend(self.calls.into_values().filter_map(|call| call.result(quirks, true)));
-        out.push(Action::TurnEnded { ending, answer });
-    }
-
-    fn take_answer(&mut self) -> Option<String> {
-        let answer = std::mem::take(&mut self.answer);
-        Some(answer).filter(|answer| !answer.trim().is_empty()).or(self.earlier_answer.take())
+        out.push(self.speech.end(ending, true));
     }
 
     fn call(&mut self, id: &str) -> &mut ToolCall {
@@ -206,8 +239,8 @@ impl Turn {
     fn announce(&mut self, id: &str, quirks: &AcpQuirks, out: &mut Vec<Action>) {
         if let Some(announcement) = self.call(id).announce(quirks) {
             (self.began, self.used_tools) = (true, true);
-            // What came before a call is narration.
-            self.answer.clear();
+            (self.retry, self.in_doubt) = (None, false);
+            self.speech.tool_call();
             out.push(announcement);
         }
     }

@@ -8,22 +8,31 @@
 //! can have caused, or else the message's echo, which comes late.
 
 mod background;
+mod news;
 mod outcome;
 mod permissions;
 mod spending;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod turn;
 
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use self::{background::Background, permissions::Permissions, spending::Spending, tools::Call};
+use self::{
+    background::Background,
+    outcome::Context,
+    permissions::Permissions,
+    spending::Spending,
+    tools::Call,
+    turn::{Step, Turn},
+};
 use super::{
     Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
-    prose::Paragraphs,
+    unknown::Unknown,
 };
-use crate::task::{Failure, MessageId, Reason, ToolOutcome};
+use crate::task::{Failure, MessageId, Reason, Time, ToolOutcome};
 
 pub const ABILITIES: Abilities = Abilities { steers: true, questions: true, ..Abilities::CODING };
 
@@ -53,16 +62,9 @@ pub struct Claude {
     background: Background,
     spending: Spending,
     permissions: Permissions,
-}
-
-#[derive(Default)]
-struct Turn {
-    paragraphs: Paragraphs,
-    /// The message that is coming in pieces. It comes whole as well.
-    streaming: Option<String>,
-    model_error: String,
-    /// Whether a message or the model has been part of it.
-    has_content: bool,
+    /// When the account's limit resets, while it is reached.
+    resets_at: Option<Time>,
+    unknown: Unknown,
 }
 
 /// An interrupt under way. It is over once Claude has answered it and nothing is left to run, as
@@ -87,6 +89,8 @@ impl Claude {
             background: Background::default(),
             spending: Spending::default(),
             permissions: Permissions::default(),
+            resets_at: None,
+            unknown: Unknown::default(),
         }
     }
 
@@ -120,7 +124,7 @@ impl Claude {
 
     fn received(&mut self, uuid: &Value, out: &mut Vec<Action>) {
         if let Some(id) = self.take_owed(uuid) {
-            self.turn.get_or_insert_default().has_content = true;
+            self.turn.get_or_insert_default().prompted = true;
             out.push(Action::Delivered(id));
         }
     }
@@ -136,9 +140,20 @@ impl Claude {
         match line["subtype"].text() {
             "init" => self.turn_began(line["session_id"].filled(), out),
             "api_retry" => out.push(outcome::retry(line)),
-            "model_fallback" => out.push(Action::Notice(line["content"].text().to_owned())),
-            "compact_boundary" => out.push(Action::Notice("the context was compacted".to_owned())),
-            _ => self.background.system(line, out),
+            "session_state_changed"
+            | "background_tasks_changed"
+            | "task_started"
+            | "task_notification" => self.background.system(line, out),
+            kind => {
+                if let Some(turn) = &mut self.turn {
+                    turn.retract(&line["retracted_message_uuids"], out);
+                    if line["prevent_continuation"] == true {
+                        let reason = line["prompt_submit_outcome"]["reason"].filled();
+                        turn.objection = reason.or(line["content"].filled()).map(str::to_owned);
+                    }
+                }
+                news::tell(kind, line, &mut self.unknown, out);
+            }
         }
     }
 
@@ -178,40 +193,24 @@ impl Claude {
         self.turn.as_mut().filter(|_| line["parent_tool_use_id"].is_null())
     }
 
-    fn piece(&mut self, line: &Value, out: &mut Vec<Action>) {
-        let Some(turn) = self.speaker(line) else { return };
-        let (event, delta) = (&line["event"], &line["event"]["delta"]);
-        if event["type"] == "message_start" {
-            turn.streaming = event["message"]["id"].filled().map(str::to_owned);
-            turn.paragraphs.end_message();
-        }
-        turn.paragraphs.say(delta["text"].text(), out);
-        out.extend(thinking(delta));
-    }
-
     fn assistant(&mut self, line: &Value, out: &mut Vec<Action>) {
-        let message = &line["message"];
-        for block in message["content"].items() {
-            if block["type"] == "tool_use" {
-                let (id, name) = (block["id"].text(), block["name"].text());
-                out.push(Call { id, name, input: &block["input"] }.event());
-            }
-            let Some(turn) = self.speaker(line) else { continue };
-            turn.has_content = true;
-            // An API error is dressed as something that the model said.
-            line["error"].text().clone_into(&mut turn.model_error);
-            let streamed = turn.streaming.as_deref() == Some(message["id"].text());
-            if block["type"] == "tool_use" {
-                turn.paragraphs.reset();
-            } else if !streamed && turn.model_error.is_empty() {
-                turn.paragraphs.end_message();
-                turn.paragraphs.say(block["text"].text(), out);
-                out.extend(thinking(block));
-            }
+        if let Some(turn) = self.speaker(line) {
+            turn.assistant(line, out);
+        }
+        for block in line["message"]["content"].items().iter().filter(|it| it["type"] == "tool_use")
+        {
+            let (id, name) = (block["id"].text(), block["name"].text());
+            out.push(Call { id, name, input: &block["input"] }.event());
         }
     }
 
-    fn tool_results(&mut self, line: &Value, out: &mut Vec<Action>) {
+    fn user(&mut self, line: &Value, out: &mut Vec<Action>) {
+        if let Some(turn) = self.speaker(line) {
+            turn.model_is_told();
+            if line["message"]["content"][0]["type"] == "tool_result" {
+                turn.step = Step::AfterTool;
+            }
+        }
         for block in line["message"]["content"].items() {
             let Some(call_id) = block["tool_use_id"].filled() else { continue };
             self.permissions.call_ended(call_id, &line["tool_use_result"], &block["content"]);
@@ -229,20 +228,34 @@ impl Claude {
     fn result(&mut self, line: &Value, out: &mut Vec<Action>) {
         if self.setup.session.is_some() && outcome::is_forgotten(line) {
             return out.push(Action::SessionForgotten);
-        } else if line["startup_failure_reason"].is_string() {
-            return out.push(Action::Fatal(Failure::new(Reason::Spawn, outcome::complaint(line))));
+        } else if let Some(failure) = outcome::startup_failure(line) {
+            return out.push(Action::Fatal(failure));
         }
         out.push(Action::Spent(self.spending.since_last(line)));
         // A message that a hook has blocked is never echoed.
-        if self.turn.as_ref().is_some_and(|turn| !turn.has_content) {
+        if self.turn.as_ref().is_some_and(|turn| !turn.prompted && turn.step == Step::BeforeModel) {
             self.infer_receipt(out);
         }
-        let Some(turn) = self.turn.take() else { return };
-        let ending = outcome::ending(line, &turn.model_error, self.interrupt.is_some());
-        let answer = line["result"].filled().filter(|_| ending == Ending::Success);
-        let ended = Action::TurnEnded { ending, answer: answer.map(str::to_owned) };
+        let Some(mut turn) = self.turn.take() else { return };
+        let context =
+            Context { interrupting: self.interrupt.is_some(), terse: !self.tracks_messages };
+        let ending = match outcome::ending(line, &turn, context, out) {
+            Ending::Failed(failure) => Ending::Failed(failure.resetting_at(self.resets_at)),
+            ending => ending,
+        };
+        // Claude's `result` is only its last message, so it serves only if we have missed that.
+        if ending == Ending::Success {
+            turn.speech.must_end_with(line["result"].text());
+        }
+        let obeyed = ending == Ending::Interrupted;
+        let ended = turn.speech.end(ending, turn.prompted);
         match &mut self.interrupt {
-            Some(interrupt) => interrupt.ended = Some(ended),
+            Some(interrupt) => {
+                interrupt.ended = Some(ended);
+                if obeyed {
+                    interrupt.unanswered = 0;
+                }
+            }
             None => out.push(ended),
         }
     }
@@ -300,6 +313,9 @@ impl Driver for Claude {
     }
 
     fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
+        if let (Some(turn), Reply::Deny { .. }) = (&mut self.turn, &reply) {
+            turn.speech.denial();
+        }
         self.permissions.reply(ask, reply, out);
     }
 
@@ -313,15 +329,20 @@ impl Driver for Claude {
         match line["type"].text() {
             "command_lifecycle" => self.lifecycle(&line, out),
             "system" => self.system(&line, out),
-            "stream_event" => self.piece(&line, out),
+            "stream_event" => {
+                if let Some(turn) = self.speaker(&line) {
+                    turn.piece(&line["event"], out);
+                }
+            }
+            "rate_limit_event" => self.resets_at = outcome::reset(&line["rate_limit_info"]),
             "assistant" => self.assistant(&line, out),
             "user" if line["isReplay"] == true => self.received(&line["uuid"], out),
-            "user" => self.tool_results(&line, out),
+            "user" => self.user(&line, out),
             "result" => self.result(&line, out),
             "control_request" => self.permissions.request(id.clone(), &line["request"], out),
             "control_cancel_request" => self.permissions.withdraw(id, out),
             "control_response" => self.response(&line["response"], out),
-            _ => {}
+            kind => news::tell(kind, &line, &mut self.unknown, out),
         }
         self.settle_interrupt(out);
     }
@@ -335,8 +356,4 @@ impl Driver for Claude {
 fn control(request: &Value) -> Action {
     let id = &request["subtype"];
     Action::json(&json!({"type": "control_request", "request_id": id, "request": request}))
-}
-
-fn thinking(block: &Value) -> Option<Action> {
-    block["thinking"].filled().map(|text| Action::Thinking(text.to_owned()))
 }

@@ -23,6 +23,9 @@ use crate::{
     task::Tool,
 };
 
+const NO_TIMERS: &str = "This session ends with your answer, so nothing could wake you. Wait within \
+    this turn, or start a background command, which wakes you when it ends.";
+
 /// The control requests that make Claude ask. They last as long as its process.
 pub fn handshake() -> [Value; 2] {
     // The keeper times requests out. This is about the most that a JavaScript timer can hold.
@@ -101,7 +104,10 @@ impl Permissions {
     fn hook(&mut self, id: Value, hook: &Value, out: &mut Vec<Action>) {
         let (call_id, input) = (hook["tool_use_id"].text(), &hook["tool_input"]);
         let call = Call { id: call_id, name: hook["tool_name"].text(), input };
-        if call.is_inward() || self.reads_output(&call) {
+        if tools::TIMERS.contains(&call.name) {
+            out.push(Action::Notice(format!("denied {}: a task cannot wake itself", call.name)));
+            return out.push(respond(&id, &denial(NO_TIMERS)));
+        } else if call.is_inward() || self.reads_output(&call) {
             return out.push(respond(&id, &json!({})));
         }
         let approval = call.approval(hook["cwd"].filled().map(Path::new));

@@ -1,3 +1,5 @@
+mod unusual;
+
 use serde_json::json;
 
 use super::tools::Call;

@@ -11,6 +11,9 @@ use crate::{
 
 pub const QUESTION: &str = "AskUserQuestion";
 
+/// Tools that promise a later turn, which a task that has ended would never take.
+pub const TIMERS: [&str; 2] = ["CronCreate", "ScheduleWakeup"];
+
 /// Tools that touch only the conversation. Whatever they lead to is a tool call of its own.
 const INWARD: &[&str] = &[
     QUESTION,

@@ -4,6 +4,7 @@
 //! was accepted proves nothing: only its `userMessage` item shows that the agent has it.
 
 mod items;
+mod news;
 mod outcome;
 mod permissions;
 #[cfg(test)]
@@ -19,8 +20,9 @@ use super::{
     Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
     asks::{Asks, Interview, refusal},
     json::Lenient,
+    unknown::Unknown,
 };
-use crate::task::{Failure, MessageId, Reason};
+use crate::task::{Failure, MessageId, Reason, Time};
 
 /// How long Codex may retry a rejected key. With its default settings it gives up sooner.
 const AUTH_PATIENCE: Duration = Duration::from_secs(14);
@@ -46,6 +48,11 @@ pub struct Codex {
     resumable: bool,
     /// Why the model's service is being retried, while that is a rejected key.
     rejected: Option<Failure>,
+    /// When the account's limit resets, while it is reached.
+    resets_at: Option<Time>,
+    /// Whether a message of the caller's is part of the turn.
+    prompted: bool,
+    unknown: Unknown,
 }
 
 enum Phase {
@@ -98,6 +105,9 @@ impl Codex {
             background: false,
             resumable: false,
             rejected: None,
+            resets_at: None,
+            prompted: false,
+            unknown: Unknown::default(),
         }
     }
 
@@ -208,9 +218,12 @@ impl Codex {
                 self.receipt(&params["item"], thread, out);
             }
             "serverRequest/resolved" => self.asks.withdraw(&params["requestId"], out),
-            "error" if params["willRetry"] == true => self.retrying(&params["error"], out),
-            "warning" => out.push(Action::Notice(params["message"].text().to_owned())),
-            _ => self.threads.notify(method, params, main, out),
+            "error" if params["willRetry"] == true => self.retrying(&params["error"], main, out),
+            "account/rateLimits/updated" => self.resets_at = outcome::reset(&params["rateLimits"]),
+            _ => {
+                self.threads.notify(method, params, main, out);
+                news::tell(method, params, &mut self.unknown, out);
+            }
         }
         let background = self.threads.turns.keys().any(|it| Some(&**it) != self.thread());
         if std::mem::replace(&mut self.background, background) != background {
@@ -229,6 +242,7 @@ impl Codex {
     }
 
     fn receipt(&mut self, message: &Value, thread: &str, out: &mut Vec<Action>) {
+        self.prompted = true;
         self.hides_ids |= message.get("clientId").is_none();
         let index = self.owed.iter().position(|owed| match message["clientId"].filled() {
             Some(id) => owed.id.to_string() == id,
@@ -242,20 +256,25 @@ impl Codex {
     }
 
     fn turn_ended(&mut self, thread: &str, turn: &Value, out: &mut Vec<Action>) {
-        let (id, ending) = (Some(turn["id"].text().to_owned()), outcome::ending(turn));
+        let (id, ending) = (Some(turn["id"].text().to_owned()), outcome::ending(turn, out));
         // Older versions answer a prompt that joins a turn with the id of one that never begins.
         let cut_short = ending != Ending::Success && (self.interrupting || self.hides_ids);
         let is_lost = |owed: &mut Owed| owed.turn == id || cut_short && owed.turn.is_some();
         for owed in self.owed.extract_if(.., is_lost) {
             // A prompt whose own turn failed before reading it would fail the next one too.
             let spent = owed.leads && ending != Ending::Interrupted;
+            self.prompted |= spent;
             out.push(if spent { Action::Delivered(owed.id) } else { Action::Returned(owed.id) });
         }
         if std::mem::take(&mut self.interrupting) {
             self.end_commands(thread, out);
         }
         self.ended_turn = id;
-        out.push(Action::TurnEnded { ending, answer: self.threads.take_answer() });
+        let ending = match ending {
+            Ending::Failed(failure) => Ending::Failed(failure.resetting_at(self.resets_at)),
+            ending => ending,
+        };
+        self.threads.end_turn(ending, std::mem::take(&mut self.prompted), out);
     }
 
     fn interrupt_turn(&mut self, thread: &str, turn: &str, out: &mut Vec<Action>) {
@@ -283,8 +302,11 @@ impl Codex {
         );
     }
 
-    fn retrying(&mut self, error: &Value, out: &mut Vec<Action>) {
-        let failure = outcome::failure(error);
+    fn retrying(&mut self, error: &Value, main: bool, out: &mut Vec<Action>) {
+        if main {
+            self.threads.retry(out);
+        }
+        let failure = outcome::failure(error, out);
         out.push(Action::Retrying(failure.problem.message.clone()));
         if failure.reason != Reason::Auth {
             self.rejected = None;
@@ -356,6 +378,9 @@ impl Driver for Codex {
 
     fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
         let Some((id, (waiting, asker))) = self.asks.take(ask) else { return };
+        if matches!(reply, Reply::Deny { .. }) {
+            self.threads.speech.denial();
+        }
         match (waiting, reply) {
             (Waiting::Answers(mut interview), Reply::Answer(answer)) => {
                 interview.answer(answer);

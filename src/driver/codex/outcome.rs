@@ -3,38 +3,77 @@
 use serde_json::Value;
 
 use crate::{
-    driver::{Ending, json::Lenient},
-    task::{Failure, Reason, Usage},
+    driver::{Action, Ending, json::Lenient, service, unknown},
+    task::{Failure, Reason, Time, Usage},
 };
 
-pub fn ending(turn: &Value) -> Ending {
+pub fn ending(turn: &Value, out: &mut Vec<Action>) -> Ending {
     match turn["status"].text() {
         "completed" => Ending::Success,
         "interrupted" => Ending::Interrupted,
-        _ => Ending::Failed(failure(&turn["error"])),
+        "failed" => Ending::Failed(failure(&turn["error"], out)),
+        other => unknown::ending(other, out),
     }
 }
 
-pub fn failure(error: &Value) -> Failure {
+pub fn failure(error: &Value, out: &mut Vec<Action>) -> Failure {
     let message = error["message"].filled().unwrap_or("Codex failed and gave no reason");
+    let whole = match error["additionalDetails"].filled() {
+        Some(details) => format!("{details} ({message})"),
+        None => message.to_owned(),
+    };
     // Either a name, or an object whose one key is the name.
     let info = &error["codexErrorInfo"];
     let status = info.as_object().and_then(|info| info.values().next()?["httpStatusCode"].as_u64());
     // Older versions have it only in the text.
-    let status =
-        status.or_else(|| message.strip_prefix("unexpected status ")?.get(..3)?.parse().ok());
-    let reason = match (info.text(), status) {
-        (_, Some(status)) => Reason::from_http(status),
-        ("unauthorized", _) => Reason::Auth,
-        ("tooManyDenials", _) => Reason::Denied,
-        (name, _) if name.ends_with("LimitExceeded") => Reason::RateLimit,
+    let in_text = || whole.strip_prefix("unexpected status ")?.get(..3)?.parse().ok();
+    let suggested = service::failure(status.or_else(in_text), &whole);
+    let reason = match info.text() {
         _ if message.starts_with("Missing environment variable") => Reason::Auth,
-        _ => Reason::Provider,
+        "unauthorized" => Reason::Auth,
+        "usageLimitExceeded" if suggested.reason == Reason::Billing => Reason::Billing,
+        "usageLimitExceeded" | "rateLimitExceeded" => Reason::RateLimit,
+        "apiKeySpendLimitExceeded"
+        | "projectSpendLimitExceeded"
+        | "organizationSpendLimitExceeded"
+        | "sessionBudgetExceeded" => Reason::Billing,
+        "cyberPolicy" | "bioPolicy" | "misalignmentPolicyViolation" | "inferenceHookDenied" => {
+            Reason::Blocked
+        }
+        "tooManyDenials" => Reason::Denied,
+        "contextWindowExceeded"
+        | "flexUnavailable"
+        | "serverOverloaded"
+        | "modelNotFound"
+        | "policyCapacityUnavailable"
+        | "internalServerError"
+        | "threadRollbackFailed"
+        | "sandboxError" => Reason::Provider,
+        "" | "badRequest" | "other" => suggested.reason,
+        kind => {
+            out.push(Action::Notice(format!("the CLI's error is of an unknown kind: {kind}")));
+            suggested.reason
+        }
     };
-    match error["additionalDetails"].filled() {
-        Some(details) => Failure::new(reason, format!("{details} ({message})")),
-        None => Failure::new(reason, message),
-    }
+    Failure::new(reason, suggested.problem.message)
+}
+
+/// When the last of the account's spent windows resets.
+pub fn reset(limits: &Value) -> Option<Time> {
+    let windows = [&limits["primary"], &limits["secondary"]].into_iter();
+    let spent = windows.filter(|window| window["usedPercent"].as_f64() >= Some(100.0));
+    Time::from_seconds(spent.filter_map(|window| window["resetsAt"].as_i64()).max()?)
+}
+
+/// The failure that a hook's run amounts to, unless the model is heard from again.
+pub fn objection(run: &Value) -> Option<Failure> {
+    let what = match (run["eventName"].text(), run["status"].text()) {
+        ("userPromptSubmit", "blocked" | "stopped") => "blocked the message",
+        (_, "stopped") => "ended the turn",
+        _ => return None,
+    };
+    let message = format!("a hook {what}: {}", run["entries"].joined());
+    Some(Failure::new(Reason::Blocked, message.trim_end_matches([':', ' '])))
 }
 
 pub fn usage(tokens: &Value) -> Usage {

@@ -20,9 +20,9 @@ fn until_a_tool_call(run: &mut Run) {
 }
 
 #[test]
-fn text_streams_once_and_the_answer_is_the_last_message() {
+fn text_streams_once_and_the_answer_is_every_message_since_the_last_tool_call() {
     let mut run = start("answer", "base", Mode::Edit, "THINK: hm\nRUN: echo hi\nSAY: ab\nSAY: cd");
-    assert_eq!(run.success(), "cd");
+    assert_eq!(run.success(), "ab\n\ncd");
     let story = ["delivered 1", "(hm)", "shell: echo hi", "ok", "a", "b", "\n\nc", "d", "ended"];
     assert_eq!(run.story(), story);
     assert!(run.actions.iter().any(|action| matches!(action, Action::Session(_))));
@@ -141,7 +141,7 @@ fn an_unknown_thread_is_reported_as_forgotten() {
     let mut run = Run::new("forgotten", "base", setup);
     run.say(1, "SAY: hello");
     run.until_it_does(&Action::SessionForgotten);
-    assert_eq!(run.actions, [Action::SessionForgotten]);
+    assert_eq!(run.story(), [""; 0]);
 }
 
 #[test]
@@ -150,10 +150,13 @@ fn errors_without_an_http_status_have_their_reasons_too() {
         ("unauthorized", "", Reason::Auth),
         ("other", "Missing environment variable: `KEY`.", Reason::Auth),
         ("usageLimitExceeded", "", Reason::RateLimit),
+        ("usageLimitExceeded", "Quota exceeded. Check your plan and billing.", Reason::Billing),
+        ("projectSpendLimitExceeded", "", Reason::Billing),
+        ("cyberPolicy", "", Reason::Blocked),
         ("contextWindowExceeded", "", Reason::Provider),
     ] {
         let error = json!({"codexErrorInfo": info, "message": message});
-        assert_eq!(outcome::failure(&error).reason, reason, "{error}");
+        assert_eq!(outcome::failure(&error, &mut Vec::new()).reason, reason, "{error}");
     }
 }
 
@@ -175,4 +178,18 @@ fn a_move_is_an_edit_of_both_paths() {
     let item = json!({"changes": [change]});
     assert_eq!(items::paths(&item), ["/a", "/b"].map(std::path::PathBuf::from));
     assert_eq!(items::patch(&item), "--- /a\n+++ /b\n@@\n");
+}
+
+#[test]
+fn a_change_of_model_and_what_is_unknown_are_notices() {
+    let (mut driver, mut out) =
+        (crate::driver::new(setup(Protocol::Codex, Mode::Edit)), Vec::new());
+    for method in ["model/rerouted", "thread/archived", "novelty", "novelty"] {
+        let params = json!({"fromModel": "big", "toModel": "small"});
+        driver.line(json!({"method": method, "params": params}), &mut out);
+    }
+    let notices =
+        ["the model changed from big to small", "ignored a message of an unknown kind: novelty"];
+    assert_eq!(out, notices.map(|text| Action::Notice(text.to_owned())));
+    assert!(matches!(outcome::ending(&json!({"status": "paused"}), &mut out), Ending::Failed(_)));
 }

@@ -110,6 +110,8 @@ impl Agent {
 fn a_plain_agent_needs_no_quirks_and_what_is_unknown_is_skipped_or_refused() {
     let mut agent = Agent::prompted(plain());
     agent.says("Looking.").updates("novelty", json!({})).prints(json!([1]));
+    let unknown = Action::Notice("ignored a message of an unknown kind: novelty".to_owned());
+    assert_eq!(agent.actions.last(), Some(&unknown));
     // This request has the id of our prompt, and is not its response.
     agent.prints(json!({"id": 3, "method": "craft/novelty"}));
     assert_eq!(agent.last_sent()["error"]["code"], -32601);
@@ -225,7 +227,12 @@ fn failures_get_their_reasons() {
         let error = json!({"code": code, "message": message, "data": {"details": details}});
         assert_eq!(Agent::prompted(plain()).fails(error).failure().reason, reason, "{message}");
     }
-    for (stop, reason) in [("refusal", Reason::Provider), ("cancelled", Reason::Protocol)] {
+    for (stop, reason) in [
+        ("refusal", Reason::Blocked),
+        ("max_tokens", Reason::Incomplete),
+        ("cancelled", Reason::Protocol),
+        ("novelty", Reason::Protocol),
+    ] {
         let mut agent = Agent::prompted(plain());
         assert_eq!(agent.says("a").returns(json!({"stopReason": stop})).failure().reason, reason);
     }
@@ -253,4 +260,19 @@ fn our_rules_join_the_users_json_and_come_last() {
     let start = r#"{"model":"m","agent":{"build":{"permission":{"b*":"allow","*":"ask","#;
     assert!(merged.starts_with(start), "{merged}");
     assert_eq!(launch("{,}").unwrap_err().reason, Reason::Spawn);
+}
+
+#[test]
+fn a_retry_that_resets_the_reply_withdraws_it_and_a_notice_is_passed_on() {
+    let mut agent = Agent::prompted(plain());
+    let offered = &agent.sent[0]["params"]["clientCapabilities"];
+    assert_eq!(offered["session"]["notices"], json!({}));
+    agent.updates("notice", json!({"severity": "warning", "title": "Low", "description": "disk"}));
+    assert_eq!(agent.actions, [Action::Notice("Low: disk".to_owned())]);
+
+    let retry = json!({"content": {"type": "text", "text": "again"}, "_meta": {"retry": true}});
+    agent.says("Bro").updates("agent_thought_chunk", retry).says("Whole.");
+    agent.returns(json!({"stopReason": "end_turn"}));
+    let ended = Action::TurnEnded { ending: Ending::Success, answer: Some("Whole.".to_owned()) };
+    assert_eq!(agent.actions.last(), Some(&ended));
 }
