@@ -35,6 +35,10 @@ pub struct AcpQuirks {
     pub late_details: bool,
     /// A running command survives `session/cancel`.
     pub cancel_leaves_commands: bool,
+    /// It forgets a prompt that is cancelled before the model has called a tool.
+    pub cancel_drops_prompt: bool,
+    /// It forgets a prompt that is cancelled at once, so a cancel waits this long, or for the model.
+    pub cancel_delay: Option<Span>,
 
     /// Starts a message chunk that is really a change of mode.
     pub mode_prefix: Option<String>,

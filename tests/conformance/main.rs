@@ -6,6 +6,7 @@ mod answers;
 mod approvals;
 mod conversation;
 mod failures;
+mod memory;
 mod modes;
 mod processes;
 mod rig;
@@ -36,6 +37,7 @@ macro_rules! conformance {
             approvals::leaves_the_configuration_unchanged,
             approvals::works_inside_a_worktree,
             approvals::reads_an_attachment_unasked,
+            memory::hears_each_interrupted_message_once,
             modes::is_held_to_its_mode,
             processes::interrupt_ends_the_command,
             processes::stop_ends_detached_children,

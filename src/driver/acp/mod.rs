@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     profile::UsageSource,
-    task::{Failure, Reason},
+    task::{Failure, Reason, Span},
 };
 
 pub const ABILITIES: Abilities = Abilities { kills_commands: true, ..Abilities::CODING };
@@ -44,6 +44,11 @@ pub struct Acp {
     phase: Phase,
     /// A prompt that waits for the handshake.
     waiting: Option<Prompt>,
+    /// The turn's prompt, while a cancel would make the CLI forget it. Such a one is sent again.
+    at_risk: Option<Prompt>,
+    /// Whether it is too soon to cancel, and whether a cancel waits for that to pass.
+    too_soon: bool,
+    cancel_waits: bool,
     last_request: u64,
     /// The request whose response ends the phase.
     awaited: Option<u64>,
@@ -80,6 +85,9 @@ impl Acp {
             session: None,
             phase: Phase::Unstarted,
             waiting: None,
+            at_risk: None,
+            too_soon: false,
+            cancel_waits: false,
             last_request: 0,
             awaited: None,
             last_ask: 0,
@@ -180,6 +188,15 @@ impl Acp {
         if prompt.text.trim_start().starts_with(['/', '$', '!']) {
             prompt.text.insert_str(0, "Message:\n");
         }
+        if let Some(mut forgotten) = self.at_risk.take() {
+            prompt.text = format!("{}\n\n{}", forgotten.text, prompt.text);
+            prompt.images.splice(..0, forgotten.images.drain(..));
+        }
+        let quirks = &self.setup.profile.acp;
+        self.at_risk = quirks.cancel_drops_prompt.then(|| prompt.clone());
+        let delay = quirks.cancel_delay.and_then(Span::duration);
+        (self.too_soon, self.cancel_waits) = (delay.is_some(), false);
+        out.extend(delay.map(Action::WakeAfter));
         self.prompt(Box::default(), prompt.text, prompt.images, out);
     }
 
@@ -205,6 +222,8 @@ impl Acp {
         if let Ok(result) = &outcome {
             self.count_tokens(&result["usage"], turn.used_tools, out);
         }
+        let was_cancelled = outcome.as_ref().is_ok_and(|it| it["stopReason"] == "cancelled");
+        self.at_risk.take_if(|_| !was_cancelled || turn.used_tools);
         let ending = match outcome {
             _ if turn.cancelled => Ending::Interrupted,
             Ok(result) => match (outcome::ending(&result, turn.denied, out), turn.hidden_failure())
@@ -375,7 +394,16 @@ impl Acp {
         }
     }
 
+    /// Sends a cancel that has waited, once the CLI is sure to have kept the prompt.
+    fn cancel_if_due(&mut self, out: &mut Vec<Action>) {
+        let began = matches!(&self.phase, Phase::Prompting { turn, .. } if turn.began);
+        if self.cancel_waits && (began || !self.too_soon) {
+            self.cancel(out);
+        }
+    }
+
     fn cancel(&mut self, out: &mut Vec<Action>) {
+        self.cancel_waits = false;
         if let (Phase::Prompting { turn, .. }, Some(session)) = (&mut self.phase, &self.session) {
             let cancel = CancelNotification::new(session.id.clone());
             out.push(Call::new(AGENT_METHOD_NAMES.session_cancel, cancel).notification());
@@ -410,7 +438,8 @@ impl Driver for Acp {
     fn interrupt(&mut self, out: &mut Vec<Action>) {
         // A check ends the turn by itself.
         if matches!(self.phase, Phase::Prompting { .. } | Phase::Checking { .. }) {
-            return self.cancel(out);
+            self.cancel_waits = true;
+            return self.cancel_if_due(out);
         }
         out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
         out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
@@ -442,9 +471,12 @@ impl Driver for Acp {
             }
             None => {}
         }
+        self.cancel_if_due(out);
     }
 
     fn wake(&mut self, out: &mut Vec<Action>) {
+        self.too_soon = false;
+        self.cancel_if_due(out);
         if let Phase::Prompting { turn, .. } = &mut self.phase {
             turn.wake(&self.setup.profile.acp, out);
         }

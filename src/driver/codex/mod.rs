@@ -248,7 +248,12 @@ impl Codex {
             Some(id) => owed.id.to_string() == id,
             None => owed.text == message["content"].joined(),
         });
-        out.extend(index.map(|index| Action::Delivered(self.owed.remove(index).id)));
+        if let Some(owed) = index.map(|index| self.owed.remove(index)) {
+            out.push(Action::Delivered(owed.id));
+            if let Some(turn) = self.turn().cloned().filter(|_| owed.leads && self.interrupting) {
+                self.interrupt_turn(thread, &turn, out);
+            }
+        }
         // A thread is stored with its first message.
         if !std::mem::replace(&mut self.resumable, true) {
             out.push(Action::Session(thread.to_owned()));
@@ -278,6 +283,10 @@ impl Codex {
     }
 
     fn interrupt_turn(&mut self, thread: &str, turn: &str, out: &mut Vec<Action>) {
+        // Cut before its prompt's receipt, a turn may have kept that prompt or not. So we wait.
+        if self.thread() == Some(thread) && self.owed.iter().any(|owed| owed.leads) {
+            return;
+        }
         self.send(Sent::Other, "turn/interrupt", &json!({"threadId": thread, "turnId": turn}), out);
         if self.thread() != Some(thread) {
             self.end_commands(thread, out);
