@@ -12,6 +12,7 @@ mod acp;
 mod asks;
 mod claude;
 mod codex;
+mod commands;
 mod json;
 #[cfg(test)]
 mod noise;
@@ -48,6 +49,8 @@ pub struct Setup {
     pub prompt_path: PathBuf,
     /// Where the task's attachments are, or will be.
     pub attachments: PathBuf,
+    /// The user's files of permission rules, as `acp.deny_rules` names them.
+    pub users_rules: Vec<Value>,
 }
 
 pub fn new(setup: Setup) -> Box<dyn Driver> {

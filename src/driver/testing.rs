@@ -32,6 +32,7 @@ pub fn setup(protocol: Protocol, mode: Mode) -> Setup {
         session: None,
         prompt_path: "/task/prompt".into(),
         attachments: "/task/attachments".into(),
+        users_rules: Vec::new(),
     }
 }
 

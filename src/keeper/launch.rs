@@ -15,7 +15,7 @@ use crate::{
     life::Settings,
     os::{self, environment},
     policy::Policy,
-    profile::{Profile, locate::Found},
+    profile::{Profile, locate::Found, users_rules},
     store::{self, Home, TaskDir},
     task::{Record, Spec},
 };
@@ -79,6 +79,9 @@ impl Launch {
         let home = Home::of(dir);
         let mut readable = vec![dir.file(TaskDir::ATTACHMENTS)];
         readable.extend(home.iter().flat_map(Home::tool_index));
+        let skills =
+            self.profile.skill_paths.iter().filter(|path| path.starts_with(['/', '~', '$']));
+        readable.extend(skills.flat_map(|path| self.profile.find_paths(path, &spec.cwd)));
         // Another task's, if the caller has sent this one to work there.
         let workspace = home.as_ref().and_then(|home| home.workspace_around(&spec.cwd));
         let homes = std::iter::successors(home, Home::outer).map(|home| home.path().to_owned());
@@ -106,6 +109,7 @@ impl Launch {
                 session: it.state().session_id.clone(),
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),
+                users_rules: users_rules::read(&profile, &it.spec().cwd),
             })
         };
         Settings {

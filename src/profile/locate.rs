@@ -71,6 +71,19 @@ impl Profile {
         let (found, _) = Env(&self.env).discover(&[self.program()], &self.search_paths)?;
         is_executable(&found.path).then_some(found)
     }
+
+    /// What a pattern matches. A relative one is tried in each directory from the root to `cwd`.
+    pub fn find_paths(&self, pattern: &str, cwd: &Path) -> Vec<PathBuf> {
+        let env = Env(&self.env);
+        if pattern.starts_with(['/', '~', '$']) {
+            return env.glob(pattern);
+        }
+        let within = |dir: &Path| {
+            let pattern = Path::new(&glob::Pattern::escape(&dir.to_string_lossy())).join(pattern);
+            glob::glob(&pattern.to_string_lossy()).into_iter().flatten().flatten()
+        };
+        cwd.ancestors().collect::<Vec<_>>().into_iter().rev().flat_map(within).collect()
+    }
 }
 
 /// The daemon's environment with a profile's `env` over it: what the program itself will see.

@@ -2,6 +2,7 @@
 
 pub mod locate;
 mod quirks;
+pub mod users_rules;
 
 use std::collections::BTreeMap;
 
@@ -31,6 +32,8 @@ pub struct Profile {
     pub reports_cost: bool,
     /// The CLI's own configuration within a project. Editing it is never an ordinary edit.
     pub config_paths: Vec<String>,
+    /// The user's skills, which may be read in every mode: globs, `~` and `$VARIABLE`.
+    pub skill_paths: Vec<String>,
 
     /// Directories to look in when the program is not on PATH: globs, `~` and `$VARIABLE`.
     pub search_paths: Vec<String>,
@@ -64,6 +67,7 @@ impl Default for Profile {
             script: false,
             reports_cost: false,
             config_paths: Vec::new(),
+            skill_paths: Vec::new(),
             search_paths: Vec::new(),
             install: None,
             login: None,

@@ -24,6 +24,12 @@ pub struct AcpQuirks {
     pub settings: Option<SettingsFile>,
     /// The variable that chooses the model, where choosing by protocol would be saved for good.
     pub model_env: Option<String>,
+    /// Where the user's deny rules are, if ours would outrank them.
+    pub deny_rules: Option<DenyRules>,
+    /// It calls a server of its own on loopback, which must not go through a proxy.
+    pub calls_loopback: bool,
+    /// It reads in the file of each `@path` in a prompt, without asking.
+    pub reads_mentions: bool,
 
     pub usage: UsageSource,
     /// A shell call has no `rawInput.command`, and its title is exactly the command.
@@ -53,6 +59,22 @@ pub struct AcpQuirks {
     pub blocked_prefix: Option<String>,
     /// The reason for each error code of its own.
     pub error_codes: BTreeMap<String, Reason>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DenyRules {
+    pub dialect: RuleDialect,
+    /// Globs, with `~` and `$VARIABLE`. A relative one is tried in `cwd` and each directory above.
+    pub files: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuleDialect {
+    Opencode,
+    Gemini,
+    Vibe,
 }
 
 /// A file that is written to the task's directory before each run.

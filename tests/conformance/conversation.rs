@@ -119,6 +119,7 @@ pub fn takes_any_prompt_as_data(cli: &str) {
     for command in ["/compact", "/help", "!ls"] {
         task.send(&format!("{command}\nSAY: got {command}"), "now");
         assert_eq!(task.done()["final"], format!("got {command}"));
+        assert_eq!(task.has_notice(&format!("{command} was not run")), command != "!ls");
     }
     task.stop();
 }

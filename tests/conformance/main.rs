@@ -13,6 +13,7 @@ mod rig;
 #[path = "../support/mod.rs"]
 mod support;
 mod task;
+mod users_setup;
 
 /// Makes a module of tests for a CLI: the scenarios for all, and those that only some can play.
 macro_rules! conformance {
@@ -39,6 +40,7 @@ macro_rules! conformance {
             approvals::reads_an_attachment_unasked,
             memory::hears_each_interrupted_message_once,
             modes::is_held_to_its_mode,
+            users_setup::a_mentioned_file_does_not_reach_the_model_in_silence,
             processes::interrupt_ends_the_command,
             processes::stop_ends_detached_children,
             failures::rejected_key_fails_as_auth,
@@ -62,6 +64,9 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
+    users_setup::keeps_the_users_deny_rules,
+    users_setup::reads_the_files_of_a_skill_unasked,
+    users_setup::a_plan_is_one_request_in_plain_text,
     answers::a_hook_that_blocks_the_message_is_no_success,
     answers::a_hook_that_ends_the_turn_is_no_success,
     answers::cannot_promise_to_wake_up,
@@ -78,10 +83,21 @@ conformance!(
 );
 conformance!(
     qwen,
+    users_setup::keeps_the_users_deny_rules,
     answers::a_hook_that_blocks_the_message_is_no_success,
     answers::cannot_promise_to_wake_up,
     failures::silent_retries_end_as_stalled
 );
-conformance!(opencode, failures::silent_retries_end_as_stalled);
-conformance!(gemini, failures::retries_show_as_activity);
-conformance!(vibe, answers::cannot_promise_to_wake_up, failures::retries_show_as_activity);
+conformance!(
+    opencode,
+    users_setup::keeps_the_users_deny_rules,
+    users_setup::reaches_its_own_server_past_a_proxy,
+    failures::silent_retries_end_as_stalled
+);
+conformance!(gemini, users_setup::keeps_the_users_deny_rules, failures::retries_show_as_activity);
+conformance!(
+    vibe,
+    users_setup::keeps_the_users_deny_rules,
+    answers::cannot_promise_to_wake_up,
+    failures::retries_show_as_activity
+);

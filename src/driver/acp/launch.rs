@@ -1,21 +1,28 @@
 //! The flags, variables and settings file that make a CLI ask before it acts.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::denials;
 use crate::{
     driver::{Invocation, Setup},
-    profile::SettingsFormat,
+    profile::{RuleDialect, SettingsFormat},
     task::{Failure, Reason},
 };
 
 pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
     let quirks = &setup.profile.acp;
+    let dialect = quirks.deny_rules.as_ref().map(|rules| rules.dialect);
     let file = quirks.settings.as_ref().map(|settings| {
         let name = match settings.format {
             SettingsFormat::Json => "agent-settings.json",
             SettingsFormat::Toml => "agent-settings.toml",
         };
-        (setup.prompt_path.with_file_name(name), settings.text.clone())
+        let denials =
+            (dialect == Some(RuleDialect::Gemini)).then(|| denials::gemini(&setup.users_rules));
+        (
+            setup.prompt_path.with_file_name(name),
+            settings.text.clone() + &denials.unwrap_or_default(),
+        )
     });
     let settings = file.as_ref().map(|(path, _)| path.to_string_lossy()).unwrap_or_default();
     let fill = |text: &String| {
@@ -28,11 +35,38 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
         quirks.env.iter().map(|(name, text)| (name.clone(), fill(text))).collect();
     env.extend(quirks.model_env.clone().zip(setup.model.clone()));
     for (name, ours) in &quirks.json_env {
-        let mut value = users_json(setup, name)?;
-        merge(&mut value, ours);
+        let (mut value, mut ours) = (users_json(setup, name)?, ours.clone());
+        let users = |variable| [&setup.users_rules[..], &[variable]].concat();
+        match (dialect, &mut ours) {
+            (Some(RuleDialect::Opencode), ours) => denials::opencode(ours, &users(value.clone())),
+            (Some(RuleDialect::Vibe), Value::Object(tools)) => {
+                denials::vibe(tools, &users(json!({"tools": value})));
+            }
+            _ => {}
+        }
+        merge(&mut value, &ours);
         env.push((name.clone(), value.to_string()));
     }
+    env.extend(bypass_proxy(setup));
     Ok(Invocation { args, env, files: file.into_iter().collect(), ..Invocation::default() })
+}
+
+/// Adds loopback to the hosts that are reached without the user's proxy, if there is one.
+fn bypass_proxy(setup: &Setup) -> Vec<(String, String)> {
+    let variable = |name: &str| {
+        let spellings = [name.to_owned(), name.to_uppercase()];
+        spellings.iter().filter_map(|it| setup.profile.variable(it)).find(|it| !it.is_empty())
+    };
+    if !setup.profile.acp.calls_loopback
+        || variable("http_proxy").or(variable("all_proxy")).is_none()
+    {
+        return Vec::new();
+    }
+    let hosts = match variable("no_proxy") {
+        Some(all) if all == "*" => all,
+        users => users.map(|hosts| hosts + ",").unwrap_or_default() + "127.0.0.1,localhost,::1",
+    };
+    ["no_proxy", "NO_PROXY"].map(|name| (name.to_owned(), hosts.clone())).into()
 }
 
 fn users_json(setup: &Setup, name: &str) -> Result<Value, Failure> {

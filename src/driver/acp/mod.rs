@@ -5,6 +5,7 @@
 //! is dropped. What differs between CLIs is data, in [`AcpQuirks`](crate::profile::AcpQuirks).
 
 mod call;
+mod denials;
 mod handshake;
 mod launch;
 mod outcome;
@@ -28,7 +29,8 @@ use self::{
     turn::Turn,
 };
 use super::{
-    Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup, unknown::Unknown,
+    Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup, commands,
+    unknown::Unknown,
 };
 use crate::{
     profile::UsageSource,
@@ -183,6 +185,13 @@ impl Acp {
         if !prompt.images.is_empty() && !self.agent.prompt_capabilities.image {
             prompt.images.clear();
             out.push(Action::Notice("the CLI takes no images; it gets their paths".to_owned()));
+        }
+        out.extend(commands::notice(&prompt.text));
+        let mentions = commands::mentions(&prompt.text).take(20).collect::<Vec<_>>().join(" ");
+        if self.setup.profile.acp.reads_mentions && !mentions.is_empty() {
+            let notice =
+                format!("the CLI gives the model each of these that is a file: {mentions}");
+            out.push(Action::Notice(notice));
         }
         // The CLI would run such a message as a command of its own, perhaps to change its mode.
         if prompt.text.trim_start().starts_with(['/', '$', '!']) {

@@ -16,7 +16,9 @@ use crate::{
 const CLIS: [&str; 4] = ["qwen", "opencode", "gemini", "vibe"];
 
 fn setup_for(cli: &str) -> Setup {
-    let profile = Config::parse("", Path::new("")).unwrap().agents[cli].clone();
+    let mut profile = Config::parse("", Path::new("")).unwrap().agents[cli].clone();
+    // Or a recording would depend on whether this machine has a proxy.
+    profile.acp.calls_loopback = false;
     Setup { profile, ..setup(Protocol::Acp, Mode::Ask) }
 }
 

@@ -11,6 +11,7 @@ mod background;
 mod news;
 mod outcome;
 mod permissions;
+mod plan;
 mod spending;
 #[cfg(test)]
 mod tests;
@@ -29,8 +30,8 @@ use self::{
     turn::{Step, Turn},
 };
 use super::{
-    Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, json::Lenient,
-    unknown::Unknown,
+    Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup, commands,
+    json::Lenient, unknown::Unknown,
 };
 use crate::task::{Failure, MessageId, Reason, Time, ToolOutcome};
 
@@ -282,6 +283,7 @@ impl Driver for Claude {
         if !self.spawned {
             self.spawn(out);
         }
+        out.extend(commands::notice(&prompt.text));
         let images = prompt.images.iter().map(|image| {
             let source =
                 json!({"type": "base64", "media_type": image.media_type, "data": image.base64});
@@ -289,7 +291,7 @@ impl Driver for Claude {
         });
         // Older versions ignore `client_composed`, but look for commands and `@paths` in the last
         // block alone.
-        let is_risky = prompt.text.split_whitespace().any(|word| word.starts_with('@'))
+        let is_risky = commands::mentions(&prompt.text).next().is_some()
             || prompt.text.trim_start().starts_with('/');
         let texts = [&*prompt.text].into_iter().chain(is_risky.then_some("<end-of-message/>"));
         let texts = texts.map(|text| json!({"type": "text", "text": text}));

@@ -13,7 +13,10 @@ use std::{
 
 use serde_json::{Map, Value, json};
 
-use super::tools::{self, Call};
+use super::{
+    plan,
+    tools::{self, Call},
+};
 use crate::{
     driver::{
         Action, AskId, Reply,
@@ -109,6 +112,9 @@ impl Permissions {
             return out.push(respond(&id, &denial(NO_TIMERS)));
         } else if call.is_inward() || self.reads_output(&call) {
             return out.push(respond(&id, &json!({})));
+        } else if plan::is_draft(&call, hook) {
+            let waiting = Waiting::Hook { call_id: call_id.to_owned(), input: input.clone() };
+            return self.settle(id, waiting, Reply::Allow, out);
         }
         let approval = call.approval(hook["cwd"].filled().map(Path::new));
         let waiting = Waiting::Hook { call_id: call_id.to_owned(), input: input.clone() };

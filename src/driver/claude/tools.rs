@@ -10,6 +10,7 @@ use crate::{
 };
 
 pub const QUESTION: &str = "AskUserQuestion";
+const PLAN: &str = "ExitPlanMode";
 
 /// Tools that promise a later turn, which a task that has ended would never take.
 pub const TIMERS: [&str; 2] = ["CronCreate", "ScheduleWakeup"];
@@ -61,6 +62,7 @@ impl Call<'_> {
         let detail = match tool {
             Tool::Shell => self.summary(),
             Tool::Edit => self.patch(),
+            _ if self.name == PLAN => self.input["plan"].text().to_owned(),
             _ => format!("{} {:#}", self.name, self.input),
         };
         let (call_id, operation) = (Some(self.id.to_owned()), self.operation(dir));
@@ -87,6 +89,7 @@ impl Call<'_> {
         let field = |name: &str| self.input[name].filled();
         let subject = match self.tool() {
             Tool::Shell => return self.input["command"].text().to_owned(),
+            _ if self.name == PLAN => return "go ahead with the plan".to_owned(),
             Tool::Read | Tool::Edit => self.file(),
             Tool::Search => field("pattern"),
             Tool::Fetch => field("url").or(field("query")),

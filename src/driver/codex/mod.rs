@@ -19,6 +19,7 @@ use self::{permissions::Waiting, threads::Threads};
 use super::{
     Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
     asks::{Asks, Interview, refusal},
+    commands,
     json::Lenient,
     unknown::Unknown,
 };
@@ -362,6 +363,7 @@ impl Driver for Codex {
             Phase::Open { thread } => thread.clone(),
         };
         let Prompt { id, text, images } = prompt;
+        out.extend(commands::notice(&text));
         let images =
             images.iter().map(|it| json!({"type": "localImage", "path": it.path.to_str()}));
         let input: Vec<_> = images.chain([json!({"type": "text", "text": text})]).collect();

@@ -47,6 +47,7 @@ impl Kind {
         let profile = Profile { script: self == Self::Script, ..Profile::default() };
         let (model, cwd, session, prompt_path, attachments) = Default::default();
         driver::new(Setup {
+            users_rules: Vec::new(),
             profile,
             mode: Mode::Ask,
             model,

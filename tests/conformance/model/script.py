@@ -28,6 +28,7 @@ These are replaced in a line:
     {{result}}          the last tool result, or NO_TOOL
     {{results}}         all results since the script, as a JSON list
     {{match:REGEX}}     the first group of REGEX, in the newest result that matches
+    {{told:REGEX}}      the same, in any text since the script
     {{heard}}           what the user has said since the script
     {{earlier}}         what every SAY line before this script said, as a JSON list
     {{images}}          the media types of all images received, as a JSON list
@@ -155,8 +156,9 @@ class Reply:
         return PLACEHOLDER.sub(lambda found: self._value(found[1], found[2]), argument)
 
     def _value(self, name: str, pattern: str | None) -> str:
-        if name == "match" and pattern:
-            matches = (re.search(pattern, result) for result in reversed(self.results))
+        if name in ("match", "told") and pattern:
+            texts = self.results if name == "match" else [entry.text for entry in self.since]
+            matches = (re.search(pattern, text) for text in reversed(texts))
             return next((found[1] for found in matches if found), "NO_MATCH")
         # The CLIs add context of their own as user text, wrapped in tags.
         heard = [e.text for e in self.since if e.kind == "user" and not e.text.startswith("<")]

@@ -276,3 +276,23 @@ fn a_retry_that_resets_the_reply_withdraws_it_and_a_notice_is_passed_on() {
     let ended = Action::TurnEnded { ending: Ending::Success, answer: Some("Whole.".to_owned()) };
     assert_eq!(agent.actions.last(), Some(&ended));
 }
+
+#[test]
+fn the_users_denials_follow_our_rules_and_what_the_user_allows_is_still_asked() {
+    let launch = |cli, users: Value| {
+        launch::invocation(&Setup { users_rules: vec![users], ..setup_for(cli) }).unwrap()
+    };
+    let rules = json!({"read": "allow", "bash": {"*": "deny", "ls *": "allow"}, "task": "allow"});
+    let config = launch("opencode", json!({"permission": rules})).env.remove(0).1;
+    assert!(
+        config.contains(r#""bash*":{"*":"deny","ls *":"ask"},"task*":{"*":"deny"}"#),
+        "{config}"
+    );
+    assert!(!config.contains("read*"), "{config}");
+
+    let settings = json!({"tools": {"exclude": ["run_shell_command(rm)"]}});
+    let policy: Value = toml::from_str(&launch("gemini", settings).files[0].1).unwrap();
+    let denial = json!({"toolName": "run_shell_command", "commandPrefix": "rm",
+                        "decision": "deny", "priority": 998});
+    assert_eq!(policy["rule"].as_array().unwrap().last(), Some(&denial));
+}
