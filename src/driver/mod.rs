@@ -155,6 +155,12 @@ pub enum Action {
     Notice(String),
     /// The CLI is retrying the model's service. Shown as activity; not counted as progress.
     Retrying(String),
+    /// Follows [`Action::Retrying`] if the CLI is waiting out a limit. Should a deadline pass
+    /// first, this is the turn's failure. `wait` is how long the service told it to wait.
+    Limited {
+        failure: Failure,
+        wait: Option<Duration>,
+    },
     /// What was spent since the last report.
     Spent(Usage),
     /// The session's running total, also across resumes. Use one way or the other per figure.
@@ -180,6 +186,11 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether it shows that the model has replied.
+    pub fn is_from_model(&self) -> bool {
+        matches!(self, Self::Text(_) | Self::Thinking(_) | Self::ToolCall { .. })
+    }
+
     /// Writes `message` as one line of JSON.
     fn json(message: &Value) -> Self {
         Self::Write(format!("{message}\n").into_bytes())

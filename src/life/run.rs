@@ -43,6 +43,8 @@ pub struct Run {
     taken_along: Vec<MessageId>,
     line_was_shrunk: bool,
     any_line_was_shrunk: bool,
+    /// The limit that the CLI is waiting out.
+    limit: Option<Failure>,
     deadlines: Deadlines,
     wake_at: Option<Instant>,
     /// Set while an interrupt awaits the end of its turn.
@@ -70,6 +72,7 @@ impl Run {
             line_was_shrunk: false,
             any_line_was_shrunk: false,
             deadlines: Deadlines::new(timeouts, now),
+            limit: None,
             wake_at: None,
             interrupt_by: None,
         }
@@ -293,6 +296,9 @@ impl Life {
         match run.deadlines.next().filter(|(at, _)| *at <= now).map(|(_, expiry)| expiry) {
             None => Continue(false),
             Some(Expiry::KeepAlive) => Break(Cause::Done),
+            Some(_) if run.limit.is_some() => {
+                run.limit.take().map_or(Continue(false), |limit| Break(Cause::Failed(limit)))
+            }
             Some(Expiry::Turn) => {
                 failed(Reason::Timeout, format!("the turn took over {}", timeouts.turn))
             }
@@ -305,6 +311,9 @@ impl Life {
 
     /// Carries out one of the driver's actions. Breaks if the run must end.
     pub(super) fn act(&mut self, run: &mut Run, action: Action) -> ControlFlow<Cause> {
+        if action.is_from_model() || matches!(action, Action::Retrying(_) | Action::TurnEnded { .. }) {
+            run.limit = None;
+        }
         let recorder = &mut self.recorder;
         match action {
             Action::Spawn(invocation) => {
@@ -330,6 +339,9 @@ impl Life {
                 self.turn.result(call_id, outcome, &output, recorder);
             }
             Action::Notice(text) | Action::Retrying(text) => recorder.notice(&text),
+            Action::Limited { failure, wait } => {
+                run.limit = Some(failure.resetting_at(wait.map(|wait| recorder.now.plus(wait))));
+            }
             Action::Spent(usage) => self.turn.spend(usage),
             Action::SpentInSession(total) => self.turn.spend_up_to(total, recorder),
             Action::Ask(id, ask) => self.ask(run, id, ask, None),

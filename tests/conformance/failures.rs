@@ -55,3 +55,12 @@ pub fn a_spent_window_says_when_it_resets(cli: &str) {
     let error = rig.start("FAIL: window", json!({})).fails_as("rate_limit");
     assert_eq!(error["retry_at"], "2100-01-01T00:00:00.000000Z");
 }
+
+pub fn waiting_out_a_limit_is_no_stall(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let task = rig.start("FAIL: slow", json!({"stall_timeout": "15s"}));
+    let error = task.fails_as("rate_limit");
+    if cli == "claude" {
+        assert!(error["retry_at"].as_str() > task.status()["finished_at"].as_str(), "{error}");
+    }
+}

@@ -71,6 +71,7 @@ conformance!(
     answers::a_hook_that_ends_the_turn_is_no_success,
     answers::cannot_promise_to_wake_up,
     failures::retries_show_as_activity,
+    failures::waiting_out_a_limit_is_no_stall,
     processes::background_work_keeps_the_task_running,
 );
 conformance!(
@@ -78,6 +79,7 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     failures::retries_show_as_activity,
+    failures::waiting_out_a_limit_is_no_stall,
     failures::a_spent_window_says_when_it_resets,
     processes::background_command_ends_with_the_task,
 );
@@ -94,10 +96,16 @@ conformance!(
     users_setup::reaches_its_own_server_past_a_proxy,
     failures::silent_retries_end_as_stalled
 );
-conformance!(gemini, users_setup::keeps_the_users_deny_rules, failures::retries_show_as_activity);
+conformance!(
+    gemini,
+    users_setup::keeps_the_users_deny_rules,
+    failures::retries_show_as_activity,
+    failures::waiting_out_a_limit_is_no_stall
+);
 conformance!(
     vibe,
     users_setup::keeps_the_users_deny_rules,
     answers::cannot_promise_to_wake_up,
-    failures::retries_show_as_activity
+    failures::retries_show_as_activity,
+    failures::waiting_out_a_limit_is_no_stall
 );

@@ -84,8 +84,11 @@ impl Turn {
     }
 
     pub fn retrying(&mut self, why: String, out: &mut Vec<Action>) {
-        self.retry = Some(service::failure(None, &why));
+        let failure = self.retry.insert(service::failure(None, &why)).clone();
         out.push(Action::Retrying(why));
+        if matches!(failure.reason, Reason::RateLimit | Reason::Billing) {
+            out.push(Action::Limited { failure, wait: None });
+        }
     }
 
     /// Why a prompt that is said to have ended well did not. Gemini gives up on a filtered or

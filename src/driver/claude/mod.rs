@@ -140,7 +140,7 @@ impl Claude {
     fn system(&mut self, line: &Value, out: &mut Vec<Action>) {
         match line["subtype"].text() {
             "init" => self.turn_began(line["session_id"].filled(), out),
-            "api_retry" => out.push(outcome::retry(line)),
+            "api_retry" => outcome::retry(line, self.resets_at, out),
             "session_state_changed"
             | "background_tasks_changed"
             | "task_started"

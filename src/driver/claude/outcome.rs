@@ -1,5 +1,7 @@
 //! What Claude Code's `result` and `api_retry` lines mean. The names are from the Agent SDK's types.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::turn::{Step, Turn};
@@ -145,16 +147,22 @@ pub fn reset(info: &Value) -> Option<Time> {
 }
 
 /// Claude retries a rejected key for three minutes. A login that it can refresh needs one retry.
-pub fn retry(line: &Value) -> Action {
+pub fn retry(line: &Value, resets_at: Option<Time>, out: &mut Vec<Action>) {
     let number = |key: &str| line[key].as_f64().unwrap_or_default() as u64;
     let (attempt, status) = (number("attempt"), line["error_status"].as_u64());
-    if status == Some(401) && (attempt >= 3 || number("retry_delay_ms") > 5000) {
+    let wait = Duration::from_millis(number("retry_delay_ms"));
+    if status == Some(401) && (attempt >= 3 || wait > Duration::from_secs(5)) {
         let message = "the model's service rejected Claude Code's credentials (HTTP 401)";
-        return Action::Fatal(Failure::new(Reason::Auth, message));
+        return out.push(Action::Fatal(Failure::new(Reason::Auth, message)));
     }
     let cause = match status {
         Some(status) => format!("HTTP {status} ({})", line["error"].text()),
         None => "no connection".to_owned(),
     };
-    Action::Retrying(format!("{cause}; retry {attempt} of {}", number("max_retries")))
+    out.push(Action::Retrying(format!("{cause}; retry {attempt} of {}", number("max_retries"))));
+    if status == Some(429) || line["usage_limit"].is_object() {
+        let named = line["usage_limit"]["resets_at"].as_i64().and_then(Time::from_seconds);
+        let failure = Failure::new(Reason::RateLimit, cause).resetting_at(named.or(resets_at));
+        out.push(Action::Limited { failure, wait: Some(wait) });
+    }
 }

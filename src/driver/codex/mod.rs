@@ -318,6 +318,10 @@ impl Codex {
         }
         let failure = outcome::failure(error, out);
         out.push(Action::Retrying(failure.problem.message.clone()));
+        if matches!(failure.reason, Reason::RateLimit | Reason::Billing) {
+            let failure = failure.clone().resetting_at(self.resets_at);
+            out.push(Action::Limited { failure, wait: None });
+        }
         if failure.reason != Reason::Auth {
             self.rejected = None;
         } else if self.rejected.replace(failure).is_none() {
