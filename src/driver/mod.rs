@@ -132,7 +132,8 @@ pub enum Action {
 
     /// The CLI's name for this conversation, once it can be resumed by that name.
     Session(String),
-    /// The CLI does not know [`Setup::session`]. The keeper starts again, with the history.
+    /// The CLI cannot open [`Setup::session`]. The keeper tries a new one, with the history, and
+    /// keeps the old if that fails too.
     SessionForgotten,
     /// The agent has the prompt. This begins a turn if none is open.
     Delivered(MessageId),

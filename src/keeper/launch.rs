@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::{Config, Limits, Lists},
     driver::{self, Abilities, Invocation, Setup},
-    life::Settings,
+    life::{Attempt, Settings},
     os::{self, environment},
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},
@@ -100,13 +100,13 @@ impl Launch {
 
     pub(super) fn settings(&self, dir: &TaskDir) -> Settings {
         let (profile, task) = (self.profile.clone(), dir.clone());
-        let new_driver = move |it: &Record| {
+        let new_driver = move |it: &Record, attempt: Attempt| {
             driver::new(Setup {
                 profile: profile.clone(),
                 mode: it.spec().mode,
                 model: it.spec().model.clone(),
                 cwd: it.spec().cwd.clone(),
-                session: it.state().session_id.clone(),
+                session: it.state().session_id.clone().filter(|_| !attempt.new_session),
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),
                 users_rules: users_rules::read(&profile, &it.spec().cwd),

@@ -35,8 +35,8 @@ pub enum Cause {
     Failed(Failure),
     Stopped(Reason),
     InterruptTimedOut,
-    /// The turn goes on in a new session.
-    SessionForgotten,
+    /// The turn goes on in another run.
+    StartOver,
 }
 
 enum Step {
@@ -57,7 +57,7 @@ impl RunEnd {
     /// Lost output is a failure even if the program has meanwhile ended well.
     pub fn failed(self, failure: Failure) -> Self {
         match self.cause {
-            Cause::Done | Cause::Exited(_) | Cause::SessionForgotten => {
+            Cause::Done | Cause::Exited(_) | Cause::StartOver => {
                 Self { cause: Cause::Failed(failure), ..self }
             }
             Cause::Failed(_) | Cause::Stopped(_) | Cause::InterruptTimedOut => self,
@@ -152,7 +152,7 @@ impl Life {
                 | Action::SessionForgotten
                     if !by_itself => {}
                 action => {
-                    if let Break(new @ (Cause::Failed(_) | Cause::SessionForgotten)) =
+                    if let Break(new @ (Cause::Failed(_) | Cause::StartOver)) =
                         self.act(run, action)
                     {
                         *cause = new;
@@ -185,7 +185,7 @@ impl Life {
                 let earlier = Some(self.outcome.clone()).filter(|it| *it != Outcome::Success);
                 (TurnOutcome::Error, earlier.unwrap_or(Outcome::Failed(failure)))
             }
-            Cause::Done | Cause::Exited(_) | Cause::SessionForgotten => return,
+            Cause::Done | Cause::Exited(_) | Cause::StartOver => return,
         };
         if self.recorder.in_turn() {
             let (answer, (_, _, error)) =
@@ -207,7 +207,7 @@ fn got_nothing(run: &Run, cause: &Cause) -> bool {
             Cause::Stopped(_)
             | Cause::Done
             | Cause::InterruptTimedOut
-            | Cause::SessionForgotten => false,
+            | Cause::StartOver => false,
         }
 }
 

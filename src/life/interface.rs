@@ -117,6 +117,8 @@ pub struct Compose {
     pub prompt: MessageId,
     pub messages: Vec<MessageId>,
     pub with_history: bool,
+    /// The history leaves out what the model's service has just refused.
+    pub without_refused: bool,
 }
 
 impl Effect {

@@ -22,6 +22,7 @@ use super::{
     mailbox::Mailbox,
     recorder::Recorder,
     run::Run,
+    session::Replacement,
     turn::Turn,
 };
 use crate::{
@@ -52,7 +53,14 @@ pub struct Settings {
     pub new_driver: Box<NewDriver>,
 }
 
-type NewDriver = dyn Fn(&Record) -> Box<dyn Driver>;
+/// How a run differs from the usual, after one that had to start over.
+#[derive(Debug, Clone, Copy)]
+pub struct Attempt {
+    /// The stored session is not resumed.
+    pub new_session: bool,
+}
+
+type NewDriver = dyn Fn(&Record, Attempt) -> Box<dyn Driver>;
 
 pub(super) enum Phase {
     /// No process runs, and the inbox is being read.
@@ -91,6 +99,8 @@ pub(super) struct Life {
     /// How the task finishes if nothing more happens.
     pub outcome: Outcome,
     pub stop: Option<Stop>,
+    /// The session that the next run is to try.
+    pub replacement: Option<Replacement>,
     pub now: Instant,
     /// This keeper starts nothing more. A later message sends the task back to the queue.
     closed: bool,
@@ -135,6 +145,7 @@ impl Machine {
             turn: Turn::default(),
             outcome: Outcome::Success,
             stop: None,
+            replacement: None,
             now: now.instant,
             closed: false,
             worktree: if has_worktree { Worktree::Unprepared } else { Worktree::Ready },
@@ -337,8 +348,11 @@ impl Life {
         if self.recorder.spec().worktree.is_some() {
             self.worktree = Worktree::Used;
         }
-        let driver = (self.settings.new_driver)(self.recorder.record());
-        self.advance(Box::new(Run::new(driver, self.recorder.spec().timeouts, self.now)))
+        let attempt = Attempt { new_session: self.replacement.is_some() };
+        let driver = (self.settings.new_driver)(self.recorder.record(), attempt);
+        let mut run = Box::new(Run::new(driver, self.recorder.spec().timeouts, self.now));
+        (run.suspect, run.replacement) = (self.session_is_suspect(), self.replacement.take());
+        self.advance(run)
     }
 
     fn count(&mut self) -> Phase {

@@ -68,6 +68,12 @@ impl Mailbox {
         self.held.make_contiguous().sort_by_key(|(id, _)| *id);
     }
 
+    /// Holds messages again that are to make one turn.
+    pub fn put_back_together(&mut self, ids: Vec<MessageId>) {
+        self.interrupted_for = ids.iter().copied().fold(self.interrupted_for, MessageId::max);
+        self.put_back(ids);
+    }
+
     pub fn take_handed(&mut self) -> Vec<MessageId> {
         std::mem::take(&mut self.handed).concat()
     }

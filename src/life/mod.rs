@@ -14,9 +14,10 @@ mod mailbox;
 mod recorder;
 pub mod recovery;
 mod run;
+mod session;
 #[cfg(test)]
 mod simulation;
 mod turn;
 
 pub use interface::{Cli, Compose, Effect, Git, Input, Now, Output};
-pub use machine::{Machine, Settings};
+pub use machine::{Attempt, Machine, Settings};

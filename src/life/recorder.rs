@@ -180,6 +180,10 @@ impl Recorder {
     }
 
     fn mark(&mut self, message_id: MessageId, state: MessageState, unsent: bool) {
+        // A delivered message stays so, whatever becomes of it when its turn starts over.
+        if !self.state().pending.contains(&message_id) {
+            return;
+        }
         let (text, truncated) = self.texts.remove(&message_id).unwrap_or_default();
         self.emit(EventKind::Message {
             message_id,

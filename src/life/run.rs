@@ -12,13 +12,14 @@ use super::{
     deadlines::{Deadlines, Expiry, Pace},
     ending::Cause,
     machine::{Life, Phase},
+    session::{Replacement, Why},
     turn::Turn,
 };
 use crate::{
     driver::{Action, Ask, AskId, Driver, Ending, Reply},
     policy::Verdict,
     task::{
-        EventKind, Failure, Message, MessageId, Outcome, Reason, Span, Status, Timeouts,
+        Failure, Message, MessageId, Outcome, Reason, Span, Status, Timeouts,
         TurnOutcome, When, json::Shrinker,
     },
 };
@@ -39,6 +40,9 @@ pub struct Run {
     /// The prompt could not be read or passed on, so trying it again would fail too.
     pub prompt_at_fault: bool,
     pub background: bool,
+    /// The service refused the session's last turn, and has not replied in it since.
+    pub suspect: bool,
+    pub replacement: Option<Replacement>,
     /// Earlier, unsent messages that went along with the prompt.
     taken_along: Vec<MessageId>,
     line_was_shrunk: bool,
@@ -68,6 +72,8 @@ impl Run {
             heard: false,
             prompt_at_fault: false,
             background: false,
+            suspect: false,
+            replacement: None,
             taken_along: Vec::new(),
             line_was_shrunk: false,
             any_line_was_shrunk: false,
@@ -234,12 +240,13 @@ impl Life {
 
     fn hand_over(&mut self, run: &mut Run, mut messages: Vec<MessageId>, ids: Vec<MessageId>) {
         let state = self.recorder.state();
-        let remembers = run.prompted || state.session_id.is_some();
+        let remembers = run.prompted || state.session_id.is_some() && run.replacement.is_none();
         let with_history = !remembers && state.final_turn.is_some() && self.settings.prose;
         let prompt = ids.first().copied().unwrap_or_default();
         messages.extend(ids);
         run.awaited = Some(Awaited::Prompt);
-        self.effect(Effect::Compose(Compose { prompt, messages, with_history }));
+        let without_refused = run.replacement.as_ref().is_some_and(|it| it.why == Why::Refused);
+        self.effect(Effect::Compose(Compose { prompt, messages, with_history, without_refused }));
     }
 
     fn begin_turn(&mut self, run: &mut Run) {
@@ -314,6 +321,13 @@ impl Life {
         if action.is_from_model() || matches!(action, Action::Retrying(_) | Action::TurnEnded { .. }) {
             run.limit = None;
         }
+        match &action {
+            Action::TurnEnded { ending: Ending::Success, .. } => self.trust_session(run),
+            // A CLI does not retry what the service refuses for good.
+            Action::Retrying(_) => run.suspect = false,
+            action if action.is_from_model() => self.trust_session(run),
+            _ => {}
+        }
         let recorder = &mut self.recorder;
         match action {
             Action::Spawn(invocation) => {
@@ -325,9 +339,8 @@ impl Life {
             Action::CloseStdin => self.effect(Effect::CloseStdin),
             Action::KillCommands => self.effect(Effect::KillCommands),
             Action::WakeAfter(delay) => run.wake_at = Some(self.now + delay),
-            Action::Session(id) if recorder.state().session_id.as_ref() == Some(&id) => {}
-            Action::Session(id) => recorder.emit(EventKind::Session { session_id: Some(id) }),
-            Action::SessionForgotten => return Break(self.forget_session()),
+            Action::Session(id) => self.name_session(run, id),
+            Action::SessionForgotten => return Break(self.replace_session(run, Why::Forgotten)),
             Action::Delivered(prompt) => self.delivered(run, prompt),
             Action::Returned(prompt) => self.returned(prompt),
             Action::Text(text) => self.turn.text(&text, None, recorder),
@@ -343,11 +356,18 @@ impl Life {
                 run.limit = Some(failure.resetting_at(wait.map(|wait| recorder.now.plus(wait))));
             }
             Action::Spent(usage) => self.turn.spend(usage),
+            // These totals are not the stored session's. A later one will include them.
+            Action::SpentInSession(_) if run.replacement.is_some() => {}
             Action::SpentInSession(total) => self.turn.spend_up_to(total, recorder),
             Action::Ask(id, ask) => self.ask(run, id, ask, None),
             Action::Withdraw(id) => self.approvals.withdraw(id, recorder),
             Action::Background(busy) => run.background = busy,
             Action::TurnBegan => self.begin_turn(run),
+            Action::TurnEnded { ending: Ending::Failed(failure), .. }
+                if run.suspect && failure.reason == Reason::Provider && !self.turn.message_ids.is_empty() =>
+            {
+                return Break(self.replace_session(run, Why::Refused));
+            }
             Action::TurnEnded { ending, answer } if recorder.in_turn() => {
                 return self.turn_ended(run, ending, answer);
             }
@@ -384,7 +404,7 @@ impl Life {
         }
         self.begin_turn(run);
         // The CLI has finished starting, and has run no command yet.
-        let is_first = self.turn.message_ids.is_empty();
+        let is_first = self.turn.message_ids.first().is_none_or(|first| ids.contains(first));
         self.turn.unsent_ids.append(&mut run.taken_along);
         self.mark_delivered(ids);
         if is_first {
@@ -403,22 +423,11 @@ impl Life {
         }
     }
 
-    fn mark_delivered(&mut self, ids: Vec<MessageId>) {
+    fn mark_delivered(&mut self, mut ids: Vec<MessageId>) {
+        // A turn that has started over gets its messages a second time.
+        ids.retain(|id| !self.turn.message_ids.contains(id) && !self.turn.unsent_ids.contains(id));
         self.recorder.mark_delivered(&ids);
         self.turn.message_ids.extend(ids);
-    }
-
-    fn forget_session(&mut self) -> Cause {
-        if self.recorder.state().session_id.is_none() {
-            return Cause::Failed(Failure::new(Reason::Protocol, "the CLI lost its new session"));
-        }
-        self.recorder.emit(EventKind::Session { session_id: None });
-        self.recorder
-            .notice("The CLI has forgotten this conversation; starting a new one with its history");
-        self.turn.forget_session();
-        let ids = self.mailbox.take_handed();
-        self.mailbox.put_back(ids);
-        Cause::SessionForgotten
     }
 
     fn turn_ended(

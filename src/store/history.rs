@@ -23,7 +23,7 @@ struct History {
 
 /// Text to put before the next prompt, for a CLI that does not remember the conversation. Empty
 /// if the agent has been told nothing yet.
-pub fn history(dir: &TaskDir) -> io::Result<String> {
+pub fn history(dir: &TaskDir, without_refused: bool) -> io::Result<String> {
     let (events, path) = (dir.open_events()?, dir.file(TaskDir::HISTORY));
     let known = fs::read(&path).ok().and_then(|json| serde_json::from_slice::<History>(&json).ok());
     let mut history = known.filter(|known| known.read_to <= events.end).unwrap_or_default();
@@ -51,12 +51,37 @@ pub fn history(dir: &TaskDir) -> io::Result<String> {
     // Not synced, and no loss if it fails: the events have it all.
     let _ = durable::write(&path, &serde_json::to_vec(&history)?);
 
+    if without_refused {
+        let refused = refused_entries(dir)?;
+        history.turns.retain(|entry| !refused.contains(entry));
+    }
     let cut = if history.cut { "(earlier turns are left out)\n" } else { "" };
     let told = history.turns.into_iter().fold(cut.to_owned(), |told, entry| told + &entry);
     if told.is_empty() {
         return Ok(told);
     }
     Ok(format!("Our conversation so far:\n\n{told}\nThe new message:\n\n"))
+}
+
+/// The last turns, as far as they failed before the model replied. One with an attachment is not
+/// among them: that is the likelier cause, and the history leaves it out anyway.
+fn refused_entries(dir: &TaskDir) -> io::Result<Vec<String>> {
+    let mut turns = Vec::new();
+    dir.open_events()?.backwards(0, |line| {
+        let event = (line.kind() == "turn_end").then(|| line.parse(dir)).flatten();
+        match event.map(|event| (event.turn, event.kind)) {
+            Some((turn, EventKind::TurnEnd { error: Some(_), usage, message_ids, .. }))
+                if usage.output_tokens.unwrap_or(0) == 0 =>
+            {
+                turns.push((turn, message_ids));
+                true
+            }
+            other => other.is_none(),
+        }
+    })?;
+    let is_bare = |id: &MessageId| dir.message(*id).is_ok_and(|it| it.attachments.is_empty());
+    turns.retain(|(_, ids)| ids.iter().all(is_bare));
+    turns.iter().map(|(turn, ids)| entry(dir, *turn, ids)).collect()
 }
 
 fn entry(dir: &TaskDir, turn: u32, message_ids: &[MessageId]) -> io::Result<String> {

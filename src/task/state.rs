@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Decision, Event, EventKind, MessageId, MessageState, Outcome, Problem, Reason, Request,
-    RequestId, Status, Time, Usage,
+    RequestId, Status, Time, TurnOutcome, Usage,
 };
 
 /// The record is rewritten whole, so its lists are bounded.
@@ -42,6 +42,10 @@ pub struct State {
     pub session_id: Option<String>,
     /// The CLI's last running total for that session.
     pub session_usage: Usage,
+    /// The model's service has failed a turn since the last that succeeded, perhaps because of
+    /// something in that session.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refused: bool,
 
     /// When it last joined the queue, which is served in this order.
     pub queued_at: Time,
@@ -71,6 +75,7 @@ impl State {
             usage: Usage::default(),
             session_id: None,
             session_usage: Usage::default(),
+            refused: false,
             queued_at: now,
             started_at: None,
             updated_at: now,
@@ -93,6 +98,7 @@ impl State {
         match &event.kind {
             EventKind::Status { status, reason, error } => {
                 (self.status, self.reason, self.error) = (*status, *reason, error.clone());
+                self.refused |= *reason == Some(Reason::Provider);
                 self.enter_status(event.time);
             }
             EventKind::Outcome(outcome) => self.outcome = Some(Box::new(outcome.clone())),
@@ -108,7 +114,8 @@ impl State {
                 self.denied_count += u32::from(answer.decision == Some(Decision::Deny));
             }
             EventKind::Remembered { digest } => self.remembered.push(digest.clone()),
-            EventKind::TurnEnd { usage, session_usage, .. } => {
+            EventKind::TurnEnd { outcome, usage, session_usage, .. } => {
+                self.refused &= *outcome != TurnOutcome::Success;
                 self.final_turn = Some(event.turn);
                 self.spend(*usage, *session_usage);
             }

@@ -6,6 +6,8 @@ use serde_json::json;
 
 use crate::{rig::Rig, support::until};
 
+pub const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
+
 pub fn answers_and_reports_usage(cli: &str) {
     let rig = Rig::new(cli, &[]);
     let task = rig.start("SAY: héllo wörld", json!({}));
@@ -125,7 +127,6 @@ pub fn takes_any_prompt_as_data(cli: &str) {
 }
 
 pub fn receives_an_image(cli: &str) {
-    const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg==";
     let image = json!({"name": "dot.png", "media_type": "image/png", "data": PNG});
     let rig = Rig::new(cli, &["seeing"]);
     rig.start("SAY: {{images}}", json!({"attachments": [image]})).succeeds_with(r#"["image/png"]"#);

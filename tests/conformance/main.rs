@@ -39,6 +39,7 @@ macro_rules! conformance {
             approvals::works_inside_a_worktree,
             approvals::reads_an_attachment_unasked,
             memory::hears_each_interrupted_message_once,
+            memory::goes_on_without_an_image_that_was_refused,
             modes::is_held_to_its_mode,
             users_setup::a_mentioned_file_does_not_reach_the_model_in_silence,
             processes::interrupt_ends_the_command,
@@ -64,6 +65,7 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
+    memory::keeps_its_session_if_a_new_one_is_refused_too,
     users_setup::keeps_the_users_deny_rules,
     users_setup::reads_the_files_of_a_skill_unasked,
     users_setup::a_plan_is_one_request_in_plain_text,
@@ -76,6 +78,8 @@ conformance!(
 );
 conformance!(
     codex,
+    memory::keeps_its_session_if_a_new_one_is_refused_too,
+    memory::keeps_its_session_through_a_typo_in_its_settings,
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     failures::retries_show_as_activity,
@@ -92,6 +96,7 @@ conformance!(
 );
 conformance!(
     opencode,
+    memory::keeps_its_session_through_a_typo_in_its_settings,
     users_setup::keeps_the_users_deny_rules,
     users_setup::reaches_its_own_server_past_a_proxy,
     failures::silent_retries_end_as_stalled
@@ -104,6 +109,7 @@ conformance!(
 );
 conformance!(
     vibe,
+    memory::keeps_its_session_through_a_typo_in_its_settings,
     users_setup::keeps_the_users_deny_rules,
     answers::cannot_promise_to_wake_up,
     failures::retries_show_as_activity,

@@ -32,6 +32,10 @@ impl<'a> Task<'a> {
         self.post("/send", &json!({"message": message, "when": when}))
     }
 
+    pub fn send_files(&self, message: &str, attachments: &[Value]) {
+        self.post("/send", &json!({"message": message, "attachments": attachments}));
+    }
+
     pub fn stop(&self) -> Value {
         self.post("/stop", &json!({}))
     }

@@ -169,8 +169,9 @@ impl Codex {
                 Some(thread) => self.opened(thread.to_owned(), out),
                 None => out.push(fatal(Reason::Protocol, "its new thread has no id")),
             },
+            // A thread that is open elsewhere is not lost, and will be free again.
             (Sent::OpenThread, Some(error))
-                if self.setup.session.is_some() && error.contains("no rollout found") =>
+                if self.setup.session.is_some() && !error.contains("active writer") =>
             {
                 out.push(Action::SessionForgotten);
             }

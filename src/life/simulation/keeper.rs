@@ -58,7 +58,7 @@ impl World {
             git_timeout: Span::secs(600),
             attachments: "/task/attachments".into(),
             keeper_pid: 1,
-            new_driver: Box::new(move |_| kind.driver(&shared)),
+            new_driver: Box::new(move |_, _| kind.driver(&shared)),
         };
         self.note(|| format!("a keeper starts for {kind:?}"));
         self.keeper = Some(Keeper {
