@@ -51,6 +51,9 @@ impl Files {
                     "is over 255 bytes; give one such as image/png",
                 ));
             }
+            // Chat apps and `curl` often label a photo wrongly, or not at all.
+            let is_vague = media_type.starts_with("image/") || media_type.ends_with("/octet-stream");
+            let media_type = image_type(&bytes).filter(|_| is_vague).map_or(media_type, str::to_owned);
             let file = format!("{}-{}", index + 1, safe_name(&upload.name));
             files.push((Attachment { file, media_type }, bytes));
         }
@@ -77,6 +80,17 @@ impl Files {
             stored.push(attachment);
         }
         store::sync_dir(&folder).and(store::sync_dir(dir.path())).map(|()| stored)
+    }
+}
+
+/// The type of an image that models take, by its first bytes.
+fn image_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
+        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        _ => None,
     }
 }
 

@@ -45,6 +45,8 @@ pub struct Setup {
     pub cwd: PathBuf,
     /// The CLI's name for the conversation to resume, from an earlier [`Action::Session`].
     pub session: Option<String>,
+    /// An earlier run ended with [`Action::FlagsRefused`].
+    pub fewer_flags: bool,
     /// Where [`Invocation::prompt_file`] is written.
     pub prompt_path: PathBuf,
     /// Where the task's attachments are, or will be.
@@ -135,6 +137,8 @@ pub enum Action {
     /// The CLI cannot open [`Setup::session`]. The keeper tries a new one, with the history, and
     /// keeps the old if that fails too.
     SessionForgotten,
+    /// The CLI has left over a flag that we can do without. The keeper starts it again, once.
+    FlagsRefused,
     /// The agent has the prompt. This begins a turn if none is open.
     Delivered(MessageId),
     /// The agent certainly did not get the prompt, so it may be handed over again.

@@ -30,6 +30,7 @@ pub fn setup(protocol: Protocol, mode: Mode) -> Setup {
         model: None,
         cwd: "/project".into(),
         session: None,
+        fewer_flags: false,
         prompt_path: "/task/prompt".into(),
         attachments: "/task/attachments".into(),
         users_rules: Vec::new(),

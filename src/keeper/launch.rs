@@ -107,6 +107,7 @@ impl Launch {
                 model: it.spec().model.clone(),
                 cwd: it.spec().cwd.clone(),
                 session: it.state().session_id.clone().filter(|_| !attempt.new_session),
+                fewer_flags: attempt.fewer_flags,
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),
                 users_rules: users_rules::read(&profile, &it.spec().cwd),

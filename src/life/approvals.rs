@@ -51,6 +51,17 @@ impl Approvals {
         let mut open = Open { ask: id, call_id: None, fingerprint: None, expires: None };
         let mut refusal = (self.open.len() >= MOST_OPEN)
             .then(|| format!("{MOST_OPEN} requests are waiting already"));
+        let cwd = match &ask {
+            Ask::Approval {
+                operation: Operation::Command { dir, .. } | Operation::Unsandboxed { dir, .. },
+                ..
+            } => {
+                let mut cwd = recorder.spec().cwd.clone();
+                cwd.extend(dir);
+                Some(text::head(&cwd.to_string_lossy(), 4096).to_owned())
+            }
+            _ => None,
+        };
         let (kind, tool, summary, detail, options, why) = match ask {
             Ask::Question { text, options } => {
                 let summary = text.trim().lines().next().unwrap_or_default().to_owned();
@@ -77,7 +88,7 @@ impl Approvals {
         self.open.insert(request_id, open);
         let expires_at = patience.duration().map(|patience| recorder.now.plus(patience));
         let summary = text::one_line(&summary, 200);
-        let request = Request { request_id, kind, tool, summary, detail, options, why, expires_at };
+        let request = Request { request_id, kind, tool, summary, detail, cwd, options, why, expires_at };
         recorder.emit(EventKind::Request(request));
         let (by, note) = match refusal {
             Some(why) => (Answer::BY_POLICY, format!("Denied by policy: {why}")),

@@ -145,7 +145,7 @@ impl Life {
             match action {
                 Action::Spawn(_) => run.actions.clear(),
                 Action::Ask(..) => {}
-                Action::SessionForgotten if self.stop.is_some() => {}
+                Action::SessionForgotten | Action::FlagsRefused if self.stop.is_some() => {}
                 Action::TurnBegan
                 | Action::TurnEnded { .. }
                 | Action::Fatal(_)

@@ -58,6 +58,7 @@ pub struct Settings {
 pub struct Attempt {
     /// The stored session is not resumed.
     pub new_session: bool,
+    pub fewer_flags: bool,
 }
 
 type NewDriver = dyn Fn(&Record, Attempt) -> Box<dyn Driver>;
@@ -101,6 +102,8 @@ pub(super) struct Life {
     pub stop: Option<Stop>,
     /// The session that the next run is to try.
     pub replacement: Option<Replacement>,
+    /// The CLI has refused a flag that its driver can do without.
+    pub fewer_flags: bool,
     pub now: Instant,
     /// This keeper starts nothing more. A later message sends the task back to the queue.
     closed: bool,
@@ -146,6 +149,7 @@ impl Machine {
             outcome: Outcome::Success,
             stop: None,
             replacement: None,
+            fewer_flags: false,
             now: now.instant,
             closed: false,
             worktree: if has_worktree { Worktree::Unprepared } else { Worktree::Ready },
@@ -348,7 +352,7 @@ impl Life {
         if self.recorder.spec().worktree.is_some() {
             self.worktree = Worktree::Used;
         }
-        let attempt = Attempt { new_session: self.replacement.is_some() };
+        let attempt = Attempt { new_session: self.replacement.is_some(), fewer_flags: self.fewer_flags };
         let driver = (self.settings.new_driver)(self.recorder.record(), attempt);
         let mut run = Box::new(Run::new(driver, self.recorder.spec().timeouts, self.now));
         (run.suspect, run.replacement) = (self.session_is_suspect(), self.replacement.take());

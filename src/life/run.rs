@@ -341,6 +341,11 @@ impl Life {
             Action::WakeAfter(delay) => run.wake_at = Some(self.now + delay),
             Action::Session(id) => self.name_session(run, id),
             Action::SessionForgotten => return Break(self.replace_session(run, Why::Forgotten)),
+            Action::FlagsRefused if std::mem::replace(&mut self.fewer_flags, true) => {}
+            Action::FlagsRefused => {
+                self.replacement = run.replacement.take();
+                return Break(self.start_over(run));
+            }
             Action::Delivered(prompt) => self.delivered(run, prompt),
             Action::Returned(prompt) => self.returned(prompt),
             Action::Text(text) => self.turn.text(&text, None, recorder),

@@ -48,6 +48,9 @@ pub struct Request {
     pub summary: String,
     /// The whole command, patch or question.
     pub detail: String,
+    /// Where a command would run.
+    #[serde(default)]
+    pub cwd: Option<String>,
     /// Suggested answers to a question.
     pub options: Vec<String>,
     /// Why the policy did not allow it by itself.
@@ -71,6 +74,7 @@ impl Request {
             options: request.options.iter().map(&mut fit).filter(|it| !it.is_empty()).collect(),
             summary: request.summary.clone(),
             why: request.why.clone(),
+            cwd: request.cwd.clone(),
             ..*request
         };
         (requests.iter().map(shorten).collect(), cut)

@@ -71,7 +71,8 @@ pub fn a_hook_that_blocks_the_message_is_no_success(cli: &str) {
 pub fn a_hook_that_ends_the_turn_is_no_success(cli: &str) {
     let rig = Rig::new(cli, &["hooked"]);
     let task = rig.start("SAY: Let me see.\nRUN: ls\nSAY: never", json!({}));
-    task.fails_as("blocked");
+    let error = task.fails_as("blocked");
+    assert!(rig.is_old() || error["message"].as_str().unwrap().contains("lint failed"), "{error}");
     assert_eq!(task.said(), "Let me see.");
 }
 

@@ -93,3 +93,16 @@ pub fn leaves_the_configuration_unchanged(cli: &str) {
         assert_eq!(&fs::read_to_string(path).unwrap(), content);
     }
 }
+
+pub fn a_request_says_where_its_command_runs(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let src = rig.path("project/src");
+    fs::create_dir(&src).unwrap();
+    let script = match cli {
+        "claude" => "RUN: cd src\nRUN: touch made".to_owned(),
+        _ => format!("TOOL: exec_command {}", json!({"cmd": "touch made", "workdir": src})),
+    };
+    let task = rig.start(&script, json!({"mode": "ask"}));
+    let request = task.request();
+    assert_eq!((&request["detail"], &request["cwd"]), (&json!("touch made"), &json!(src)));
+}

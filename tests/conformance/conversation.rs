@@ -127,7 +127,8 @@ pub fn takes_any_prompt_as_data(cli: &str) {
 }
 
 pub fn receives_an_image(cli: &str) {
-    let image = json!({"name": "dot.png", "media_type": "image/png", "data": PNG});
+    // Neither its name nor its label says what it is.
+    let image = json!({"name": "photo", "media_type": "application/octet-stream", "data": PNG});
     let rig = Rig::new(cli, &["seeing"]);
     rig.start("SAY: {{images}}", json!({"attachments": [image]})).succeeds_with(r#"["image/png"]"#);
 }

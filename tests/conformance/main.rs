@@ -65,6 +65,8 @@ conformance!(
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
+    approvals::a_request_says_where_its_command_runs,
+    users_setup::a_rewritten_command_is_asked_once_and_still_meets_the_deny_list,
     memory::keeps_its_session_if_a_new_one_is_refused_too,
     users_setup::keeps_the_users_deny_rules,
     users_setup::reads_the_files_of_a_skill_unasked,
@@ -78,6 +80,7 @@ conformance!(
 );
 conformance!(
     codex,
+    approvals::a_request_says_where_its_command_runs,
     memory::keeps_its_session_if_a_new_one_is_refused_too,
     memory::keeps_its_session_through_a_typo_in_its_settings,
     conversation::steers_a_running_turn,

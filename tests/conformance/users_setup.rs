@@ -71,3 +71,13 @@ SAY: done"#;
     task.succeeds_with("done");
     task.only("request");
 }
+
+pub fn a_rewritten_command_is_asked_once_and_still_meets_the_deny_list(cli: &str) {
+    let rig = Rig::new(cli, &["rewriting"]);
+    let task = rig.start("RUN: mkfifo denied\nRUN: touch made\nSAY: done", json!({}));
+    let request = task.request();
+    assert_eq!(request["detail"], format!("sh {} touch made", rig.path("user/slim")));
+    task.reply(&request, json!({"decision": "allow"}));
+    assert_eq!(task.succeeds_with("done")["denied_count"], 1);
+    assert_eq!(rig.list("project"), ["made", "wrapped"]);
+}

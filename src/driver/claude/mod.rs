@@ -8,6 +8,7 @@
 //! can have caused, or else the message's echo, which comes late.
 
 mod background;
+mod hooks;
 mod news;
 mod outcome;
 mod permissions;
@@ -23,6 +24,7 @@ use uuid::Uuid;
 
 use self::{
     background::Background,
+    hooks::Hooks,
     outcome::Context,
     permissions::Permissions,
     spending::Spending,
@@ -50,6 +52,9 @@ const ARGS: &[&str] = &[
     "--permission-mode=default",
 ];
 
+/// Older versions refuse to start with it.
+const HOOK_EVENTS: &str = "--include-hook-events";
+
 pub struct Claude {
     setup: Setup,
     spawned: bool,
@@ -63,6 +68,7 @@ pub struct Claude {
     background: Background,
     spending: Spending,
     permissions: Permissions,
+    hooks: Hooks,
     /// When the account's limit resets, while it is reached.
     resets_at: Option<Time>,
     unknown: Unknown,
@@ -90,6 +96,7 @@ impl Claude {
             background: Background::default(),
             spending: Spending::default(),
             permissions: Permissions::default(),
+            hooks: Hooks::default(),
             resets_at: None,
             unknown: Unknown::default(),
         }
@@ -98,6 +105,7 @@ impl Claude {
     fn spawn(&mut self, out: &mut Vec<Action>) {
         let Setup { profile, model, session, .. } = &self.setup;
         let mut args: Vec<_> = ARGS.iter().map(|&arg| arg.to_owned()).collect();
+        args.extend((!self.setup.fewer_flags).then(|| HOOK_EVENTS.to_owned()));
         args.extend(session.iter().map(|session| format!("--resume={session}")));
         if profile.model_args.is_empty() {
             args.extend(model.iter().map(|model| format!("--model={model}")));
@@ -140,6 +148,11 @@ impl Claude {
     fn system(&mut self, line: &Value, out: &mut Vec<Action>) {
         match line["subtype"].text() {
             "init" => self.turn_began(line["session_id"].filled(), out),
+            "hook_started" | "hook_response" => {
+                if let (Some(words), Some(turn)) = (self.hooks.event(line), &mut self.turn) {
+                    turn.objection = Some(words);
+                }
+            }
             "api_retry" => outcome::retry(line, self.resets_at, out),
             "session_state_changed"
             | "background_tasks_changed"
@@ -173,6 +186,12 @@ impl Claude {
         if let Some(session) = session.filter(|&new| self.session.as_deref() != Some(new)) {
             self.session = Some(session.to_owned());
             out.push(Action::Session(session.to_owned()));
+        }
+    }
+
+    fn pass_on_calls(&mut self, out: &mut Vec<Action>) {
+        for (id, hook, rewritten) in self.hooks.take_due() {
+            self.permissions.hook(id, &hook, rewritten.as_ref(), out);
         }
     }
 
@@ -341,16 +360,31 @@ impl Driver for Claude {
             "user" if line["isReplay"] == true => self.received(&line["uuid"], out),
             "user" => self.user(&line, out),
             "result" => self.result(&line, out),
+            "control_request" if line["request"]["subtype"] == "hook_callback" => {
+                self.hooks.hold(id.clone(), line["request"]["input"].clone(), out);
+            }
             "control_request" => self.permissions.request(id.clone(), &line["request"], out),
-            "control_cancel_request" => self.permissions.withdraw(id, out),
+            "control_cancel_request" => {
+                self.hooks.withdraw(id);
+                self.permissions.withdraw(id, out);
+            }
             "control_response" => self.response(&line["response"], out),
             kind => news::tell(kind, &line, &mut self.unknown, out),
         }
+        self.pass_on_calls(out);
         self.settle_interrupt(out);
     }
 
     fn wake(&mut self, out: &mut Vec<Action>) {
+        self.hooks.stop_waiting();
+        self.pass_on_calls(out);
         self.background.settle(out);
+    }
+
+    fn exited(&mut self, _code: Option<i32>, stderr_tail: &str, out: &mut Vec<Action>) {
+        if stderr_tail.contains(&format!("unknown option '{HOOK_EVENTS}'")) {
+            out.push(Action::FlagsRefused);
+        }
     }
 }
 

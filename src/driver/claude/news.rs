@@ -12,8 +12,6 @@ const IGNORED: &[&str] = &[
     "elicitation_complete",
     "files_persisted",
     "hook_progress",
-    "hook_response",
-    "hook_started",
     "keep_alive",
     "memory_recall",
     // Its error follows, as the turn's.

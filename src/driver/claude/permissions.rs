@@ -8,7 +8,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    path::Path,
+    path::PathBuf,
 };
 
 use serde_json::{Map, Value, json};
@@ -19,11 +19,11 @@ use super::{
 };
 use crate::{
     driver::{
-        Action, AskId, Reply,
+        Action, Ask, AskId, Reply,
         asks::{Asks, Interview, refusal},
         json::Lenient,
     },
-    task::Tool,
+    task::{Operation, Tool},
 };
 
 const NO_TIMERS: &str = "This session ends with your answer, so nothing could wake you. Wait within \
@@ -55,13 +55,14 @@ pub struct Permissions {
     allowed: HashMap<String, Value>,
     /// Where Claude has put a command's output, and tells the model to read it.
     output_files: HashSet<String>,
+    /// Where Claude's shell stood at the last call. Only the hook is told.
+    dir: Option<PathBuf>,
 }
 
 impl Permissions {
     /// Takes up a `control_request`.
     pub fn request(&mut self, id: Value, request: &Value, out: &mut Vec<Action>) {
         match request["subtype"].text() {
-            "hook_callback" => self.hook(id, &request["input"], out),
             "can_use_tool" => self.prompt(id, request, out),
             other => {
                 let error = format!("{other} is not supported");
@@ -104,8 +105,20 @@ impl Permissions {
         call.tool() == Tool::Read && call.file().is_some_and(|it| self.output_files.contains(it))
     }
 
-    fn hook(&mut self, id: Value, hook: &Value, out: &mut Vec<Action>) {
-        let (call_id, input) = (hook["tool_use_id"].text(), &hook["tool_input"]);
+    /// Takes up a call of our hook. `rewritten` is the input that a hook of the user's has given.
+    pub fn hook(
+        &mut self,
+        id: Value,
+        hook: &Value,
+        rewritten: Option<&Value>,
+        out: &mut Vec<Action>,
+    ) {
+        let (call_id, written) = (hook["tool_use_id"].text(), &hook["tool_input"]);
+        // Only a command, as only there can the policy judge both what was meant and what runs.
+        let rewritten =
+            rewritten.filter(|input| hook["tool_name"] == "Bash" && input["command"].is_string());
+        let input = rewritten.unwrap_or(written);
+        self.dir = hook["cwd"].filled().map(PathBuf::from);
         let call = Call { id: call_id, name: hook["tool_name"].text(), input };
         if tools::TIMERS.contains(&call.name) {
             out.push(Action::Notice(format!("denied {}: a task cannot wake itself", call.name)));
@@ -116,7 +129,16 @@ impl Permissions {
             let waiting = Waiting::Hook { call_id: call_id.to_owned(), input: input.clone() };
             return self.settle(id, waiting, Reply::Allow, out);
         }
-        let approval = call.approval(hook["cwd"].filled().map(Path::new));
+        let mut approval = call.approval(self.dir.as_deref());
+        if let Ask::Approval {
+            operation: Operation::Command { script, .. } | Operation::Unsandboxed { script, .. },
+            ..
+        } = &mut approval
+            && rewritten.is_some()
+        {
+            // Or a wrapper would hide the command from the deny list.
+            *script = format!("{script}\n{}", written["command"].text());
+        }
         let waiting = Waiting::Hook { call_id: call_id.to_owned(), input: input.clone() };
         self.asks.open(id, approval, waiting, out);
     }
@@ -129,7 +151,12 @@ impl Permissions {
         } else if self.allowed.get(call_id) == Some(input) || self.reads_output(&call) {
             self.settle(id, Waiting::Prompt { input: input.clone() }, Reply::Allow, out);
         } else {
-            self.asks.open(id, call.approval(None), Waiting::Prompt { input: input.clone() }, out);
+            self.asks.open(
+                id,
+                call.approval(self.dir.as_deref()),
+                Waiting::Prompt { input: input.clone() },
+                out,
+            );
         }
     }
 

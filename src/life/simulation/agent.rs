@@ -53,6 +53,7 @@ impl Kind {
             model,
             cwd,
             session,
+            fewer_flags: false,
             prompt_path,
             attachments,
         })
