@@ -146,6 +146,9 @@ fn it_fails_until_a_coding_cli_is_ready_and_writes_the_index_either_way() {
     let report = machine.report(&[]);
     assert_eq!((&report["ready"], &vibe()[1]), (&json!(true), &json!(true)));
     assert_says(&named(&report["agents"], "vibe")["login"], ".vibe/.env");
+    for advice in ["the oldest that is known to work", "uv tool upgrade mistral-vibe"] {
+        assert_says(&named(&report["agents"], "vibe")["warnings"], advice);
+    }
     assert!(!report.to_string().contains("hush"));
 }
 

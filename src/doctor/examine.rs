@@ -118,13 +118,18 @@ async fn agent(name: &str, profile: &Profile) -> Agent {
             None => format!("it is not logged in; run `{how}` as the daemon's user"),
         });
     }
-    if let Some((version, tested)) = program.version.as_ref().zip(profile.tested_version.as_ref())
-        && version.starts_with(|c: char| c.is_ascii_digit())
-        && numbers(version) < numbers(tested)
-    {
-        let how =
-            program.install.as_ref().map_or("upgrade it".into(), |how| format!("run `{how}`"));
-        warnings.push(format!("{version} is older than {tested}, which was tested; {how}"));
+    let version = program.version.clone().filter(|it| it.starts_with(|c: char| c.is_ascii_digit()));
+    let older_than = |other: &Option<String>| {
+        let (version, other) = version.as_ref().zip(other.as_ref())?;
+        (numbers(version) < numbers(other)).then(|| format!("{version} is older than {other}"))
+    };
+    let upgrade = profile.upgrade.as_ref().or(program.install.as_ref());
+    let how = upgrade.map_or("upgrade it".into(), |how| format!("run `{how}`"));
+    // Only a warning: a number proves nothing, and a task that cannot work soon says so.
+    if let Some(older) = older_than(&profile.oldest_version) {
+        warnings.push(format!("{older}, the oldest that is known to work, so tasks may fail; {how}"));
+    } else if let Some(older) = older_than(&profile.tested_version) {
+        warnings.push(format!("{older}, which was tested; {how}"));
     }
     Agent {
         name: name.to_owned(),

@@ -118,9 +118,11 @@ impl Launch {
             script: self.profile.script,
             prose: driver::takes_prose(&self.profile),
             grace: self.grace,
+            start_timeout: self.profile.start_timeout,
             git_timeout: self.limits.git_timeout,
             attachments: dir.file(TaskDir::ATTACHMENTS),
             keeper_pid: std::process::id(),
+            upgrade: self.profile.upgrade_command().map(str::to_owned),
             new_driver: Box::new(new_driver),
         }
     }

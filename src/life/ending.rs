@@ -173,9 +173,9 @@ impl Life {
         let unsent = self.settings.prose && got_nothing(&run, &cause);
         self.recorder.mark_dropped(&self.mailbox.take_handed(), unsent);
         let (how, outcome) = match cause {
-            Cause::Failed(failure) => (TurnOutcome::Error, Outcome::Failed(failure)),
+            Cause::Failed(failure) => (TurnOutcome::Error, self.failed(&run, failure)),
             Cause::Exited(status) if unfinished || (run.background && !status.success()) => {
-                (TurnOutcome::Error, Outcome::Failed(left_early(status, stderr_tail)))
+                (TurnOutcome::Error, self.failed(&run, left_early(status, stderr_tail)))
             }
             Cause::Stopped(reason) => (TurnOutcome::Stopped, Outcome::Stopped { reason }),
             Cause::InterruptTimedOut => (TurnOutcome::Interrupted, Outcome::Success),
@@ -193,6 +193,18 @@ impl Life {
             self.turn.end(how, error, answer, &mut self.recorder);
         }
         self.outcome = outcome;
+    }
+
+    /// A CLI that is too old refuses our handshake, or leaves without a word of its protocol.
+    fn failed(&self, run: &Run, mut failure: Failure) -> Outcome {
+        let was_mute = failure.reason == Reason::Exit && !run.heard;
+        if let Some(upgrade) = &self.settings.upgrade
+            && self.settings.abilities.speaks_json()
+            && (was_mute || failure.reason == Reason::Protocol)
+        {
+            failure.problem.hint += &format!("; if the CLI is too old, run `{upgrade}`");
+        }
+        Outcome::Failed(failure)
     }
 }
 

@@ -48,8 +48,11 @@ pub struct Settings {
     pub prose: bool,
     pub grace: Duration,
     pub git_timeout: Span,
+    pub start_timeout: Span,
     pub attachments: PathBuf,
     pub keeper_pid: u32,
+    /// The command that upgrades the CLI.
+    pub upgrade: Option<String>,
     pub new_driver: Box<NewDriver>,
 }
 

@@ -51,6 +51,8 @@ pub struct Run {
     limit: Option<Failure>,
     deadlines: Deadlines,
     wake_at: Option<Instant>,
+    /// Set until a CLI that speaks a protocol has been heard.
+    speak_by: Option<Instant>,
     /// Set while an interrupt awaits the end of its turn.
     interrupt_by: Option<Instant>,
 }
@@ -80,6 +82,7 @@ impl Run {
             deadlines: Deadlines::new(timeouts, now),
             limit: None,
             wake_at: None,
+            speak_by: None,
             interrupt_by: None,
         }
     }
@@ -113,6 +116,8 @@ impl Life {
             }
             Cli::Spawned(cli) => {
                 (run.awaited, run.spawned) = (None, true);
+                let limit = self.settings.start_timeout.duration();
+                run.speak_by = limit.filter(|_| self.settings.abilities.speaks_json()).map(|it| self.now + it);
                 *self.recorder.processes() = cli;
             }
             Cli::NotSpawned { failure, prompt_at_fault } => {
@@ -141,7 +146,7 @@ impl Life {
         }
         match output {
             Output::Line(line) | Output::ShrunkLine(line, _) => {
-                run.heard = true;
+                (run.heard, run.speak_by) = (true, None);
                 run.drive(|driver, out| driver.line(line, out));
             }
             Output::Bytes(bytes, stored) => {
@@ -283,7 +288,7 @@ impl Life {
     pub(super) fn next_deadline(&self, run: &Run) -> Option<Instant> {
         let limit = run.deadlines.next().map(|(at, _)| at);
         let request = self.approvals.next_expiry().map(|(at, _)| at);
-        [limit, request, run.wake_at, run.interrupt_by].into_iter().flatten().min()
+        [limit, request, run.wake_at, run.speak_by, run.interrupt_by].into_iter().flatten().min()
     }
 
     /// Acts on one deadline that has passed. Continues with whether there was one.
@@ -299,6 +304,10 @@ impl Life {
             return Continue(true);
         } else if run.interrupt_by.is_some_and(|at| at <= now) {
             return Break(Cause::InterruptTimedOut);
+        } else if run.speak_by.is_some_and(|at| at <= now) {
+            let message = format!("the CLI gave no reply in {}", self.settings.start_timeout);
+            let hint = "if it is slow to start, raise its `start_timeout`";
+            return Break(Cause::Failed(Failure::new(Reason::Protocol, message).with_hint(hint)));
         }
         match run.deadlines.next().filter(|(at, _)| *at <= now).map(|(_, expiry)| expiry) {
             None => Continue(false),

@@ -39,11 +39,17 @@ pub struct Profile {
     pub search_paths: Vec<String>,
     /// The command that installs it.
     pub install: Option<String>,
+    /// The command that upgrades it, if `install` does not.
+    pub upgrade: Option<String>,
     /// The command that logs it in.
     pub login: Option<String>,
     pub version_args: Vec<String>,
     /// The version that the conformance suite runs against.
     pub tested_version: Option<String>,
+    /// The oldest version that is known to work. Only the doctor looks at it.
+    pub oldest_version: Option<String>,
+    /// How long a CLI that speaks a protocol may take over its first word.
+    pub start_timeout: Span,
     pub probe_timeout: Span,
     pub probe_retries: u32,
     /// Names under `[capabilities]` that must be ready for this agent to be.
@@ -70,9 +76,12 @@ impl Default for Profile {
             skill_paths: Vec::new(),
             search_paths: Vec::new(),
             install: None,
+            upgrade: None,
             login: None,
             version_args: vec!["--version".to_owned()],
             tested_version: None,
+            oldest_version: None,
+            start_timeout: Span::NEVER,
             probe_timeout: Span::secs(10),
             probe_retries: 0,
             require: Vec::new(),
@@ -88,6 +97,10 @@ impl Profile {
 
     pub fn program(&self) -> &str {
         self.command.first().map_or("", String::as_str)
+    }
+
+    pub fn upgrade_command(&self) -> Option<&str> {
+        self.upgrade.as_deref().or(self.install.as_deref())
     }
 
     /// Whether `command` has this placeholder.

@@ -162,6 +162,7 @@ impl Codex {
         let result = &line["result"];
         let error = line.get("error").map(|error| error["message"].text());
         let fatal = |reason, error| Action::Fatal(Failure::new(reason, format!("Codex: {error}")));
+        let is_essential = matches!(sent, Sent::OpenThread | Sent::Prompt(_));
         match (sent, error) {
             (Sent::Initialize, None) => self.open_thread(out),
             (Sent::Initialize, Some(error)) => out.push(fatal(Reason::Protocol, error)),
@@ -169,6 +170,10 @@ impl Codex {
                 Some(thread) => self.opened(thread.to_owned(), out),
                 None => out.push(fatal(Reason::Protocol, "its new thread has no id")),
             },
+            // Its parser does not know the method, or one of the values.
+            (_, Some(error)) if is_essential && error.starts_with("Invalid request") => {
+                out.push(fatal(Reason::Protocol, error));
+            }
             // A thread that is open elsewhere is not lost, and will be free again.
             (Sent::OpenThread, Some(error))
                 if self.setup.session.is_some() && !error.contains("active writer") =>

@@ -56,6 +56,8 @@ impl World {
             prose: kind != Kind::Script,
             grace: GRACE,
             git_timeout: Span::secs(600),
+            start_timeout: Span::secs(60),
+            upgrade: None,
             attachments: "/task/attachments".into(),
             keeper_pid: 1,
             new_driver: Box::new(move |_, _| kind.driver(&shared)),
