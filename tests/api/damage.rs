@@ -16,7 +16,7 @@ fn a_damaged_or_newer_record_is_reported_left_alone_and_harms_no_other() {
     }
     daemon.end(SIGTERM);
     fs::write(daemon.file(&torn, "session.json"), "{\"format\": 1, \"ta").unwrap();
-    fs::write(daemon.file(&newer, "session.json"), "{\"format\": 2}").unwrap();
+    fs::write(daemon.file(&newer, "session.json"), "{\"format\": 99}").unwrap();
     fs::remove_file(daemon.file(&missing, "session.json")).unwrap();
     fs::write(daemon.path("home/tasks/notes.txt"), "mine").unwrap();
     daemon.launch();
@@ -33,7 +33,7 @@ fn a_damaged_or_newer_record_is_reported_left_alone_and_harms_no_other() {
         daemon.post("/v1/prune", &json!({"older_than": 0})).expect(200)["tasks"],
         json!([good])
     );
-    assert_eq!(fs::read_to_string(daemon.file(&newer, "session.json")).unwrap(), "{\"format\": 2}");
+    assert_eq!(fs::read_to_string(daemon.file(&newer, "session.json")).unwrap(), "{\"format\": 99}");
 }
 
 #[test]

@@ -75,3 +75,24 @@ fn a_home_of_format_1_opens_whole() {
     assert_has(&resumed, json!({"task_id": chat, "stdout_tail": "one\ntwo \u{fffd}\nthree\n"}));
     assert_eq!(resumed["seq"], bot.events(&chat).len());
 }
+
+#[test]
+fn a_task_of_format_2_opens_and_only_a_new_reason_needs_that_format() {
+    let machine = Machine::new(PUPPET);
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
+    let copied = machine.program("cp").arg("-r").arg(fixture).arg(machine.path("home")).status();
+    assert!(copied.unwrap().success());
+    let daemon = machine.serve();
+    let stored = id(&daemon.get("/v1/tasks?metadata.case=incomplete").json()["tasks"][0]);
+    assert_has(
+        &daemon.status(&stored),
+        json!({"status": "error", "reason": "incomplete", "stdout_tail": "$ ls\na.txt\n"}),
+    );
+
+    for (script, status, format) in [("result done", "success", 1), ("result", "error", 2)] {
+        let task = daemon.puppet(script, json!({}));
+        daemon.wait(&task, status);
+        let record = fs::read(daemon.file(&task, "session.json")).unwrap();
+        assert_eq!(serde_json::from_slice::<Value>(&record).unwrap()["format"], format);
+    }
+}

@@ -64,7 +64,7 @@ fn an_idle_task_stays_warm_and_ends_as_a_success() {
     daemon.wait(&daemon.shell("true", json!({})), "success");
     assert_eq!(daemon.status(&id)["status"], "success");
 
-    let brief = daemon.puppet("result", json!({"keep_alive": 0.1}));
+    let brief = daemon.puppet("result brief", json!({"keep_alive": 0.1}));
     daemon.wait_until(&brief, "its expiry", |task| task["status"] == "success");
 }
 
