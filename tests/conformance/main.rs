@@ -80,6 +80,7 @@ conformance!(
 );
 conformance!(
     codex,
+    answers::a_hook_that_blocks_the_message_is_no_success,
     approvals::a_request_says_where_its_command_runs,
     memory::keeps_its_session_if_a_new_one_is_refused_too,
     memory::keeps_its_session_through_a_typo_in_its_settings,
