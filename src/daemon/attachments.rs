@@ -52,8 +52,10 @@ impl Files {
                 ));
             }
             // Chat apps and `curl` often label a photo wrongly, or not at all.
-            let is_vague = media_type.starts_with("image/") || media_type.ends_with("/octet-stream");
-            let media_type = image_type(&bytes).filter(|_| is_vague).map_or(media_type, str::to_owned);
+            let is_vague =
+                media_type.starts_with("image/") || media_type.ends_with("/octet-stream");
+            let media_type =
+                image_type(&bytes).filter(|_| is_vague).map_or(media_type, str::to_owned);
             let file = format!("{}-{}", index + 1, safe_name(&upload.name));
             files.push((Attachment { file, media_type }, bytes));
         }

@@ -127,7 +127,8 @@ async fn agent(name: &str, profile: &Profile) -> Agent {
     let how = upgrade.map_or("upgrade it".into(), |how| format!("run `{how}`"));
     // Only a warning: a number proves nothing, and a task that cannot work soon says so.
     if let Some(older) = older_than(&profile.oldest_version) {
-        warnings.push(format!("{older}, the oldest that is known to work, so tasks may fail; {how}"));
+        warnings
+            .push(format!("{older}, the oldest that is known to work, so tasks may fail; {how}"));
     } else if let Some(older) = older_than(&profile.tested_version) {
         warnings.push(format!("{older}, which was tested; {how}"));
     }

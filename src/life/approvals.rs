@@ -88,7 +88,8 @@ impl Approvals {
         self.open.insert(request_id, open);
         let expires_at = patience.duration().map(|patience| recorder.now.plus(patience));
         let summary = text::one_line(&summary, 200);
-        let request = Request { request_id, kind, tool, summary, detail, cwd, options, why, expires_at };
+        let request =
+            Request { request_id, kind, tool, summary, detail, cwd, options, why, expires_at };
         recorder.emit(EventKind::Request(request));
         let (by, note) = match refusal {
             Some(why) => (Answer::BY_POLICY, format!("Denied by policy: {why}")),

@@ -355,7 +355,8 @@ impl Life {
         if self.recorder.spec().worktree.is_some() {
             self.worktree = Worktree::Used;
         }
-        let attempt = Attempt { new_session: self.replacement.is_some(), fewer_flags: self.fewer_flags };
+        let attempt =
+            Attempt { new_session: self.replacement.is_some(), fewer_flags: self.fewer_flags };
         let driver = (self.settings.new_driver)(self.recorder.record(), attempt);
         let mut run = Box::new(Run::new(driver, self.recorder.spec().timeouts, self.now));
         (run.suspect, run.replacement) = (self.session_is_suspect(), self.replacement.take());

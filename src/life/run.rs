@@ -19,8 +19,8 @@ use crate::{
     driver::{Action, Ask, AskId, Driver, Ending, Reply},
     policy::Verdict,
     task::{
-        Failure, Message, MessageId, Outcome, Reason, Span, Status, Timeouts,
-        TurnOutcome, When, json::Shrinker,
+        Failure, Message, MessageId, Outcome, Reason, Span, Status, Timeouts, TurnOutcome, When,
+        json::Shrinker,
     },
 };
 
@@ -117,7 +117,8 @@ impl Life {
             Cli::Spawned(cli) => {
                 (run.awaited, run.spawned) = (None, true);
                 let limit = self.settings.start_timeout.duration();
-                run.speak_by = limit.filter(|_| self.settings.abilities.speaks_json()).map(|it| self.now + it);
+                run.speak_by =
+                    limit.filter(|_| self.settings.abilities.speaks_json()).map(|it| self.now + it);
                 *self.recorder.processes() = cli;
             }
             Cli::NotSpawned { failure, prompt_at_fault } => {
@@ -327,7 +328,9 @@ impl Life {
 
     /// Carries out one of the driver's actions. Breaks if the run must end.
     pub(super) fn act(&mut self, run: &mut Run, action: Action) -> ControlFlow<Cause> {
-        if action.is_from_model() || matches!(action, Action::Retrying(_) | Action::TurnEnded { .. }) {
+        if action.is_from_model()
+            || matches!(action, Action::Retrying(_) | Action::TurnEnded { .. })
+        {
             run.limit = None;
         }
         match &action {
@@ -378,7 +381,9 @@ impl Life {
             Action::Background(busy) => run.background = busy,
             Action::TurnBegan => self.begin_turn(run),
             Action::TurnEnded { ending: Ending::Failed(failure), .. }
-                if run.suspect && failure.reason == Reason::Provider && !self.turn.message_ids.is_empty() =>
+                if run.suspect
+                    && failure.reason == Reason::Provider
+                    && !self.turn.message_ids.is_empty() =>
             {
                 return Break(self.replace_session(run, Why::Refused));
             }

@@ -26,7 +26,8 @@ impl Life {
     /// Whether the next run resumes a session whose last turn the service refused.
     pub(super) fn session_is_suspect(&self) -> bool {
         let state = self.recorder.state();
-        let just_failed = matches!(&self.outcome, Outcome::Failed(it) if it.reason == Reason::Provider);
+        let just_failed =
+            matches!(&self.outcome, Outcome::Failed(it) if it.reason == Reason::Provider);
         state.session_id.is_some() && self.replacement.is_none() && (state.refused || just_failed)
     }
 

@@ -33,7 +33,10 @@ fn a_damaged_or_newer_record_is_reported_left_alone_and_harms_no_other() {
         daemon.post("/v1/prune", &json!({"older_than": 0})).expect(200)["tasks"],
         json!([good])
     );
-    assert_eq!(fs::read_to_string(daemon.file(&newer, "session.json")).unwrap(), "{\"format\": 99}");
+    assert_eq!(
+        fs::read_to_string(daemon.file(&newer, "session.json")).unwrap(),
+        "{\"format\": 99}"
+    );
 }
 
 #[test]

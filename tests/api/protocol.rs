@@ -165,14 +165,17 @@ fn a_task_whose_cli_is_being_ended_does_not_seem_to_need_the_caller() {
 #[test]
 fn a_cli_that_is_too_old_fails_with_the_command_that_upgrades_it() {
     let refusal = r#"echo '{"id":1,"error":{"code":-32601,"message":"no"}}'; cat >/dev/null"#;
-    for (script, reason) in
-        [("echo unknown option >&2; exit 2", "exit"), ("cat >/dev/null", "protocol"), (refusal, "protocol")]
-    {
+    for (script, reason) in [
+        ("echo unknown option >&2; exit 2", "exit"),
+        ("cat >/dev/null", "protocol"),
+        (refusal, "protocol"),
+    ] {
         let daemon = Daemon::new(&format!(
             "[agents.old]\nprotocol = 'acp'\ncommand = ['sh', '-c', {script:?}]\n\
              upgrade = 'get new'\nstart_timeout = '2s'"
         ));
-        let task = daemon.start(&json!({"agent": "old", "prompt": "hi", "cwd": daemon.path("project")}));
+        let task =
+            daemon.start(&json!({"agent": "old", "prompt": "hi", "cwd": daemon.path("project")}));
         let task = daemon.wait(&crate::support::id(&task), "error");
         assert_eq!(task["reason"], reason);
         assert!(task["error"]["hint"].as_str().unwrap().ends_with("run `get new`"), "{task}");
