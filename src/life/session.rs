@@ -45,7 +45,8 @@ impl Life {
         let handed = self.mailbox.take_handed();
         self.mailbox.put_back(handed);
         if run.suspect {
-            self.mailbox.put_back_together([&self.turn.unsent_ids[..], &self.turn.message_ids].concat());
+            self.mailbox
+                .put_back_together([&self.turn.unsent_ids[..], &self.turn.message_ids].concat());
         }
         Cause::StartOver
     }

@@ -70,10 +70,11 @@ fn refused_entries(dir: &TaskDir) -> io::Result<Vec<String>> {
     dir.open_events()?.backwards(0, |line| {
         let event = (line.kind() == "turn_end").then(|| line.parse(dir)).flatten();
         match event.map(|event| (event.turn, event.kind)) {
-            Some((turn, EventKind::TurnEnd { error: Some(_), usage, message_ids, .. }))
-                if usage.output_tokens.unwrap_or(0) == 0 =>
-            {
-                turns.push((turn, message_ids));
+            Some((
+                turn,
+                EventKind::TurnEnd { error: Some(_), usage, message_ids, unsent_ids, .. },
+            )) if usage.output_tokens.unwrap_or(0) == 0 => {
+                turns.push((turn, [unsent_ids, message_ids].concat()));
                 true
             }
             other => other.is_none(),
