@@ -116,6 +116,9 @@ pub struct Agent {
     pub pipe: VecDeque<Vec<Action>>,
     /// The messages that have reached the model.
     pub seen: Vec<MessageId>,
+    /// The service refused its resumed session before any reply, so a new one may get its messages.
+    pub refused: bool,
+    replied: bool,
     pub successes: usize,
     pub exited: bool,
     pub told_to_leave: bool,
@@ -154,6 +157,7 @@ impl Agent {
     /// Prints one line, perhaps. `calm` makes it finish its work.
     pub fn act(&mut self, random: &mut Rng, calm: bool) {
         let line = self.next_line(random, calm);
+        self.replied |= line.iter().any(Action::is_from_model);
         self.lines += u64::from(!line.is_empty());
         self.pipe.extend((!line.is_empty()).then_some(line));
     }
@@ -199,7 +203,10 @@ impl Agent {
                 Action::TurnBegan
             }
             12..16 if !self.asks.is_empty() => Action::Withdraw(self.asks.remove(0)),
-            16..20 if self.in_turn => self.end_turn(Ending::Failed(failure(Reason::Provider))),
+            16..20 if self.in_turn => {
+                self.refused |= self.has_session && !self.replied;
+                self.end_turn(Ending::Failed(failure(Reason::Provider)))
+            }
             20..30 if std::mem::take(&mut self.background) => Action::Background(false),
             30..35 if self.background || self.in_turn => Action::SpentInSession(spent(self.lines)),
             _ if !self.in_turn || (!self.asks.is_empty() && dice < 95) => return Vec::new(),

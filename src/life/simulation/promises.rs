@@ -22,6 +22,8 @@ const LONGEST_STOP: Duration = GRACE.saturating_add(Duration::from_secs(4));
 pub struct Truth {
     /// The messages that reached the model, and the turns that succeeded, in processes that ended.
     seen: Vec<MessageId>,
+    /// Those that were seen in a refused session, and may be seen again in a new one.
+    refused: Vec<MessageId>,
     successes: usize,
     /// How many commands had been posted when the task was last reported as finished.
     finished_after: usize,
@@ -30,8 +32,11 @@ pub struct Truth {
 
 impl Truth {
     pub fn note_end_of(&mut self, agent: Option<Agent>) {
-        let Agent { seen, successes, .. } = agent.unwrap_or_default();
-        self.seen.extend(seen);
+        let Agent { seen, refused, successes, .. } = agent.unwrap_or_default();
+        self.seen.extend(seen.iter().filter(|id| !self.refused.contains(id)));
+        if refused {
+            self.refused.extend(seen);
+        }
         self.successes += successes;
     }
 }
@@ -50,7 +55,8 @@ impl World {
         };
         let stopping = keeper.stopped_at.map_or(Duration::ZERO, |at| self.now.instant - at);
         assert!(stopping <= LONGEST_STOP, "a stop is always heard");
-        let seen = self.truth.seen.iter().chain(keeper.agent.iter().flat_map(|agent| &agent.seen));
+        let new = keeper.agent.iter().flat_map(|agent| &agent.seen);
+        let seen = self.truth.seen.iter().chain(new.filter(|id| !self.truth.refused.contains(id)));
         assert!(seen.is_sorted_by(|a, b| a < b), "no message is delivered twice, or out of order");
     }
 
