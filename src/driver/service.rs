@@ -33,6 +33,7 @@ const FILTERED: &[&str] = &[
     "other blocked",
     "recitation blocked",
     "safety blocked",
+    "usage policy",
 ];
 const CUT_OFF: &[&str] = &[
     "empty response text",

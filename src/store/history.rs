@@ -6,7 +6,7 @@ use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
 use super::{TaskDir, durable, file_head};
-use crate::task::{EventKind, MessageId, MessageState, text};
+use crate::task::{EventKind, Failure, MessageId, MessageState, text};
 
 /// The most recent turns that fit are given. This leaves room for the prompt in one argument.
 const HISTORY_BYTES: usize = 96 * 1024;
@@ -32,7 +32,9 @@ pub fn history(dir: &TaskDir, without_refused: bool) -> io::Result<String> {
     events.backwards(history.read_to, |line| {
         if line.kind() == "turn_end"
             && let Some(event) = line.parse(dir)
-            && let EventKind::TurnEnd { message_ids, unsent_ids, .. } = event.kind
+            && let EventKind::TurnEnd { message_ids, unsent_ids, error, .. } = event.kind
+            // The hook would block every prompt that repeated it.
+            && !error.is_some_and(|error| error.message.starts_with(Failure::PROMPT_BLOCKED))
         {
             failure = entry(dir, event.turn, &[unsent_ids, message_ids].concat()).map(|entry| {
                 size += entry.len();

@@ -121,6 +121,9 @@ pub struct Failure {
 }
 
 impl Failure {
+    /// How the message starts when a hook has kept a turn's prompt from the model.
+    pub const PROMPT_BLOCKED: &str = "a hook blocked the message";
+
     /// A failure with the usual hint for its reason. The message may come from a CLI.
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
         let message = super::text::plain(super::text::head(message.as_ref().trim(), 2000));

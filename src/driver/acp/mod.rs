@@ -361,7 +361,7 @@ impl Acp {
                 if let Some(mode) = after(&chunk, quirks.mode_prefix.as_deref()) {
                     self.keep_mode(mode, out);
                 } else if let Some(words) = after(&chunk, quirks.blocked_prefix.as_deref()) {
-                    let message = format!("a hook blocked the message: {words}");
+                    let message = format!("{}: {words}", Failure::PROMPT_BLOCKED);
                     turn.objection = Some(Failure::new(Reason::Blocked, message));
                 } else {
                     turn.say(&chunk, quirks, out);

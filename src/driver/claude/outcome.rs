@@ -20,8 +20,8 @@ pub struct Context {
 pub fn ending(result: &Value, turn: &Turn, context: Context, out: &mut Vec<Action>) -> Ending {
     let failed = |reason, message: &str| Ending::Failed(Failure::new(reason, message));
     let by_hook = |what: &str| match &turn.objection {
-        Some(words) => failed(Reason::Blocked, &format!("a hook {what}: {words}")),
-        None => failed(Reason::Blocked, &format!("a hook {what}")),
+        Some(words) => failed(Reason::Blocked, &format!("{what}: {words}")),
+        None => failed(Reason::Blocked, what),
     };
     // Neither alone will do: after an API error, the subtype is still "success".
     let seems_well = result["subtype"] == "success" && result["is_error"] != true;
@@ -35,9 +35,11 @@ pub fn ending(result: &Value, turn: &Turn, context: Context, out: &mut Vec<Actio
             Ending::Interrupted
         }
         "" if seems_well && turn.prompted && turn.step == Step::BeforeModel && by_a_hook => {
-            by_hook("blocked the message")
+            by_hook(Failure::PROMPT_BLOCKED)
         }
-        "" if seems_well && turn.step == Step::AfterTool && by_a_hook => by_hook("ended the turn"),
+        "" if seems_well && turn.step == Step::AfterTool && by_a_hook => {
+            by_hook("a hook ended the turn")
+        }
         "" | "completed" if seems_well => match result["stop_reason"].text() {
             "refusal" => failed(Reason::Blocked, "the model refused to go on"),
             "max_tokens" | "model_context_window_exceeded" => {
@@ -45,8 +47,8 @@ pub fn ending(result: &Value, turn: &Turn, context: Context, out: &mut Vec<Actio
             }
             _ => Ending::Success,
         },
-        "hook_stopped" | "stop_hook_prevented" => by_hook("ended the turn"),
-        "tool_deferred" | "tool_deferred_unavailable" => by_hook("deferred a tool call"),
+        "hook_stopped" | "stop_hook_prevented" => by_hook("a hook ended the turn"),
+        "tool_deferred" | "tool_deferred_unavailable" => by_hook("a hook deferred a tool call"),
         "conversation_ended" => failed(Reason::Blocked, "the model ended the conversation"),
         "max_turns"
         | "background_requested"

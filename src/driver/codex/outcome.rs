@@ -68,11 +68,11 @@ pub fn reset(limits: &Value) -> Option<Time> {
 /// The failure that a hook's run amounts to, unless the model is heard from again.
 pub fn objection(run: &Value) -> Option<Failure> {
     let what = match (run["eventName"].text(), run["status"].text()) {
-        ("userPromptSubmit", "blocked" | "stopped") => "blocked the message",
-        (_, "stopped") => "ended the turn",
+        ("userPromptSubmit", "blocked" | "stopped") => Failure::PROMPT_BLOCKED,
+        (_, "stopped") => "a hook ended the turn",
         _ => return None,
     };
-    let message = format!("a hook {what}: {}", run["entries"].joined());
+    let message = format!("{what}: {}", run["entries"].joined());
     Some(Failure::new(Reason::Blocked, message.trim_end_matches([':', ' '])))
 }
 
