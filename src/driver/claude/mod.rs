@@ -112,7 +112,7 @@ impl Claude {
         }
         let env = vec![("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".to_owned(), "1".to_owned())];
         out.push(Action::Spawn(Invocation { args, env, ..Invocation::default() }));
-        out.extend(permissions::handshake().iter().map(control));
+        out.extend(permissions::handshake(self.setup.fewer_flags).iter().map(control));
         self.spawned = true;
     }
 

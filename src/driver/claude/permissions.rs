@@ -30,11 +30,13 @@ const NO_TIMERS: &str = "This session ends with your answer, so nothing could wa
     this turn, or start a background command, which wakes you when it ends.";
 
 /// The control requests that make Claude ask. They last as long as its process.
-pub fn handshake() -> [Value; 2] {
+pub fn handshake(is_old: bool) -> [Value; 2] {
     // The keeper times requests out. This is about the most that a JavaScript timer can hold.
     const TIMEOUT_SECS: u32 = 24 * 24 * 3600;
     let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": TIMEOUT_SECS}]});
-    let rules = json!({"ask": ["Bash", "Edit", "Read", "Write", "mcp__*"]});
+    // In old versions, a rule for the whole tool would outrank the user's deny rules for commands.
+    let bash = if is_old { "Bash(**)" } else { "Bash" };
+    let rules = json!({"ask": [bash, "Edit", "Read", "Write", "mcp__*"]});
     [
         json!({"subtype": "initialize", "hooks": hooks}),
         json!({"subtype": "apply_flag_settings", "settings": {"permissions": rules}}),
