@@ -216,10 +216,7 @@ fn got_nothing(run: &Run, cause: &Cause) -> bool {
                 !run.spawned || matches!(failure.reason, Reason::Spawn | Reason::Auth)
             }
             Cause::Exited(_) => !run.heard,
-            Cause::Stopped(_)
-            | Cause::Done
-            | Cause::InterruptTimedOut
-            | Cause::StartOver => false,
+            Cause::Stopped(_) | Cause::Done | Cause::InterruptTimedOut | Cause::StartOver => false,
         }
 }
 
