@@ -25,7 +25,7 @@ fn a_home_of_format_1_opens_whole() {
     );
     // Its webhook is owed to a port that is not ours to call, so it is pointed at one that is.
     let owed = fs::read_dir(machine.path("home/outbox")).unwrap().next().unwrap().unwrap();
-    let endpoint = crate::webhooks::Endpoint::new();
+    let endpoint = crate::support::Receiver::new();
     let target = machine.path("home/tasks").join(owed.file_name()).join("webhook.json");
     let url = endpoint.hook()["url"].as_str().unwrap().to_owned();
     fs::write(
@@ -42,7 +42,7 @@ fn a_home_of_format_1_opens_whole() {
         &bot.status(&case("failed")),
         json!({"status": "error", "reason": "exit", "exit_code": 3, "stderr_tail": "why\n"}),
     );
-    assert_eq!(endpoint.take(200).1["type"], "task.turn_end");
+    assert_eq!(endpoint.take().answer(200)["type"], "task.turn_end");
     assert_has(
         &bot.status(&case("stopped")),
         json!({"status": "stopped", "reason": "requested", "final": "up\n"}),

@@ -44,6 +44,7 @@ impl Receiver {
         let header = |name| head.iter().find_map(|line| line.strip_prefix(name));
         let mut body = vec![0; header("content-length: ")?.parse().unwrap()];
         reader.read_exact(&mut body).ok()?;
+        assert!(head[0].starts_with("POST /hook "), "a redirect was followed: {}", head[0]);
         let id = header("webhook-id: ").unwrap().to_owned();
         Some(Attempt { stream, id, body: serde_json::from_slice(&body).unwrap() })
     }
