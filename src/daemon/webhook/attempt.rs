@@ -121,13 +121,14 @@ impl Daemon {
         let _place = courier.in_all.acquire().await;
 
         let mut task = self.view_or_summary_with(entry, None, Details::Short).await;
+        // It would show the end ahead of the webhook that brings the answer.
+        if hook.kind == "task.progress" && task.summary.status.is_done() {
+            return Ok(());
+        }
         let (cuts, name) = (&mut task.summary.truncated, TaskSummary::CUT_DETAIL.to_owned());
-        cuts.extend(
-            (hook.kind == "task.request"
-                && hook.event["truncated"] == true
-                && !cuts.contains(&name))
-            .then_some(name),
-        );
+        if hook.kind == "task.request" && hook.event["truncated"] == true && !cuts.contains(&name) {
+            cuts.push(name);
+        }
         let data = json!({"task": task, "event": hook.event});
         let body = json!({"type": hook.kind, "timestamp": hook.time, "data": data}).to_string();
         let (id, now) =
