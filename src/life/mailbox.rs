@@ -40,6 +40,10 @@ impl Mailbox {
 
     /// The next message, if it may join a running turn.
     pub fn hand_over_steer(&mut self) -> Option<Vec<MessageId>> {
+        // An interrupt that comes late hands back the very message that it was for.
+        if self.handed.iter().flatten().any(|id| *id <= self.interrupted_for) {
+            return None;
+        }
         let (id, _) = self.held.pop_front_if(|(_, when)| *when == When::Now)?;
         self.handed.push(vec![id]);
         Some(vec![id])
@@ -99,5 +103,17 @@ mod tests {
         assert_eq!(mailbox.hand_over_turn(true), Some(vec![1, 2, 3, 4]));
         assert_eq!(mailbox.receive(1), [1, 2, 3, 4]);
         assert_eq!(mailbox.hand_over_turn(true), Some(vec![5]));
+    }
+
+    #[test]
+    fn a_steer_waits_until_the_message_of_an_interrupt_is_received() {
+        let mut mailbox = Mailbox::default();
+        mailbox.hold(2, When::Interrupt);
+        assert!(mailbox.take_interrupt());
+        assert_eq!(mailbox.hand_over_turn(true), Some(vec![2]));
+        mailbox.hold(3, When::Now);
+        assert_eq!(mailbox.hand_over_steer(), None);
+        mailbox.receive(2);
+        assert_eq!(mailbox.hand_over_steer(), Some(vec![3]));
     }
 }
