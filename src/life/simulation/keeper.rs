@@ -209,6 +209,7 @@ impl World {
             let Some(keeper) = &mut self.keeper else { return };
             if let Input::Stop(_) | Input::Command(_, Command::Stop { .. }) = input {
                 keeper.stopped_at.get_or_insert(self.now.instant);
+                self.truth.heard_stop = true;
             }
             let mut failed = false;
             for effect in keeper.machine.handle(input, self.now) {

@@ -27,6 +27,8 @@ pub struct Truth {
     successes: usize,
     /// How many commands had been posted when the task was last reported as finished.
     finished_after: usize,
+    /// A keeper has heard a stop. That of a shutdown is in no inbox.
+    pub heard_stop: bool,
     pub allowed_by_policy: Vec<String>,
 }
 
@@ -142,7 +144,8 @@ impl World {
         });
         let is_first =
             self.keeper.iter().flat_map(|keeper| &keeper.agent).all(Agent::is_unprompted);
-        let was_stopped = self.disk.inbox.iter().any(|it| matches!(it, Command::Stop { .. }));
+        let was_stopped = self.truth.heard_stop
+            || self.disk.inbox.iter().any(|it| matches!(it, Command::Stop { .. }));
         if only_failed_to_spawn
             && never_ran
             && is_first
