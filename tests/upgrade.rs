@@ -183,11 +183,16 @@ fn carry_on_after_a_swap(from: &Path, to: &Path) {
 
     for (id, before) in tasks.all().into_iter().zip(before) {
         let after = daemon.status(id);
-        for field in
-            ["status", "turn", "final", "stdout_tail", "requests", "pid", "cwd", "worktree"]
-        {
+        for field in ["status", "turn", "final", "stdout_tail", "pid", "cwd", "worktree"] {
             assert_eq!(after[field], before[field], "`{field}` of {after:#}");
         }
+        // A request has its `cwd` only if both the keeper and the daemon know that field.
+        let requests = |task: &Value| {
+            let mut requests = task["requests"].as_array().unwrap().clone();
+            requests.iter_mut().for_each(|it| drop(it.as_object_mut().unwrap().remove("cwd")));
+            requests
+        };
+        assert_eq!(requests(&after), requests(&before));
     }
     let again = receiver.take();
     assert_eq!(again.id, unanswered.id);
