@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import tomllib
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +12,7 @@ from ..wire import Client, free_port
 from .base import Job, Supervisor
 
 TOKEN = "a-token-for-the-benchmark-only"
-BUILT_IN = tomllib.loads((REPOSITORY / "config/agents.toml").read_text())["agents"]
+BUILT_IN = [profile.stem for profile in (REPOSITORY / "config/agents").glob("*.toml")]
 
 
 class Subagentd(Supervisor):

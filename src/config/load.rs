@@ -11,8 +11,6 @@ use toml::{Table, Value, de::DeTable};
 use super::Config;
 use crate::{driver::Capabilities, profile::Profile, task::text};
 
-const BUILT_IN: &str = include_str!("../../config/agents.toml");
-
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
     #[error("cannot read {}: {cause}", path.display())]
@@ -78,7 +76,7 @@ impl Config {
         };
         // The file is checked by itself first, because merging loses the line numbers.
         toml::from_str::<Self>(source).map_err(malformed)?;
-        let mut table: Table = BUILT_IN.parse().map_err(malformed)?;
+        let mut table: Table = super::built_in::PROFILES.parse().map_err(malformed)?;
         merge(&mut table, source.parse().map_err(malformed)?);
 
         let declared = table.get("agents").and_then(Value::as_table).cloned().unwrap_or_default();

@@ -1,5 +1,6 @@
 //! The configuration: the built-in profiles, with the user's file merged over them.
 
+mod built_in;
 mod limits;
 mod load;
 mod tools;

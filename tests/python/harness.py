@@ -8,7 +8,6 @@ import socket
 import subprocess
 import threading
 import time
-import tomllib
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -17,7 +16,7 @@ import requests
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/subagentd"
-BUILT_IN = tomllib.loads((REPOSITORY / "config/agents.toml").read_text())["agents"]
+BUILT_IN = [profile.stem for profile in (REPOSITORY / "config/agents").glob("*.toml")]
 # Generous, since it only bounds a failure.
 PATIENCE = 60
 

@@ -44,7 +44,9 @@ pub const GATE: &str = "until [ -e go ]; do sleep 0.01; done";
 
 /// The built-in profiles, by name.
 pub fn built_in() -> serde_json::Map<String, Value> {
-    let mut file: Value = toml::from_str(include_str!("../../config/agents.toml")).unwrap();
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config/agents")).unwrap();
+    let all: String = files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let mut file: Value = toml::from_str(&all).unwrap();
     serde_json::from_value(file["agents"].take()).unwrap()
 }
 
