@@ -10,7 +10,7 @@ use std::{
 };
 
 use nix::sys::signal::Signal::{SIGTERM, SIGUSR2};
-use serde_json::json;
+use serde_json::{Value, json};
 use support::{BINARY, Daemon, Machine, PUPPET, Receiver, assert_has, id, pluck};
 
 /// The commit of the last release.
