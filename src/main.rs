@@ -8,6 +8,7 @@ mod doctor;
 mod driver;
 mod git;
 mod http;
+mod inquiry;
 mod keeper;
 mod life;
 mod mcp;

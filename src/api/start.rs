@@ -4,12 +4,15 @@
 //! of `start` and `run`, and its parameter of the MCP tool; its comment is the help in all four.
 //! To add one, add it here, to [`Spec`](crate::task::Spec), and to the daemon's `plan`.
 
+use std::collections::BTreeMap;
+
 use clap::ValueHint;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Upload, Webhook};
-use crate::task::{Metadata, Mode, Span, TaskId, When};
+use crate::task::{Adoption, McpServer, Metadata, Mode, Span, TaskId, When};
 
 /// Defines both bodies that take these options. They are not flattened from one struct, because
 /// serde then cannot name an unknown field or the path to a wrong one.
@@ -63,9 +66,31 @@ start_options! {
     #[arg(long, value_name = "COMMAND")]
     allow: Option<Vec<String>>,
 
+    /// The CLI's other tools that it may use unasked, such as "WebFetch" or "mcp__github__get_*".
+    /// It takes the right to answer approvals.
+    #[arg(long = "allow-tool", alias = "allow-tools", value_name = "NAME")]
+    allow_tools: Option<Vec<String>>,
+
+    /// More directories that count as `cwd` does.
+    #[arg(long = "add-dir", alias = "add-dirs", value_name = "DIR", value_hint = ValueHint::DirPath)]
+    add_dirs: Option<Vec<String>>,
+
     /// The model, by the CLI's name for it. Default: the CLI's own.
     #[arg(long)]
     model: Option<String>,
+
+    /// How hard the model thinks: `low`, `medium`, `high`, or a name of the CLI's own.
+    #[arg(long, value_name = "LEVEL")]
+    effort: Option<String>,
+
+    /// Text to add to the agent's system prompt.
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    instructions: Option<String>,
+
+    /// Run a message that starts with `/` as the CLI's own command or skill. It takes the right to
+    /// answer approvals.
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    commands: Option<bool>,
 
     /// The limit for one turn, not counting time spent waiting, such as 90s, 10m or never.
     /// Default: 2h.
@@ -102,6 +127,22 @@ start_options! {
 
     #[arg(skip)]
     webhook: Option<Webhook>,
+
+    /// A JSON Schema that the answer must match. The answer is then given as `output` too.
+    #[arg(skip)]
+    #[schema(value_type = Option<Object>)]
+    output_schema: Option<Value>,
+
+    /// Variables for the CLI, which no reply shows. It takes the right to mode `full`.
+    #[arg(skip)]
+    env: Option<BTreeMap<String, String>>,
+
+    /// MCP servers beside the user's own, which no reply shows. It takes the right to mode `full`.
+    #[arg(skip)]
+    mcp_servers: Option<BTreeMap<String, McpServer>>,
+
+    #[arg(skip)]
+    session: Option<Adoption>,
 
     /// The caller's own, echoed everywhere.
     #[arg(skip)]

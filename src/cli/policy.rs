@@ -55,6 +55,8 @@ impl Policy {
         let policy = policy::Policy {
             mode,
             cwd: fs_err::canonicalize(cwd).context("cannot use --cwd")?,
+            add_dirs: Vec::new(),
+            allow_tools: Vec::new(),
             user_home: std::env::home_dir(),
             allow: [config.policy.allow, allow].concat(),
             deny: config.policy.deny,

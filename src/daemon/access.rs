@@ -1,6 +1,9 @@
 //! What a caller may see and do. Every right is decided here, whichever way the call came.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use reqwest::Url;
 
@@ -9,7 +12,7 @@ use crate::{
     api::{Code, Grant, Refusal},
     config::McpRights,
     store::TaskDir,
-    task::{Mode, Record, Spec},
+    task::{Mode, PrivateOption, Record, Spec},
 };
 
 /// The holder of a valid token, and whatever narrows its rights.
@@ -87,13 +90,29 @@ impl Caller {
         Ok(())
     }
 
-    /// Covers `allow` too, which approves in advance.
     pub fn may_approve(&self) -> Result<(), Refusal> {
-        self.may_answer_questions()?;
-        if self.mcp.is_some_and(|rights| !rights.allow_answers) {
-            return off_for_mcp("`allow` answers approvals in advance, which", "allow_answers");
+        self.may_approve_by("`allow`")
+    }
+
+    /// For an option that approves in advance.
+    fn may_approve_by(&self, option: &str) -> Result<(), Refusal> {
+        self.may_write()?;
+        if self.grant.no_answer {
+            return self.refuse(format_args!(
+                "may not answer requests or pass {option}; use another token for that"
+            ));
+        } else if self.mcp.is_some_and(|rights| !rights.allow_answers) {
+            let what = format!("{option} answers approvals in advance, which");
+            return off_for_mcp(&what, "allow_answers");
         }
         Ok(())
+    }
+
+    /// For an option with which a task can do what `mode` allows, whatever its own mode is.
+    fn may_widen_by(&self, option: &str, mode: Mode) -> Result<(), Refusal> {
+        self.may_use_mode(mode).map_err(|Refusal { code, detail, .. }| {
+            code.because(format!("{option} takes the right to mode {mode}, but {detail}"))
+        })
     }
 
     pub fn may_use_agent(&self, agent: &str) -> Result<(), Refusal> {
@@ -120,27 +139,46 @@ impl Caller {
         let roots = &self.grant.roots;
         if !roots.is_empty() && !roots.iter().any(|root| lies_under(dir, root)) {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
-            return self.refuse(format_args!("may have its `cwd` only under {}", roots.join(", ")));
+            return self.refuse(format_args!(
+                "may have its `cwd` and `add_dirs` only under {}",
+                roots.join(", ")
+            ));
         }
         Ok(())
     }
 
-    fn stays_within_parent(&self, cwd: &Path) -> Result<(), Refusal> {
+    fn stays_within_parent(&self, dir: &Path) -> Result<(), Refusal> {
+        let holds = |it: &Spec| it.add_dirs.iter().chain([&it.cwd]).any(|own| lies_under(dir, own));
         let parent = self.parent.as_ref().map(|parent| parent.spec());
-        parent.filter(|parent| !lies_under(cwd, &parent.cwd)).map_or(Ok(()), beyond)
+        parent.filter(|parent| !holds(parent)).map_or(Ok(()), beyond)
+    }
+
+    pub(super) fn may_work_in(&self, dir: &Path) -> Result<(), Refusal> {
+        self.stays_within_parent(dir).and(self.may_reach(dir))
     }
 
     /// `cwd` is `None` for a scratch directory, which any caller may have. Blocks.
-    pub(super) fn may_start(
-        &self,
-        agent: &str,
-        mode: Mode,
-        cwd: Option<&Path>,
-    ) -> Result<(), Refusal> {
+    pub(super) fn may_start(&self, spec: &Spec, cwd: Option<&Path>) -> Result<(), Refusal> {
         self.may_write()?;
-        self.may_use_agent(agent)?;
-        self.may_use_mode(mode)?;
-        cwd.map_or(Ok(()), |cwd| self.stays_within_parent(cwd).and(self.may_reach(cwd)))
+        if !spec.allow.is_empty() {
+            self.may_approve()?;
+        }
+        self.may_use_agent(&spec.agent)?;
+        self.may_use_mode(spec.mode)?;
+        // A tool may write, and a command of the CLI's may run a script without asking.
+        let unasked =
+            [("`allow_tools`", !spec.allow_tools.is_empty()), ("`commands`", spec.commands)];
+        for (option, _) in unasked.into_iter().filter(|(_, is_given)| *is_given) {
+            self.may_approve_by(option).and(self.may_widen_by(option, Mode::Ask))?;
+        }
+        // Either can make the CLI run any program, or send its key anywhere.
+        let unbounded =
+            [("`env`", PrivateOption::Env), ("`mcp_servers`", PrivateOption::McpServers)];
+        for (option, _) in unbounded.into_iter().filter(|(_, option)| spec.has(*option)) {
+            self.may_widen_by(option, Mode::Full)?;
+        }
+        let mut dirs = cwd.into_iter().chain(spec.add_dirs.iter().map(PathBuf::as_path));
+        dirs.try_for_each(|dir| self.may_work_in(dir))
     }
 
     /// A task may be older than its owner's limits, since a name can be given to a new token.
@@ -148,7 +186,7 @@ impl Caller {
     pub(super) fn may_continue(&self, entry: &Entry) -> Result<(), Refusal> {
         let record = entry.record();
         let spec = record.spec();
-        self.may_start(&spec.agent, spec.mode, None)?;
+        self.may_start(spec, None)?;
         // The caller's own child may be in a worktree, which lies elsewhere.
         if spec.parent != self.parent.as_ref().map(|parent| parent.id()) {
             self.stays_within_parent(&spec.cwd)?;

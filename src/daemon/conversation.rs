@@ -5,8 +5,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    Accepted, Caller, ChangeLock, Daemon, Entry, Key, entry::EntryState, plan::resolve_cwd,
-    send::Extras, to_the_end, webhook,
+    Accepted, Caller, ChangeLock, Daemon, Entry, Key,
+    entry::EntryState,
+    plan::{resolve_added, resolve_dir, take_private},
+    send::Extras,
+    to_the_end, webhook,
 };
 use crate::{
     api::{Code, FollowUp, Refusal, Say, Start},
@@ -117,7 +120,11 @@ impl ChangeLock {
         let (when, mut start) = (say.when, Start::from(say));
         let (message, attachments) = (std::mem::take(&mut start.prompt), start.attachments.take());
         let (metadata, webhook) = (start.metadata.take(), start.webhook.take());
-        let differing = differing_options(&start, self.entry.record().spec())?;
+        let (record, private) = (self.entry.record(), take_private(&mut start));
+        let mut differing = differing_options(&start, record.spec())?;
+        let (given, stored) = (json!(private), json!(self.entry.dir.options(record.spec())?));
+        let names = private.given().into_iter().map(|option| option.to_string());
+        differing.extend(names.filter(|name| given[name] != stored[name]));
         if let Some(field) =
             differing.iter().find(|it| ["agent", "cwd", "mode"].contains(&it.as_str()))
         {
@@ -147,9 +154,13 @@ impl ChangeLock {
 /// own name needs no mention here.
 fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal> {
     let (Timeouts { turn, stall, request, keep_alive }, same_name) = (spec.timeouts, json!(spec));
-    let cwd = start.cwd.as_deref().map(resolve_cwd).transpose()?;
+    let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
+    let add_dirs = resolve_added(start)?;
     let agrees = |name: &str, given: &Value| match name {
         "prompt" => true,
+        "add_dirs" => add_dirs == spec.add_dirs,
+        "allow_tools" => *given == json!(spec.allow_tools),
+        "commands" => *given == spec.commands,
         "cwd" => cwd.as_ref().is_none_or(|cwd| *cwd == spec.cwd || *cwd == spec.asked_cwd()),
         "worktree" => *given == spec.worktree.is_some(),
         "parent" => {

@@ -16,6 +16,7 @@ mod feed;
 mod idempotency;
 mod keyed;
 mod list;
+mod options;
 mod plan;
 mod queue;
 mod readings;

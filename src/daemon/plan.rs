@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Caller, Daemon, supervise::SHARED_DIRECTORY};
+use super::{Caller, Daemon, options, supervise::SHARED_DIRECTORY};
 use crate::{
     api::{Code, Refusal, Start},
     config,
@@ -13,7 +13,7 @@ use crate::{
     git::{self, Job},
     profile::Profile,
     store::TaskDir,
-    task::{Metadata, Mode, Record, Span, Spec, TaskId, Time, Timeouts, Worktree, text},
+    task::{Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, Worktree, text},
 };
 
 const SCRATCH: &str =
@@ -25,46 +25,55 @@ impl Daemon {
         &self,
         caller: &Caller,
         start: &Start,
+        private: &PrivateOptions,
         conversation: Option<String>,
     ) -> Result<Record, Refusal> {
         let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
-        let mode = choose_mode(caller, agent, profile, start.mode)?;
-        let timeouts = check_options(agent, profile, start)?;
-        let allow = start.allow.clone().unwrap_or_default();
-        if !allow.is_empty() {
-            caller.may_approve()?;
-        }
+        let mode = start.mode.unwrap_or_else(|| default_mode(caller, profile));
         self.check_metadata(start.metadata.as_ref())?;
         let parent = start.parent.as_deref().map(|id| self.check_parent(caller, id)).transpose()?;
-        let cwd = start.cwd.as_deref().map(resolve_cwd).transpose()?;
-        caller.may_start(agent, mode, cwd.as_deref())?;
+        let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
 
         let task_id = TaskId::random();
         let dir = self.home.task(task_id);
-        let (cwd, worktree) = match start.worktree {
-            Some(true) => self.plan_worktree(caller, task_id, cwd)?,
-            Some(false) | None => (cwd.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)), None),
-        };
-        let spec = Spec {
+        let usual = Abilities::of(profile.protocol).default_timeouts();
+        let mut spec = Spec {
             task_id,
             title: text::one_line(&start.prompt, 80),
             agent: agent.to_owned(),
             protocol: profile.protocol,
-            cwd,
+            cwd: cwd.clone().unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
             mode,
             model: start.model.clone(),
-            allow,
-            timeouts,
+            effort: start.effort.clone(),
+            allow: start.allow.clone().unwrap_or_default(),
+            allow_tools: start.allow_tools.clone().unwrap_or_default(),
+            add_dirs: resolve_added(start)?,
+            commands: start.commands == Some(true),
+            session: start.session.clone().map(Box::new),
+            private: private.given(),
+            timeouts: Timeouts {
+                turn: start.timeout.unwrap_or(usual.turn),
+                stall: start.stall_timeout.unwrap_or(usual.stall),
+                request: start.request_timeout.unwrap_or(usual.request),
+                keep_alive: start.keep_alive.unwrap_or(usual.keep_alive),
+            },
             owner: caller.name().to_owned(),
             conversation,
             parent: parent.as_ref().map(|parent| parent.id()),
             depth: parent.map_or(0, |parent| parent.spec().depth + 1),
-            worktree,
+            worktree: None,
             metadata: start.metadata.clone().unwrap_or_default(),
             created_at: Time::now(),
             stdout_file: dir.file(TaskDir::STDOUT),
             final_file: dir.file(TaskDir::FINAL),
         };
+        self.check_spec(caller, &spec, profile)?;
+        caller.may_start(&spec, cwd.as_deref())?;
+        options::check_private(private)?;
+        if start.worktree == Some(true) {
+            (spec.cwd, spec.worktree) = self.plan_worktree(caller, task_id, cwd)?;
+        }
         let mut warnings = Vec::new();
         if start.cwd.is_none() {
             warnings.push(SCRATCH.to_owned());
@@ -164,77 +173,31 @@ impl Daemon {
     }
 }
 
-fn choose_mode(
-    caller: &Caller,
-    agent: &str,
-    profile: &Profile,
-    asked: Option<Mode>,
-) -> Result<Mode, Refusal> {
-    let capabilities = Capabilities::of(profile);
-    let fits =
-        |mode: &Mode| *mode <= capabilities.default_mode && caller.may_use_mode(*mode).is_ok();
-    let default = capabilities.modes.iter().copied().rfind(fits);
-    let mode = asked.or(default).unwrap_or(capabilities.default_mode);
-    if !capabilities.modes.contains(&mode) {
-        let modes: Vec<_> = capabilities.modes.iter().map(Mode::to_string).collect();
-        let detail =
-            format!("agent {agent:?} cannot be held to `mode` {mode}; use {}", modes.join(" or "));
-        return Err(Code::Unsupported.because(detail));
-    }
-    Ok(mode)
+/// The agent's own, or the widest below it that the caller may use.
+fn default_mode(caller: &Caller, profile: &Profile) -> Mode {
+    let Capabilities { modes, default_mode, .. } = Capabilities::of(profile);
+    let fits = |mode: &Mode| *mode <= default_mode && caller.may_use_mode(*mode).is_ok();
+    modes.into_iter().rfind(fits).unwrap_or(default_mode)
 }
 
-fn check_options(agent: &str, profile: &Profile, start: &Start) -> Result<Timeouts, Refusal> {
-    let (can, usual) =
-        (Capabilities::of(profile), Abilities::of(profile.protocol).default_timeouts());
-    let allow = start.allow.as_deref().unwrap_or_default();
-    let lacking = [
-        ("model", start.model.is_some() && !can.model),
-        ("allow", !allow.is_empty() && !can.approvals),
-        ("keep_alive", start.keep_alive.is_some_and(|span| span != Span::ZERO) && !can.keep_alive),
-    ];
-    if let Some((field, _)) = lacking.into_iter().find(|(_, lacks)| *lacks) {
-        let remedy = "leave it out; GET /v1/agents lists what each can do";
-        return Err(Code::Unsupported
-            .because(format!("agent {agent:?} does not support `{field}`; {remedy}")));
+/// The options that go in `options.json`, not in the record.
+pub(super) fn take_private(start: &mut Start) -> PrivateOptions {
+    PrivateOptions {
+        instructions: start.instructions.take().filter(|text| !text.trim().is_empty()),
+        output_schema: start.output_schema.take(),
+        env: start.env.take().unwrap_or_default(),
+        mcp_servers: start.mcp_servers.take().unwrap_or_default(),
     }
-    // It becomes an argument of the CLI.
-    let unfit = |name: &str| {
-        name.is_empty()
-            || name.len() > 200
-            || name.starts_with('-')
-            || name.contains(char::is_control)
-    };
-    if start.model.as_deref().is_some_and(unfit) {
-        return Err(Refusal::invalid(
-            "model",
-            "is not a model's name; give the name that the CLI uses",
-        ));
-    }
-    if allow.len() > 256 || allow.iter().any(|entry| entry.trim().is_empty() || entry.len() > 1024)
-    {
-        return Err(Refusal::invalid(
-            "allow",
-            "takes up to 256 commands of 1 to 1,024 bytes, such as \"cargo test\"",
-        ));
-    }
-    for (field, span) in [("timeout", start.timeout), ("stall_timeout", start.stall_timeout)] {
-        if span == Some(Span::ZERO) {
-            return Err(Refusal::invalid(field, "is zero; give a duration, or \"never\""));
-        }
-    }
-    Ok(Timeouts {
-        turn: start.timeout.unwrap_or(usual.turn),
-        stall: start.stall_timeout.unwrap_or(usual.stall),
-        request: start.request_timeout.unwrap_or(usual.request),
-        keep_alive: start.keep_alive.unwrap_or(usual.keep_alive),
-    })
 }
 
-pub(super) fn resolve_cwd(cwd: &str) -> Result<PathBuf, Refusal> {
+pub(super) fn resolve_added(start: &Start) -> Result<Vec<PathBuf>, Refusal> {
+    start.add_dirs.iter().flatten().map(|dir| resolve_dir("add_dirs", dir)).collect()
+}
+
+pub(super) fn resolve_dir(field: &str, dir: &str) -> Result<PathBuf, Refusal> {
     let refuse =
-        |why: &str| Refusal::invalid("cwd", format_args!("{:?} {why}", text::head(cwd, 300)));
-    let expanded = config::expand_home(cwd);
+        |why: &str| Refusal::invalid(field, format_args!("{:?} {why}", text::head(dir, 300)));
+    let expanded = config::expand_home(dir);
     if !Path::new(&expanded).is_absolute() {
         return Err(refuse("is relative; give an absolute path, or one that starts with ~/"));
     }

@@ -60,6 +60,19 @@ impl Daemon {
         Ok(accepted)
     }
 
+    fn forecast(&self, state: &EntryState, when: When, caller: &Caller) -> Delivery {
+        let profile = self.config.agents.get(&state.record.spec().agent);
+        let steers = profile.is_some_and(|profile| Abilities::of_agent(profile).steers);
+        match (state.status(), when) {
+            (status, _) if status.is_done() => Delivery::Resumed,
+            (Status::Waiting, When::Now) if caller.may_approve().is_ok() => Delivery::Answered,
+            (Status::Running | Status::Waiting, When::Now | When::Steer) if steers => {
+                Delivery::Steered
+            }
+            _ => Delivery::Queued,
+        }
+    }
+
     pub(super) fn check_text(&self, field: &str, text: &str, files: &Files) -> Result<(), Refusal> {
         let limit = self.config.limits.prompt_bytes;
         if text.trim().is_empty() && files.is_empty() {
@@ -83,9 +96,6 @@ impl ChangeLock {
     ) -> Result<Accepted, Refusal> {
         let (Self { daemon, entry, .. }, record) = (self, self.entry.record());
         caller.may_continue(entry)?;
-        if !record.spec().allow.is_empty() {
-            caller.may_approve()?;
-        }
         let old_webhook = webhook::target(&entry.dir).ok();
         let webhook = extras.webhook.as_ref().or(old_webhook.as_ref());
         webhook.map_or(Ok(()), |webhook| webhook::check_url(caller, webhook))?;
@@ -98,13 +108,14 @@ impl ChangeLock {
         let _host = resumes.then(|| daemon.hold_host(record.spec())).transpose()?;
         let (state, when) = (entry.state(), follow_up.when.unwrap_or_default());
         // Before the warning, which makes a waiting task look busy until its keeper has read it.
-        let delivery = forecast(&state, when, caller);
+        let delivery = daemon.forecast(&state, when, caller);
         extras.warning.into_iter().for_each(|warning| self.warn(warning));
 
         let message_id = entry.peek(|state| state.posted) + 1;
         let message = Message {
             text: follow_up.message,
-            when,
+            // `may_answer` tells the two apart, also to a keeper that knows no `steer`.
+            when: if when == When::Steer { When::Now } else { when },
             attachments: files.store(&entry.dir, message_id)?,
             by: caller.name().to_owned(),
             // Text that was meant for the agent must not deny a request that comes up meanwhile.
@@ -139,15 +150,5 @@ impl ChangeLock {
                 .because(format!("{limit} messages are waiting already; {remedy}")));
         }
         Ok(())
-    }
-}
-
-fn forecast(state: &EntryState, when: When, caller: &Caller) -> Delivery {
-    let steers = Abilities::of(state.record.spec().protocol).steers;
-    match (state.status(), when) {
-        (status, _) if status.is_done() => Delivery::Resumed,
-        (Status::Waiting, When::Now) if caller.may_approve().is_ok() => Delivery::Answered,
-        (Status::Running | Status::Waiting, When::Now) if steers => Delivery::Steered,
-        _ => Delivery::Queued,
     }
 }

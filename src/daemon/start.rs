@@ -6,14 +6,24 @@ use fs_err as fs;
 use tokio::runtime::Handle;
 
 use super::{
-    Accepted, Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, lock, to_the_end, webhook,
+    Accepted, Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, lock, plan, to_the_end,
+    webhook,
 };
 use crate::{
     api::{Code, Refusal, Start, Webhook},
     life::recovery,
     store::{self, Journal, TaskDir},
-    task::{Delivery, Message, Record, Spec},
+    task::{Delivery, Message, PrivateOptions, Record, Spec},
 };
+
+/// What a new task's directory holds besides its record.
+struct Contents {
+    first: Message,
+    files: Files,
+    private: PrivateOptions,
+    webhook: Option<Webhook>,
+    key: Option<Key>,
+}
 
 impl Daemon {
     pub async fn start(
@@ -43,21 +53,16 @@ impl Daemon {
             daemon.check_text(field, &start.prompt, &files)?;
             start.webhook.iter().try_for_each(|webhook| webhook::check(&caller, webhook))?;
             daemon.check_home()?;
-            let record = daemon.plan(&caller, &start, conversation)?;
+            let private = plan::take_private(&mut start);
+            let record = daemon.plan(&caller, &start, &private, conversation)?;
             let first =
                 Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };
-            daemon.admit(record, (first, files), start.webhook.as_ref(), key.as_ref())
+            daemon.admit(record, Contents { first, files, private, webhook: start.webhook, key })
         };
         self.blocking(create).await
     }
 
-    fn admit(
-        self: &Arc<Self>,
-        record: Record,
-        first: (Message, Files),
-        webhook: Option<&Webhook>,
-        key: Option<&Key>,
-    ) -> Result<Accepted, Refusal> {
+    fn admit(self: &Arc<Self>, record: Record, contents: Contents) -> Result<Accepted, Refusal> {
         let _place = self.reserve_place(&record.spec().agent)?;
         let host = self.hold_host(record.spec())?;
         if host.is_none()
@@ -70,7 +75,8 @@ impl Daemon {
             ));
         }
         let draft = TaskDir::new(self.home.staging().join(record.id().to_string()));
-        let written = self.write_task(&draft, record, first, webhook, key);
+        let has_webhook = contents.webhook.is_some();
+        let written = self.write_task(&draft, record, contents);
         let record = written.inspect_err(|_| drop(fs::remove_dir_all(draft.path())))?;
 
         let entry = Entry::new(&self.home, record);
@@ -78,7 +84,7 @@ impl Daemon {
         self.registry.insert(&entry);
         lock(&self.queue).push(&entry.record());
         self.announce(&entry);
-        if webhook.is_some() {
+        if has_webhook {
             self.send_webhooks(&entry, 0);
         }
         drop(change);
@@ -90,18 +96,20 @@ impl Daemon {
         &self,
         draft: &TaskDir,
         record: Record,
-        (mut first, files): (Message, Files),
-        webhook: Option<&Webhook>,
-        key: Option<&Key>,
+        contents: Contents,
     ) -> io::Result<Record> {
+        let Contents { mut first, files, private, webhook, key } = contents;
         let (id, dir, spec) = (record.id(), self.home.task(record.id()), record.spec());
         store::create_private_dir(draft.path())?;
         if spec.worktree.is_none() && spec.cwd == dir.file(TaskDir::WORKSPACE) {
             fs::create_dir(draft.file(TaskDir::WORKSPACE))?;
         }
         first.attachments = files.store(draft, 1)?;
-        first.idempotency = self.index_key(key, (id, 1), Delivery::Started)?;
-        if let Some(webhook) = webhook {
+        first.idempotency = self.index_key(key.as_ref(), (id, 1), Delivery::Started)?;
+        if !spec.private.is_empty() {
+            store::replace(&draft.file(TaskDir::OPTIONS), &serde_json::to_vec(&private)?)?;
+        }
+        if let Some(webhook) = &webhook {
             webhook::store_target(draft, webhook)?;
             self.open_outbox(id, 0)?;
         }

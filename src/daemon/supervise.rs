@@ -194,6 +194,8 @@ impl ChangeLock {
             held.unlock()?;
             return self.settle(None, None);
         }
+        // Without them the keeper could only fail, and with less to say.
+        entry.dir.options(record.spec())?;
         let agent = &record.spec().agent;
         let profile = daemon.config.agents.get(agent);
         let profile =

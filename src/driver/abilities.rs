@@ -24,6 +24,16 @@ pub struct Abilities {
     pub chooses_model: bool,
     pub images: bool,
     pub reports_usage: bool,
+    /// Which options of [`Setup`](super::Setup) it obeys.
+    pub instructions: bool,
+    pub effort: bool,
+    pub mcp_servers: bool,
+    pub commands: bool,
+    pub forks: bool,
+    /// It can be given a schema for its answer, if not every schema.
+    pub native_schema: bool,
+    pub lists_models: bool,
+    pub lists_sessions: bool,
     /// One process serves one turn.
     pub one_shot: bool,
     /// The driver may ask the keeper to [kill commands](super::Action::KillCommands).
@@ -52,6 +62,14 @@ impl Abilities {
         chooses_model: true,
         images: true,
         reports_usage: true,
+        instructions: false,
+        effort: false,
+        mcp_servers: false,
+        commands: false,
+        forks: false,
+        native_schema: false,
+        lists_models: false,
+        lists_sessions: false,
         one_shot: false,
         kills_commands: false,
     };
@@ -74,6 +92,14 @@ impl Abilities {
             Protocol::Acp => acp::ABILITIES,
             Protocol::Text | Protocol::Unknown => text::ABILITIES,
             Protocol::Pty => pty::ABILITIES,
+        }
+    }
+
+    /// The protocol's, and what this CLI adds to them or lacks.
+    pub fn of_agent(profile: &Profile) -> Self {
+        match profile.protocol {
+            Protocol::Acp => acp::abilities(profile),
+            other => Self::of(other),
         }
     }
 
@@ -120,13 +146,39 @@ pub struct Capabilities {
     pub images: bool,
     pub usage: bool,
     pub cost: bool,
+    /// A task can have each of these options.
+    #[serde(default)]
+    pub instructions: bool,
+    #[serde(default)]
+    pub effort: bool,
+    #[serde(default)]
+    pub add_dirs: bool,
+    #[serde(default)]
+    pub mcp_servers: bool,
+    #[serde(default)]
+    pub allow_tools: bool,
+    #[serde(default)]
+    pub commands: bool,
+    /// The CLI itself holds the model to an `output_schema`. Any agent can have one.
+    #[serde(default)]
+    pub native_schema: bool,
+    #[serde(default)]
+    pub list_models: bool,
+    #[serde(default)]
+    pub list_sessions: bool,
+    /// A task can go on in a copy of a session. To go on in the session itself takes `resume`.
+    #[serde(default)]
+    pub fork: bool,
+    /// `subagentd attach` can open a task's session in a terminal.
+    #[serde(default)]
+    pub attach: bool,
     pub modes: Vec<Mode>,
     pub default_mode: Mode,
 }
 
 impl Capabilities {
     pub fn of(profile: &Profile) -> Self {
-        let can = Abilities::of(profile.protocol);
+        let can = Abilities::of_agent(profile);
         let approvals = can.approvals || profile.script;
         let modes = match (profile.modes.is_empty(), approvals) {
             (false, _) => profile.modes.keys().copied().collect(),
@@ -144,6 +196,17 @@ impl Capabilities {
             images: can.images,
             usage: can.reports_usage,
             cost: profile.reports_cost,
+            instructions: can.instructions,
+            effort: can.effort,
+            add_dirs: approvals,
+            mcp_servers: can.mcp_servers,
+            allow_tools: can.approvals,
+            commands: can.commands,
+            native_schema: can.native_schema,
+            list_models: can.lists_models,
+            list_sessions: can.lists_sessions,
+            fork: can.forks,
+            attach: can.resumes && !profile.attach.is_empty(),
             default_mode: profile.default_mode.or(widest_up_to_edit).unwrap_or(Mode::Full),
             modes,
         }

@@ -25,26 +25,46 @@ mod testing;
 mod text;
 mod unknown;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 pub use abilities::{Abilities, Capabilities, OutputKind, takes_prose};
 use serde_json::Value;
 
 use crate::{
     profile::Profile,
-    task::{Failure, MessageId, Mode, Operation, Protocol, Tool, ToolOutcome, Usage},
+    task::{Failure, McpServer, MessageId, Mode, Operation, Protocol, Tool, ToolOutcome, Usage},
 };
 
 /// What a driver is told about its run.
+///
+/// An option is set only if the agent has the [ability](Abilities) for it.
 #[derive(Debug, Clone)]
 pub struct Setup {
+    /// Its `env` includes the task's.
     pub profile: Profile,
     pub mode: Mode,
     pub model: Option<String>,
+    pub effort: Option<String>,
+    /// To be added to the system prompt.
+    pub instructions: Option<String>,
+    /// More directories that count as `cwd` does.
+    pub add_dirs: Vec<PathBuf>,
+    /// They hold secrets, which may go in no argument and no action but a write or a file.
+    pub mcp_servers: BTreeMap<String, McpServer>,
+    /// A prompt that starts with `/` runs the CLI's own command or skill.
+    pub commands: bool,
+    /// What the answer must match. See [`Driver::takes_schema`].
+    pub output_schema: Option<Value>,
     /// The process starts here.
     pub cwd: PathBuf,
     /// The CLI's name for the conversation to resume, from an earlier [`Action::Session`].
     pub session: Option<String>,
+    /// Go on in a copy of `session`, and name that with [`Action::Session`].
+    pub fork: bool,
     /// An earlier run ended with [`Action::FlagsRefused`].
     pub fewer_flags: bool,
     /// Where [`Invocation::prompt_file`] is written.
@@ -53,6 +73,30 @@ pub struct Setup {
     pub attachments: PathBuf,
     /// The user's files of permission rules, as `acp.deny_rules` names them.
     pub users_rules: Vec<Value>,
+}
+
+impl Setup {
+    /// A new session with no options, whose files go in `dir`.
+    pub fn plain(profile: Profile, mode: Mode, cwd: PathBuf, dir: &Path) -> Self {
+        Self {
+            profile,
+            mode,
+            model: None,
+            effort: None,
+            instructions: None,
+            add_dirs: Vec::new(),
+            mcp_servers: BTreeMap::new(),
+            commands: false,
+            output_schema: None,
+            cwd,
+            session: None,
+            fork: false,
+            fewer_flags: false,
+            prompt_path: dir.join("prompt"),
+            attachments: dir.join("attachments"),
+            users_rules: Vec::new(),
+        }
+    }
 }
 
 pub fn new(setup: Setup) -> Box<dyn Driver> {
@@ -95,6 +139,12 @@ pub trait Driver {
     /// The CLI left by itself and its output has been read; `code` is `None` after a signal.
     /// A turn that is still open after this call fails as `exit` or `crashed`.
     fn exited(&mut self, _code: Option<i32>, _stderr_tail: &str, _out: &mut Vec<Action>) {}
+
+    /// Whether the CLI itself is given [`Setup::output_schema`], so that a turn's answer is JSON.
+    /// If not, the keeper puts the schema in each prompt. Either way it checks the answer.
+    fn takes_schema(&self) -> bool {
+        false
+    }
 
     /// The terminal's screen as plain text, if there is a terminal.
     fn screen(&self) -> Option<String> {
@@ -213,7 +263,8 @@ pub struct Invocation {
     pub prompt: Option<String>,
     /// Written to [`Setup::prompt_path`], which stands for `{prompt_file}`.
     pub prompt_file: Option<String>,
-    /// Written before the CLI starts: settings that it takes only from a file.
+    /// Settings that the CLI takes only from a file. They are written, with their directories and
+    /// for the user alone, before it starts.
     pub files: Vec<(PathBuf, String)>,
     /// Rows and columns of a terminal to run on, instead of pipes.
     pub terminal: Option<(u16, u16)>,

@@ -24,17 +24,8 @@ use crate::{
 };
 
 pub fn setup(protocol: Protocol, mode: Mode) -> Setup {
-    Setup {
-        profile: Profile { protocol, ..Profile::default() },
-        mode,
-        model: None,
-        cwd: "/project".into(),
-        session: None,
-        fewer_flags: false,
-        prompt_path: "/task/prompt".into(),
-        attachments: "/task/attachments".into(),
-        users_rules: Vec::new(),
-    }
+    let profile = Profile { protocol, ..Profile::default() };
+    Setup::plain(profile, mode, "/project".into(), Path::new("/task"))
 }
 
 pub fn repository(path: &str) -> PathBuf {

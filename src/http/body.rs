@@ -79,7 +79,10 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Arc<Daemon>> for Body<T> 
         let make = move |daemon: &Arc<Daemon>| {
             let mut json = parse(bytes, daemon.config.limits.json_depth)?;
             let keyed = key.map(|key| {
+                // A model writes its answer's fields in the schema's order.
+                let schema = json.get("output_schema").cloned();
                 json.sort_all_objects();
+                schema.into_iter().for_each(|schema| json["output_schema"] = schema);
                 (key, json.to_string())
             });
             Ok(Self { value: convert(json)?, keyed, _room: room })
@@ -208,12 +211,12 @@ fn check_shape(bytes: &[u8], deepest: usize) -> Result<(), Refusal> {
     }
 }
 
-/// Null counts as absent, except in `metadata`, which is the caller's own.
+/// Null counts as absent, except in what is the caller's own.
 fn drop_nulls(json: &mut Value) {
     match json {
         Value::Array(items) => items.iter_mut().for_each(drop_nulls),
         Value::Object(fields) => fields.retain(|name, value| {
-            if name != "metadata" {
+            if name != "metadata" && name != "output_schema" {
                 drop_nulls(value);
             }
             !value.is_null()
@@ -227,7 +230,14 @@ pub fn convert<T: DeserializeOwned>(json: Value) -> Result<T, Refusal> {
     serde_path_to_error::deserialize(json).map_err(|error| {
         let (path, cause) = (error.path().to_string(), error.inner().to_string());
         let (path, cause) = (text::head(&path, 200), text::suggest_field(text::head(&cause, 1000)));
+        let is_secret = matches!(path.split('.').next(), Some("env" | "mcp_servers"));
         match cause.strip_prefix("missing field ") {
+            // Serde would quote the value.
+            _ if is_secret && cause.starts_with("invalid") => {
+                let expected = error.inner().to_string();
+                let expected = expected.rsplit(", expected ").next().unwrap_or_default();
+                Refusal::invalid(path, format_args!("is wrong: expected {expected}"))
+            }
             Some(field) if path == "." => {
                 Code::InvalidValue.because(format!("{field} is required; add it to the body"))
             }

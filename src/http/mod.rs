@@ -80,7 +80,7 @@ fn cors(origins: Vec<header::HeaderValue>) -> CorsLayer {
     let usual = [header::AUTHORIZATION, header::CONTENT_TYPE, header::RANGE];
     CorsLayer::new()
         .allow_origin(AllowOrigin::list(origins))
-        .allow_methods([Method::GET, Method::POST, Method::DELETE])
+        .allow_methods([Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE])
         .allow_headers([&usual[..], &own].concat())
         .expose_headers([header::RETRY_AFTER, header::LOCATION, header::CONTENT_RANGE])
         .max_age(Duration::from_secs(600))

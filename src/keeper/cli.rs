@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io,
+    io::{self, Write},
     time::{Duration, Instant},
 };
 
@@ -14,7 +14,7 @@ use crate::{
     life::{Cli, Output},
     os::{self, Child, Process, Stream},
     store::{self, TaskDir},
-    task::{EventKind, Failure, Processes, Reason, Record},
+    task::{EventKind, Failure, PrivateOptions, Processes, Reason, Record},
 };
 
 /// Held so that a full disk still has room to say that it is full.
@@ -41,15 +41,15 @@ impl CliProcess {
     pub fn spawn(
         launch: &Launch,
         dir: &TaskDir,
-        record: &Record,
+        (record, options): (&Record, &PrivateOptions),
         invocation: &Invocation,
     ) -> Result<(Option<Self>, Cli), Failure> {
-        let abilities = Abilities::of(launch.profile.protocol);
+        let abilities = Abilities::of_agent(&launch.profile);
         let capture = write_inputs(dir, invocation, abilities)
             .and_then(|()| Capture::open(dir, &launch.limits, abilities.speaks_json()));
         let mut capture = capture.map_err(|error| Failure::storage(&error))?;
         capture.check_limit()?;
-        let command = launch.cli_command(dir, record.spec(), invocation);
+        let command = launch.cli_command(dir, (record.spec(), options), invocation);
         let child = match Child::spawn(command, invocation.terminal) {
             Ok(child) => child,
             Err(error) => return Ok((None, not_spawned(launch, record, &error))),
@@ -139,7 +139,8 @@ fn write_inputs(dir: &TaskDir, invocation: &Invocation, abilities: Abilities) ->
         fs::write(dir.file(TaskDir::INPUT), prompt)?;
     }
     for (path, content) in &invocation.files {
-        fs::write(path, content)?;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        store::private().write(true).truncate(true).open(path)?.write_all(content.as_bytes())?;
     }
     // A CLI may be told at its start that it can read there.
     let attachments = dir.file(TaskDir::ATTACHMENTS);

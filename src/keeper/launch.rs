@@ -17,7 +17,7 @@ use crate::{
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},
     store::{self, Home, TaskDir},
-    task::{Record, Spec},
+    task::{PrivateOptions, Record, Spec},
 };
 
 pub(super) const SUBCOMMAND: &str = "keep";
@@ -88,8 +88,10 @@ impl Launch {
         Policy {
             mode: spec.mode,
             cwd: spec.cwd.clone(),
+            add_dirs: spec.add_dirs.clone(),
             user_home: std::env::home_dir(),
             allow: [&self.lists.allow[..], &spec.allow].concat(),
+            allow_tools: spec.allow_tools.clone(),
             deny: self.lists.deny.clone(),
             protected: homes.chain([self.config_file.clone()]).collect(),
             workspace: workspace.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
@@ -98,23 +100,33 @@ impl Launch {
         }
     }
 
-    pub(super) fn settings(&self, dir: &TaskDir) -> Settings {
-        let (profile, task) = (self.profile.clone(), dir.clone());
-        let new_driver = move |it: &Record, attempt: Attempt| {
+    pub(super) fn settings(&self, dir: &TaskDir, options: &PrivateOptions) -> Settings {
+        let (mut profile, task, given) = (self.profile.clone(), dir.clone(), options.clone());
+        profile.env.extend(options.env.clone());
+        let new_driver = move |record: &Record, attempt: Attempt| {
+            let (spec, session) =
+                (record.spec(), record.session_to_open().filter(|_| !attempt.new_session));
             driver::new(Setup {
                 profile: profile.clone(),
-                mode: it.spec().mode,
-                model: it.spec().model.clone(),
-                cwd: it.spec().cwd.clone(),
-                session: it.state().session_id.clone().filter(|_| !attempt.new_session),
+                mode: spec.mode,
+                model: spec.model.clone(),
+                effort: spec.effort.clone(),
+                instructions: given.instructions.clone(),
+                add_dirs: spec.add_dirs.clone(),
+                mcp_servers: given.mcp_servers.clone(),
+                commands: spec.commands,
+                output_schema: given.output_schema.clone(),
+                cwd: spec.cwd.clone(),
+                session: session.map(|(id, _)| id.to_owned()),
+                fork: session.is_some_and(|(_, fork)| fork),
                 fewer_flags: attempt.fewer_flags,
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),
-                users_rules: users_rules::read(&profile, &it.spec().cwd),
+                users_rules: users_rules::read(&profile, &spec.cwd),
             })
         };
         Settings {
-            abilities: Abilities::of(self.profile.protocol),
+            abilities: Abilities::of_agent(&self.profile),
             script: self.profile.script,
             prose: driver::takes_prose(&self.profile),
             grace: self.grace,
@@ -143,7 +155,7 @@ impl Launch {
     pub(super) fn cli_command(
         &self,
         dir: &TaskDir,
-        spec: &Spec,
+        (spec, options): (&Spec, &PrivateOptions),
         invocation: &Invocation,
     ) -> Command {
         let file = dir.file(TaskDir::INPUT).display().to_string();
@@ -161,7 +173,12 @@ impl Launch {
             });
         }
         let (beside, on_terminal) = (self.beside.as_deref(), invocation.terminal.is_some());
-        environment::prepare(&mut command, on_terminal, beside, &self.profile.env);
+        // The task's values are taken as they are, but its PATH must still lead to `beside`.
+        let (path, rest): (Vec<_>, Vec<_>) = options.env.iter().partition(|it| it.0 == "PATH");
+        let mut extra = self.profile.env.clone();
+        extra.extend(path.into_iter().map(|(name, value)| (name.clone(), value.clone())));
+        environment::prepare(&mut command, on_terminal, beside, &extra);
+        command.envs(rest);
         environment::Mark::new(spec.task_id, dir.path()).put_on(&mut command);
         command.envs(invocation.env.iter().cloned()).env("PWD", &spec.cwd);
         command.current_dir(&spec.cwd);

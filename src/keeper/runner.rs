@@ -14,7 +14,7 @@ use crate::{
     os::{self, Child, FifoReader, Signals, Stream, Sweep, Wake},
     policy::{Disk, Policy},
     store::{Journal, TaskDir},
-    task::{Failure, Reason, Time},
+    task::{Failure, PrivateOptions, Reason, Time},
 };
 
 /// Reads between two looks at the inbox and the deadlines.
@@ -29,7 +29,9 @@ pub struct Runner<'a> {
     dir: &'a TaskDir,
     machine: Machine,
     journal: Journal,
-    policy: Policy,
+    options: PrivateOptions,
+    /// Made when it is first needed, and again after the settings have changed.
+    policy: Option<Policy>,
     signals: Signals,
     fifo: FifoReader,
     inbox_due: bool,
@@ -59,13 +61,14 @@ impl<'a> Runner<'a> {
         fifo: FifoReader,
     ) -> io::Result<Self> {
         let (journal, record) = Journal::open(dir)?;
-        let (pending, policy) = (dir.pending(&record)?, launch.policy(dir, record.spec()));
+        let (pending, options) = (dir.pending(&record)?, dir.options(record.spec())?);
         Ok(Self {
             launch,
             dir,
-            machine: Machine::new(launch.settings(dir), record, &pending, now()),
+            machine: Machine::new(launch.settings(dir, &options), record, &pending, now()),
             journal,
-            policy,
+            options,
+            policy: None,
             signals,
             fifo,
             inbox_due: true,
@@ -133,12 +136,13 @@ impl<'a> Runner<'a> {
                 )));
             }
             (Effect::Judge(operation), _) => {
-                return Ok(Some(Input::Cli(Cli::Judged(self.policy.judge(&operation, &Disk)))));
+                let policy = self.policy.get_or_insert_with(|| self.launch.policy(self.dir, spec));
+                return Ok(Some(Input::Cli(Cli::Judged(policy.judge(&operation, &Disk)))));
             }
             (Effect::Spawn(invocation), _) => {
-                let news;
-                (self.cli, news) =
-                    CliProcess::spawn(self.launch, self.dir, self.machine.record(), &invocation)?;
+                let (task, news);
+                task = (self.machine.record(), &self.options);
+                (self.cli, news) = CliProcess::spawn(self.launch, self.dir, task, &invocation)?;
                 return Ok(Some(Input::Cli(news)));
             }
             (Effect::WriteStdin(bytes), Some(child)) => child.write(bytes),

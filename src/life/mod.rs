@@ -11,6 +11,7 @@ mod interface;
 mod machine;
 mod mailbox;
 
+pub mod output;
 mod recorder;
 pub mod recovery;
 mod run;

@@ -48,8 +48,8 @@ pub struct Send {
     pub task_id: String,
     /// What to tell the sub-agent.
     pub message: String,
-    /// While a turn runs: `now` (default) joins it if the CLI can, `next` follows it, `interrupt` ends it first.
-    #[schemars(with = "Option<String>", extend("enum" = ["now", "next", "interrupt"]))]
+    /// While a turn runs: `now` (default) joins it if the CLI can, `steer` does too but never answers a question, `next` follows it, `interrupt` ends it first.
+    #[schemars(with = "Option<String>", extend("enum" = ["now", "steer", "next", "interrupt"]))]
     pub when: Option<When>,
     /// How long to wait for the result. Default: 45.
     pub wait_seconds: Option<u64>,

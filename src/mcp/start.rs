@@ -10,7 +10,8 @@ use utoipa::{PartialSchema, ToSchema};
 use crate::{api::Start, http, task::text};
 
 /// The daemon finds the parent itself, and the rest is for programs rather than models.
-const WITHHELD: [&str; 4] = ["parent", "attachments", "webhook", "metadata"];
+const WITHHELD: [&str; 7] =
+    ["parent", "attachments", "webhook", "metadata", "env", "mcp_servers", "session"];
 const WAIT: &str = "wait_seconds";
 
 #[derive(Debug)]

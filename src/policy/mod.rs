@@ -29,9 +29,13 @@ use crate::task::{Mode, Operation, text};
 pub struct Policy {
     pub mode: Mode,
     pub cwd: PathBuf,
+    /// More directories that count as `cwd` does.
+    pub add_dirs: Vec<PathBuf>,
     /// The user's home directory, for `~`.
     pub user_home: Option<PathBuf>,
     pub allow: Vec<String>,
+    /// Names of other tools, with `*`.
+    pub allow_tools: Vec<String>,
     pub deny: Vec<String>,
     /// The daemon's home, then its config: denied in every mode.
     pub protected: Vec<PathBuf>,
@@ -71,7 +75,12 @@ impl Policy {
             }
             Operation::Read(paths) => resolver.judge_all(paths, Access::Search),
             Operation::Edit(paths) => resolver.judge_all(paths, Access::Edit),
-            Operation::Other => Finding::other("it is not a read, an edit or a command"),
+            Operation::Tool(name) if self.allow_tools.iter().any(|it| matches(it, name)) => {
+                Finding::new(Class::Read, "the tool is in `allow_tools`")
+            }
+            Operation::Tool(_) | Operation::Other => {
+                Finding::other("it is not a read, an edit or a command")
+            }
         };
         match (self.mode, class) {
             (_, Class::Forbidden) => Verdict::Deny(reason),
@@ -123,6 +132,12 @@ impl Finding {
     fn worse(self, other: Self) -> Self {
         if other.class > self.class { other } else { self }
     }
+}
+
+/// Only `*` is special in `pattern`.
+fn matches(pattern: &str, name: &str) -> bool {
+    let literals: Vec<_> = pattern.split('*').map(glob::Pattern::escape).collect();
+    glob::Pattern::new(&literals.join("*")).is_ok_and(|pattern| pattern.matches(name))
 }
 
 /// Shortens and quotes an agent's text for use in a reason.

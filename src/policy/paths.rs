@@ -31,6 +31,8 @@ pub struct PathResolver<'a> {
     pub policy: &'a Policy,
     pub cwd: PathBuf,
     pub user_home: Option<PathBuf>,
+    /// `cwd`, then the added directories.
+    roots: Vec<PathBuf>,
     protected: Vec<PathBuf>,
     files: &'a dyn Files,
     lookups: Cell<usize>,
@@ -38,10 +40,13 @@ pub struct PathResolver<'a> {
 
 impl<'a> PathResolver<'a> {
     pub fn new(policy: &'a Policy, files: &'a dyn Files) -> Self {
-        let (cwd, protected, lookups) = Default::default();
-        let blank = Self { policy, files, cwd, user_home: None, protected, lookups };
+        let (cwd, roots, protected, lookups) = Default::default();
+        let blank = Self { policy, files, cwd, user_home: None, roots, protected, lookups };
+        let cwd = blank.real(&policy.cwd);
         Self {
-            cwd: blank.real(&policy.cwd),
+            // They were resolved at the start. One that has become a link since leads outside.
+            roots: [cwd.clone()].into_iter().chain(policy.add_dirs.iter().cloned()).collect(),
+            cwd,
             user_home: policy.user_home.as_deref().map(|home| blank.real(home)),
             protected: policy.protected.iter().map(|path| blank.real(path)).collect(),
             ..blank
@@ -119,7 +124,7 @@ impl<'a> PathResolver<'a> {
             Finding::new(Class::Read, "it reads what the task was given")
         } else if self.is_protected(&real) {
             protected_path(path)
-        } else if !real.starts_with(&self.cwd) {
+        } else if !self.is_inside(&real) {
             Finding::other(about("is outside the working directory"))
         } else if access != Access::Read && self.holds_protected(&real) {
             Finding::other(about("holds subagentd's own files; name a narrower path"))
@@ -168,13 +173,17 @@ impl<'a> PathResolver<'a> {
         while let Some(dir) = dirs.pop() {
             for name in self.list(&dir)? {
                 let below = self.resolve(&dir, name.as_ref())?;
-                if !below.starts_with(&self.cwd) || self.is_protected(&below) {
+                if !self.is_inside(&below) || self.is_protected(&below) {
                     return None;
                 }
                 dirs.extend(seen.insert(below.clone()).then_some(below));
             }
         }
         Some(())
+    }
+
+    fn is_inside(&self, real: &Path) -> bool {
+        self.roots.iter().any(|root| real.starts_with(root))
     }
 
     fn is_protected(&self, real: &Path) -> bool {
@@ -200,17 +209,23 @@ impl<'a> PathResolver<'a> {
 
     /// Whether git, a CLI or a login shell reads its configuration from this path.
     fn is_config_path(&self, path: &Path) -> bool {
+        self.roots.iter().any(|root| self.is_config_of(root, path))
+    }
+
+    fn is_config_of(&self, root: &Path, path: &Path) -> bool {
         // Some file systems ignore case.
         let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
-        let below = lower(path.strip_prefix(&self.cwd).unwrap_or(path));
+        // What a root itself lies in, such as `.claude/worktrees`, is no concern.
+        let inner = self.roots.iter().find_map(|it| path.strip_prefix(it).ok()).unwrap_or(path);
+        let below = lower(path.strip_prefix(root).unwrap_or(inner));
         let names = self.policy.config_paths.iter().map(String::as_str).chain([".git"]);
         let is_named = |name: &Path| {
             below.ancestors().any(|above| above.ends_with(lower(name)))
-                || self.follow(&self.cwd, name).is_some_and(|real| path.starts_with(real))
+                || self.follow(root, name).is_some_and(|real| path.starts_with(real))
         };
         let is_dotfile = self.user_home.as_ref().is_some_and(|home| {
             let first = path.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
-            home.starts_with(&self.cwd)
+            home.starts_with(root)
                 && first.is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
         });
         is_dotfile || path.iter().any(|part| part == ".git") || names.map(Path::new).any(is_named)
@@ -218,7 +233,7 @@ impl<'a> PathResolver<'a> {
 
     /// Whether git, run in `dir`, could take ordinary files for a repository and obey its config.
     pub fn looks_like_repository(&self, dir: &Path) -> bool {
-        dir.ancestors().take_while(|above| above.starts_with(&self.cwd)).any(|above| {
+        dir.ancestors().take_while(|above| self.is_inside(above)).any(|above| {
             self.list(above).is_none_or(|names| names.iter().any(|name| name == "HEAD"))
         })
     }

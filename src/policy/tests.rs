@@ -49,7 +49,9 @@ fn policy(cwd: &str) -> Policy {
     Policy {
         mode: Mode::Edit,
         cwd: cwd.into(),
+        add_dirs: Vec::new(),
         user_home: Some("/home/me".into()),
+        allow_tools: Vec::new(),
         allow: strings(&["cargo test", "./check", "CI=1 make", "sudo ls", "cp", "cat /etc/hosts"]),
         deny: strings(&["git push", "curl"]),
         protected: vec![STATE.into(), "/home/me/.config/subagentd/config.toml".into()],

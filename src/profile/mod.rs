@@ -26,6 +26,8 @@ pub struct Profile {
     pub default_mode: Option<Mode>,
     /// Flags that choose a model, with `{model}` for its name.
     pub model_args: Vec<String>,
+    /// The command that opens `{session}` in the CLI's terminal interface.
+    pub attach: Vec<String>,
     /// The prompt is a bash script: the policy judges it, and it gets no history.
     pub script: bool,
     /// Whether the CLI reports what a turn cost.
@@ -70,6 +72,7 @@ impl Default for Profile {
             modes: BTreeMap::new(),
             default_mode: None,
             model_args: Vec::new(),
+            attach: Vec::new(),
             script: false,
             reports_cost: false,
             config_paths: Vec::new(),

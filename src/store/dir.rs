@@ -12,7 +12,9 @@ use serde::Deserialize;
 use super::durable;
 use crate::{
     os,
-    task::{Command, FORMAT, Message, MessageId, Reason, Record, Status, text},
+    task::{
+        Command, FORMAT, Message, MessageId, PrivateOptions, Reason, Record, Spec, Status, text,
+    },
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -59,6 +61,8 @@ impl TaskDir {
     pub const KEEPER_LOG: &str = "keeper.log";
     /// Where webhooks go. The daemon writes it.
     pub const WEBHOOK: &str = "webhook.json";
+    /// The options that are secret or large.
+    pub const OPTIONS: &str = "options.json";
     pub const FIFO: &str = "wake";
 
     pub fn new(path: PathBuf) -> Self {
@@ -100,6 +104,15 @@ impl TaskDir {
             record.add_to_branch(&format!("-copy-{}", text::head(&place, 4)));
         }
         Ok((record, Some(origin)))
+    }
+
+    pub fn options(&self, spec: &Spec) -> io::Result<PrivateOptions> {
+        if spec.private.is_empty() {
+            return Ok(PrivateOptions::default());
+        }
+        // The parser's words might quote a secret.
+        let damaged = |_| io::Error::new(io::ErrorKind::InvalidData, "options.json is damaged");
+        serde_json::from_slice(&fs::read(self.file(Self::OPTIONS))?).map_err(damaged)
     }
 
     /// The writer's lock, unless another process has it.

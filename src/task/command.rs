@@ -38,6 +38,7 @@ impl Command {
             | Self::Stop { .. }
             | Self::Warning { .. }
             | Self::Unknown => 1,
+            Self::Message(Message { when: When::Steer, .. }) => 2,
         }
     }
 }
@@ -86,6 +87,8 @@ pub enum When {
     /// Join the turn if the CLI can; otherwise as `next`.
     #[default]
     Now,
+    /// As `now`, but it never answers a question or denies an approval.
+    Steer,
     /// Become the next turn.
     Next,
     /// End the turn and its running command, then become the next turn.

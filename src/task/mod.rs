@@ -10,6 +10,7 @@ mod id;
 pub mod json;
 mod metadata;
 mod mode;
+mod private;
 mod record;
 mod request;
 mod spec;
@@ -26,10 +27,11 @@ pub use event::{Event, EventKind, MessageState, Tool, ToolOutcome, TurnOutcome};
 pub use id::TaskId;
 pub use metadata::Metadata;
 pub use mode::{Mode, Protocol};
+pub use private::{McpServer, McpTransport, PrivateOption, PrivateOptions};
 pub use record::{FORMAT, Processes, Record};
 pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind};
 use serde::{Deserialize, Deserializer, de::IntoDeserializer};
-pub use spec::{Changes, Spec, Timeouts, Worktree};
+pub use spec::{Adoption, Changes, Spec, Timeouts, Worktree};
 pub use state::State;
 pub use status::{Failure, Outcome, Problem, Reason, Status};
 pub use time::{Span, Time};
@@ -58,7 +60,7 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Status, Reason, Mode, Protocol, Delivery, Decision, Tool);
+display_as_serialized!(Status, Reason, Mode, Protocol, Delivery, Decision, Tool, PrivateOption);
 
 /// A queued task with the usual settings, and no event yet.
 #[cfg(test)]
@@ -72,7 +74,13 @@ pub fn example_record() -> Record {
         cwd: "/project".into(),
         mode: Mode::Edit,
         model: None,
+        effort: None,
         allow: Vec::new(),
+        allow_tools: Vec::new(),
+        add_dirs: Vec::new(),
+        commands: false,
+        session: None,
+        private: Vec::new(),
         timeouts: Timeouts { turn, stall, request, keep_alive: Span::ZERO },
         owner: "main".to_owned(),
         conversation: None,

@@ -60,7 +60,7 @@ impl Record {
     pub fn new(spec: Spec, command: Vec<String>, warnings: Vec<String>) -> Self {
         let state = State::new(spec.created_at, warnings);
         let processes = Processes { command, ..Processes::default() };
-        Self { format: 1, spec, state, processes, inbox_seen: 0 }
+        Self { format: spec.format(), spec, state, processes, inbox_seen: 0 }
     }
 
     /// The oldest format that can hold it, so that an older release reads all that it can.
@@ -86,6 +86,12 @@ impl Record {
 
     pub fn seq(&self) -> u64 {
         self.state.seq
+    }
+
+    /// The session that the next run opens, and whether it goes on in a copy of that.
+    pub fn session_to_open(&self) -> Option<(&str, bool)> {
+        let adopted = || self.spec.session.as_ref().map(|it| (it.id.as_str(), it.fork));
+        self.state.session_id.as_deref().map(|id| (id, false)).or_else(adopted)
     }
 
     /// Brings the record up to date with the next event. Writing and recovery both use this, so

@@ -23,7 +23,9 @@ pub enum Operation {
     Read(Vec<PathBuf>),
     /// Writing, moving or deleting these paths. With none, the target is unknown.
     Edit(Vec<PathBuf>),
-    /// A fetch, an MCP tool, or anything that the driver does not recognise.
+    /// Any other tool, by the CLI's name for it. An MCP tool is `mcp__SERVER__TOOL` on every CLI.
+    Tool(String),
+    /// Anything that the driver does not recognise.
     Other,
 }
 

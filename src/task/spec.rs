@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{EventKind, Metadata, Mode, Protocol, Span, TaskId, Time, or_unknown};
+use super::{EventKind, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time, or_unknown};
 
 /// A start's options, with the defaults filled in. A field that is added needs a serde default,
 /// since older records lack it.
@@ -20,7 +20,21 @@ pub struct Spec {
     #[serde(deserialize_with = "or_unknown")]
     pub mode: Mode,
     pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     pub allow: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_tools: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub add_dirs: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub commands: bool,
+    /// The session that the task began from, until it moves to an unrelated one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<Box<Adoption>>,
+    /// What `options.json` holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private: Vec<PrivateOption>,
     pub timeouts: Timeouts,
     /// The name of the token that started it.
     pub owner: String,
@@ -33,6 +47,16 @@ pub struct Spec {
     pub created_at: Time,
     pub stdout_file: PathBuf,
     pub final_file: PathBuf,
+}
+
+/// A session of the CLI's own to go on from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Adoption {
+    pub id: String,
+    /// Go on in a copy, and leave the original as it is.
+    #[serde(default)]
+    pub fork: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,7 +91,24 @@ pub struct Changes {
 impl Spec {
     /// Whether it asks for something of a later release. Such a task is shown, but never written.
     pub fn is_from_later_release(&self) -> bool {
-        self.mode == Mode::Unknown || self.protocol == Protocol::Unknown
+        self.mode == Mode::Unknown
+            || self.protocol == Protocol::Unknown
+            || self.has(PrivateOption::Unknown)
+    }
+
+    pub fn has(&self, option: PrivateOption) -> bool {
+        self.private.contains(&option)
+    }
+
+    /// A reader of format 1 would run the task without these options.
+    pub(super) fn format(&self) -> u32 {
+        let is_plain = self.effort.is_none()
+            && self.allow_tools.is_empty()
+            && self.add_dirs.is_empty()
+            && !self.commands
+            && self.session.is_none()
+            && self.private.is_empty();
+        if is_plain { 1 } else { 2 }
     }
 
     /// The directory that the caller named: for a worktree, its counterpart in the repository.
@@ -83,6 +124,7 @@ impl Spec {
                 self.metadata = metadata.clone();
             }
             (EventKind::Changes { changes }, Some(worktree)) => worktree.changes = *changes,
+            (EventKind::Session { session_id: None }, _) => self.session = None,
             _ => {}
         }
     }
@@ -90,6 +132,7 @@ impl Spec {
     /// Every path that may lie in the daemon's home.
     pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let worktree = self.worktree.iter_mut().flat_map(|it| [&mut it.path, &mut it.repository]);
-        [&mut self.cwd, &mut self.stdout_file, &mut self.final_file].into_iter().chain(worktree)
+        let own = [&mut self.cwd, &mut self.stdout_file, &mut self.final_file];
+        own.into_iter().chain(worktree).chain(&mut self.add_dirs)
     }
 }

@@ -39,6 +39,10 @@ use crate::{
 
 pub const ABILITIES: Abilities = Abilities { kills_commands: true, ..Abilities::CODING };
 
+pub fn abilities(_profile: &crate::profile::Profile) -> Abilities {
+    ABILITIES
+}
+
 pub struct Acp {
     setup: Setup,
     agent: AgentCapabilities,

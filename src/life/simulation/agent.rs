@@ -45,18 +45,7 @@ impl Kind {
             return Box::new(Relay { meaning: meaning.clone(), spawned: false });
         }
         let profile = Profile { script: self == Self::Script, ..Profile::default() };
-        let (model, cwd, session, prompt_path, attachments) = Default::default();
-        driver::new(Setup {
-            users_rules: Vec::new(),
-            profile,
-            mode: Mode::Ask,
-            model,
-            cwd,
-            session,
-            fewer_flags: false,
-            prompt_path,
-            attachments,
-        })
+        driver::new(Setup::plain(profile, Mode::Ask, "/project".into(), "/task".as_ref()))
     }
 }
 
