@@ -8,6 +8,7 @@ mod conversation;
 mod failures;
 mod memory;
 mod modes;
+mod options;
 mod processes;
 mod rig;
 #[path = "../support/mod.rs"]
@@ -41,6 +42,11 @@ macro_rules! conformance {
             memory::hears_each_interrupted_message_once,
             memory::goes_on_without_an_image_that_was_refused,
             modes::is_held_to_its_mode,
+            options::takes_instructions_effort_directories_and_variables,
+            options::calls_the_mcp_servers_of_a_task,
+            options::runs_its_own_commands_and_still_asks,
+            options::keeps_to_a_schema_across_a_change_of_model,
+            options::lists_forks_and_adopts_a_session_of_the_users,
             users_setup::a_mentioned_file_does_not_reach_the_model_in_silence,
             processes::interrupt_ends_the_command,
             processes::stop_ends_detached_children,

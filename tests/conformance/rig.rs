@@ -12,21 +12,47 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    support::{Daemon, Machine, built_in, until},
+    support::{Daemon, Machine, Reply, built_in, until},
     task::Task,
 };
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
 /// A table of `clis/NAME.toml`. `base` always applies, and a scenario may add others to it:
-/// `impatient` shortens retries, `seeing` gives the model eyes, and `permissive` lets the CLI do anything unasked. `{url}` stands
-/// for the model and `{root}` for the scenario's directory.
+/// `impatient` shortens retries, `seeing` gives the model eyes, and `permissive` lets the CLI do
+/// anything unasked. `{url}` stands for the model and `{root}` for the scenario's directory.
+///
+/// The scenarios of `options.rs` add these, if the CLI has them:
+/// - `thinking`: the default model is one that takes an effort.
+/// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
+/// - `commanding`: the user has a command or skill `shipit`, whose text has the line `SAY: shipped`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Layer {
     env: BTreeMap<String, String>,
     /// By their path in the user's home. A later layer appends.
     files: BTreeMap<String, String>,
+    /// Only in `base`.
+    ways: Ways,
+}
+
+/// `[base.ways]`: what the scenarios of `options.rs` must know of a CLI.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Ways {
+    /// The command with which a user has it answer `{prompt}`, in a new session.
+    pub headless: Vec<String>,
+    /// What the model's log shows as `effort` for a task with `low`, if not that word.
+    pub low_effort: Option<String>,
+    /// Lines of a script that load the MCP tools `{tools}`, if it hides them at first. Those are
+    /// named `mcp__SERVER__TOOL`, with commas between them.
+    pub load_tools: String,
+    /// It does not tell us when an MCP server fails to start.
+    pub hides_mcp_failures: bool,
+    /// Its own command that compacts the context, if it has one.
+    pub compact: Option<String>,
+    /// Its own commands that would make it stop asking.
+    pub loosening: Vec<String>,
 }
 
 struct Model(Child);
@@ -60,6 +86,9 @@ pub struct Rig {
     _model: Model,
     cli: String,
     configuration: BTreeMap<PathBuf, String>,
+    pub ways: Ways,
+    /// The model's.
+    pub url: String,
 }
 
 impl Rig {
@@ -87,6 +116,7 @@ impl Rig {
         let others = std::env::var("OTHER_CLIS").map(|bin| bin + ":").unwrap_or_default();
         let path = format!("{others}{REPOSITORY}/.tools/bin:/usr/bin:/bin");
         machine.env.insert("PATH".to_owned(), path);
+        let ways = std::mem::take(&mut known.get_mut("base").unwrap().ways);
         let mut configuration = BTreeMap::<_, String>::new();
         for layer in ["base"].iter().chain(layers).filter_map(|name| known.remove(*name)) {
             machine.env.extend(layer.env);
@@ -96,15 +126,76 @@ impl Rig {
         }
 
         write_all(&configuration);
-        Self { daemon: machine.serve(), _model: model, cli: cli.to_owned(), configuration }
+        let (daemon, cli) = (machine.serve(), cli.to_owned());
+        Self { daemon, _model: model, cli, configuration, ways, url }
     }
 
     /// Starts a task in `project`, with `options` for the other fields of the request.
-    pub fn start(&self, prompt: &str, mut options: Value) -> Task<'_> {
+    pub fn start(&self, prompt: &str, options: Value) -> Task<'_> {
+        Task::start(&self.daemon, &self.body(prompt, options))
+    }
+
+    pub fn try_start(&self, options: Value) -> Reply {
+        self.daemon.post("/v1/tasks", &self.body("SAY: started", options))
+    }
+
+    fn body(&self, prompt: &str, mut options: Value) -> Value {
         options["prompt"] = json!(prompt);
         options["agent"] = json!(self.cli);
         options["cwd"] = json!(self.path("project"));
-        Task::start(&self.daemon, &options)
+        options
+    }
+
+    pub fn capabilities(&self) -> Value {
+        let agents = self.daemon.get("/v1/agents").expect(200);
+        let agent = agents["agents"].as_array().unwrap().iter().find(|it| it["name"] == *self.cli);
+        agent.unwrap()["capabilities"].clone()
+    }
+
+    /// Gets `models` or `sessions`, for `project`.
+    pub fn inquire(&self, what: &str) -> Reply {
+        let query = if what == "sessions" {
+            format!("?cwd={}", self.path("project"))
+        } else {
+            String::new()
+        };
+        self.daemon.get(&format!("/v1/agents/{}/{what}{query}", self.cli))
+    }
+
+    /// Has the CLI answer in `project` as its user would, with no daemon.
+    pub fn run_headless(&self, prompt: &str) {
+        let (program, args) = self.ways.headless.split_first().expect("`ways.headless` is not set");
+        let mut command = self.daemon.machine.program(program);
+        command.env("PWD", self.path("project"));
+        let output = command.args(args.iter().map(|it| it.replace("{prompt}", prompt))).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+
+    /// The entry of `mcp_servers` that runs `model/mcp_server.py`.
+    pub fn stdio_server(&self, secret: &str) -> Value {
+        json!({
+            "command": format!("{REPOSITORY}/.tools/runtime/bin/python3.12"),
+            "args": ["-B", format!("{REPOSITORY}/tests/conformance/model/mcp_server.py")],
+            "env": {"JAR_TOKEN": secret},
+        })
+    }
+
+    /// Asserts that no reply, log or live command line has `secret`.
+    #[track_caller]
+    pub fn assert_hides(&self, task: &Task, secret: &str) {
+        let dir = PathBuf::from(task.status()["dir"].as_str().unwrap());
+        let files = ["events.jsonl", "stdout.jsonl", "stderr.log", "keeper.log", "session.json"];
+        let read = |name| String::from_utf8_lossy(&fs::read(dir.join(name)).unwrap()).into_owned();
+        let mut places = files.map(|name| (name, read(name))).to_vec();
+        places.push(("the task", task.status().to_string()));
+        places.push(("the daemon's log", self.daemon.log()));
+        for (pid, _) in self.daemon.machine.processes() {
+            let argv = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            places.push(("a command line", String::from_utf8_lossy(&argv).into_owned()));
+        }
+        for (place, text) in places {
+            assert_eq!(text.lines().find(|line| line.contains(secret)), None, "in {place}");
+        }
     }
 
     /// Whether this is an older version than the pinned one.
@@ -149,25 +240,29 @@ impl Rig {
 
     /// Every text that the model has been sent.
     pub fn heard(&self) -> Vec<String> {
-        self.requests().concat()
+        self.requests().iter().flat_map(texts).collect()
     }
 
     /// The whole conversation, as the model last saw it.
     pub fn last_heard(&self) -> String {
-        self.requests().pop().unwrap().join("\n")
+        texts(&self.last_request()).join("\n")
     }
 
-    /// The texts of each request, but for those that a CLI makes for itself, which offer no tools.
-    fn requests(&self) -> Vec<Vec<String>> {
+    /// With the fields of `Request` in `model/conversation.py`.
+    pub fn last_request(&self) -> Value {
+        self.requests().pop().unwrap()
+    }
+
+    /// But for those that a CLI makes for itself, which offer no tools.
+    fn requests(&self) -> Vec<Value> {
+        self.all_requests().into_iter().filter(|request| request["tools"] != json!([])).collect()
+    }
+
+    pub fn all_requests(&self) -> Vec<Value> {
         let log = fs::read_to_string(self.path("model.jsonl")).unwrap_or_default();
         // The last line may be half written.
         let lines = log.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-        let requests = lines.map(|line| serde_json::from_str::<Value>(line).unwrap());
-        let texts = |request: Value| {
-            let entries = request["entries"].as_array().unwrap().iter();
-            entries.map(|entry| entry["text"].as_str().unwrap().to_owned()).collect()
-        };
-        requests.filter(|request| request["tools"] != json!([])).map(texts).collect()
+        lines.map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 
     /// A command that runs until `open_gate`.
@@ -187,6 +282,11 @@ impl Rig {
         let processes = procfs::process::all_processes().unwrap().flatten();
         processes.filter(|it| it.cmdline().is_ok_and(|argv| argv.join(" ") == self.gated())).count()
     }
+}
+
+fn texts(request: &Value) -> Vec<String> {
+    let entries = request["entries"].as_array().unwrap().iter();
+    entries.map(|entry| entry["text"].as_str().unwrap().to_owned()).collect()
 }
 
 fn write_all(files: &BTreeMap<PathBuf, String>) {

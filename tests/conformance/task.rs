@@ -36,6 +36,10 @@ impl<'a> Task<'a> {
         self.post("/send", &json!({"message": message, "attachments": attachments}));
     }
 
+    pub fn patch(&self, settings: &Value) {
+        self.daemon.call("PATCH", &self.path, settings.to_string().as_bytes()).expect(200);
+    }
+
     pub fn stop(&self) -> Value {
         self.post("/stop", &json!({}))
     }

@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 
 import chat_api
 import gemini_api
+import mcp_server
 import messages_api
 import responses_api
 from conversation import INPUT_TOKENS, Api, CutError, Json
@@ -67,6 +68,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if self.path.endswith("/models"):
             self.send_json(200, {"object": "list", "data": [{"id": "mock", "object": "model"}]})
+        elif self.path.startswith("/mcp/"):
+            self.send_empty(405)
         else:
             self.fail("404")
 
@@ -78,6 +81,8 @@ class Handler(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError, CutError):
             if api:
                 self.converse(api, path, body)
+            elif path.startswith("/mcp/"):
+                self.serve_mcp(path.removeprefix("/mcp/"), body)
             elif path.endswith(("/count_tokens", ":countTokens")):
                 self.send_json(200, {"input_tokens": INPUT_TOKENS, "totalTokens": INPUT_TOKENS})
             else:
@@ -97,6 +102,17 @@ class Handler(BaseHTTPRequestHandler):
             self.send_events(events)
         else:
             self.send_json(200, api.whole(request.model, reply.parts()))
+
+    def serve_mcp(self, tool: str, message: Json) -> None:
+        if response := mcp_server.respond(message, [tool], self.headers.get("X-Jar", "")):
+            self.send_json(200, response)
+        else:
+            self.send_empty(202)
+
+    def send_empty(self, status: int) -> None:
+        self.send_response(status)
+        self.send_header("Content-Length", "0")
+        self.end_headers()
 
     def fail(self, name: str) -> None:
         refusal = REFUSALS[name]

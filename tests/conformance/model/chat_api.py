@@ -15,8 +15,10 @@ from conversation import (
     Text,
     Thought,
     blocks,
+    dig,
     fresh_id,
     image_at,
+    system_text,
     text_of,
 )
 
@@ -31,7 +33,15 @@ def read(_path: str, body: Json) -> Request:
     functions = [tool["function"] for tool in body.get("tools") or []]
     tools = {function["name"]: function.get("parameters") or {} for function in functions}
     entries = [entry for message in body["messages"] for entry in _entries(message)]
-    return Request(body["model"], entries, tools, wants_json="response_format" in body)
+    return Request(
+        body["model"],
+        entries,
+        tools,
+        wants_json="response_format" in body,
+        system=system_text(body["messages"]),
+        effort=body.get("reasoning_effort") or dig(body, "reasoning", "effort") or "",
+        schema=dig(body, "response_format", "json_schema", "schema"),
+    )
 
 
 def _entries(message: Json) -> Iterator[Entry]:

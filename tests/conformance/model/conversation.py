@@ -26,6 +26,12 @@ class Request:
     entries: list[Entry]
     tools: dict[str, Json]  # name -> schema of its arguments
     wants_json: bool = False
+    # All that it was told in the system's or the developer's voice.
+    system: str = ""
+    # How hard to think: a level, or a budget of tokens.
+    effort: str = ""
+    # What the service is to hold the answer to.
+    schema: Json | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,18 @@ def blocks(content: str | list[Json] | None) -> list[Json]:
 
 def text_of(content: str | list[Json] | None) -> str:
     return "\n".join(block["text"] for block in blocks(content) if "text" in block)
+
+
+def dig(value: object, *keys: str) -> Any:
+    """What lies under these keys, or None."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def system_text(messages: list[Json]) -> str:
+    roles = ("system", "developer")
+    return "\n".join(text_of(each["content"]) for each in messages if each.get("role") in roles)
 
 
 def image_at(data_url: str) -> Entry:

@@ -14,6 +14,8 @@ from conversation import (
     Request,
     Text,
     Thought,
+    dig,
+    text_of,
 )
 
 USAGE = {
@@ -31,8 +33,17 @@ def read(path: str, body: Json) -> Request:
     }
     entries = [entry for content in body["contents"] for entry in _entries(content)]
     model = path.rpartition("/")[2].partition(":")[0]
-    wants_json = body.get("generationConfig", {}).get("responseMimeType") == "application/json"
-    return Request(model, entries, tools, wants_json)
+    config = body.get("generationConfig", {})
+    thinking = config.get("thinkingConfig", {})
+    return Request(
+        model,
+        entries,
+        tools,
+        wants_json=config.get("responseMimeType") == "application/json",
+        system=text_of(dig(body, "systemInstruction", "parts")),
+        effort=str(thinking.get("thinkingLevel") or thinking.get("thinkingBudget", "")).lower(),
+        schema=config.get("responseJsonSchema") or config.get("responseSchema"),
+    )
 
 
 def _entries(content: Json) -> Iterator[Entry]:

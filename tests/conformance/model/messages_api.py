@@ -15,7 +15,9 @@ from conversation import (
     Text,
     Thought,
     blocks,
+    dig,
     fresh_id,
+    system_text,
     text_of,
 )
 
@@ -26,7 +28,15 @@ JOINED = "<system-reminder>\nThe user sent a new message"
 def read(_path: str, body: Json) -> Request:
     tools = {tool["name"]: tool.get("input_schema", {}) for tool in body.get("tools", [])}
     entries = [entry for message in body["messages"] for entry in _entries(message)]
-    return Request(body["model"], entries, tools)
+    return Request(
+        body["model"],
+        entries,
+        tools,
+        system=f"{text_of(body.get('system'))}\n{system_text(body['messages'])}",
+        effort=dig(body, "output_config", "effort") or "",
+        # Claude Code has the model give its answer to a tool.
+        schema=dig(body, "output_config", "format", "schema") or tools.get("StructuredOutput"),
+    )
 
 
 def _entries(message: Json) -> Iterator[Entry]:

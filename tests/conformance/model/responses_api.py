@@ -15,15 +15,24 @@ from conversation import (
     Text,
     Thought,
     blocks,
+    dig,
     fresh_id,
     image_at,
+    system_text,
     text_of,
 )
 
 
 def read(_path: str, body: Json) -> Request:
     entries = [entry for item in body["input"] for entry in _entries(item)]
-    return Request(body["model"], entries, dict(_tools(body.get("tools", []))))
+    return Request(
+        body["model"],
+        entries,
+        dict(_tools(body.get("tools", []))),
+        system=f"{body.get('instructions', '')}\n{system_text(body['input'])}",
+        effort=dig(body, "reasoning", "effort") or "",
+        schema=dig(body, "text", "format", "schema"),
+    )
 
 
 def _tools(tools: list[Json], prefix: str = "") -> Iterator[tuple[str, Json]]:
