@@ -28,9 +28,11 @@ pub enum Code {
     AlreadyAnswered,
     KeyReused,
     ConversationChanged,
+    SessionBusy,
     Damaged,
     TooLarge,
     RangeNotSatisfiable,
+    AgentFailed,
     QueueFull,
     TooManyMessages,
     Internal,
@@ -58,9 +60,11 @@ impl Code {
             | Self::AlreadyAnswered
             | Self::KeyReused
             | Self::ConversationChanged
+            | Self::SessionBusy
             | Self::Damaged => 409,
             Self::TooLarge => 413,
             Self::RangeNotSatisfiable => 416,
+            Self::AgentFailed => 424,
             Self::QueueFull | Self::TooManyMessages => 429,
             Self::Internal => 500,
             Self::Unavailable => 503,

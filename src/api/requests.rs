@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::task::{Decision, Span, Time, When};
+use crate::task::{Decision, Mode, Span, Time, When};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -108,4 +108,48 @@ pub struct Filter {
     pub limit: Option<usize>,
     /// From the previous page.
     pub cursor: Option<String>,
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[schema(examples(json!({"mode": "full"})))]
+#[group(required = true, multiple = true)]
+pub struct Patch {
+    /// The agent to go on with, which is given the history. `model` and `effort` go back to its
+    /// defaults unless they are given too.
+    #[arg(short, long)]
+    pub agent: Option<String>,
+    /// The model; "" for the CLI's default.
+    #[arg(long)]
+    pub model: Option<String>,
+    /// How hard the model thinks; "" for the CLI's default.
+    #[arg(long, value_name = "LEVEL")]
+    pub effort: Option<String>,
+    /// What it may do unasked.
+    #[arg(short, long)]
+    pub mode: Option<Mode>,
+    /// Replaces the commands that it may run unasked.
+    #[arg(long, value_name = "COMMAND", num_args = 0..=1)]
+    pub allow: Option<Vec<String>>,
+    /// Replaces the other tools that it may use unasked.
+    #[arg(long = "allow-tool", alias = "allow-tools", value_name = "NAME", num_args = 0..=1)]
+    pub allow_tools: Option<Vec<String>>,
+    /// The name of the token to hand the task to, or "main". Main token only.
+    #[arg(long, value_name = "NAME")]
+    pub owner: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PointAt {
+    /// A task's id, or its first six or more characters.
+    pub task_id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Attach {
+    /// The process, on the daemon's machine, that is about to become the CLI.
+    pub pid: u32,
 }

@@ -37,6 +37,12 @@ macro_rules! start_options {
             $($(#[$attribute])* pub $name: Option<$kind>,)*
         }
 
+        impl From<Start> for Say {
+            fn from(start: Start) -> Self {
+                Self { message: start.prompt, when: None, $($name: start.$name,)* }
+            }
+        }
+
         impl From<Say> for Start {
             fn from(say: Say) -> Self {
                 Self { prompt: say.message, $($name: say.$name,)* }

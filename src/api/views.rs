@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::task::{
-    Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
-    Worktree, or_unknown,
+use crate::{
+    inquiry::{Model, Session},
+    task::{
+        Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
+        Worktree, or_unknown,
+    },
 };
 
 /// A task as the list shows it.
@@ -23,6 +27,11 @@ pub struct TaskSummary {
     #[serde(deserialize_with = "or_unknown")]
     pub mode: Mode,
     pub model: Option<String>,
+    #[serde(default)]
+    pub effort: Option<String>,
+    /// The CLI's own name for the conversation.
+    #[serde(default)]
+    pub session_id: Option<String>,
     #[schema(value_type = String, example = "/srv/app")]
     pub cwd: PathBuf,
     /// The first line of the prompt.
@@ -77,6 +86,20 @@ pub struct Task {
     /// The answer of `final_turn`.
     #[serde(rename = "final")]
     pub answer: Option<String>,
+    /// That answer as JSON, if it matches the task's `output_schema`. It is never cut.
+    #[serde(default)]
+    pub output: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Sessions {
+    /// Newest first.
+    pub sessions: Vec<Session>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Models {
+    pub models: Vec<Model>,
 }
 
 /// The task, and what is expected to become of a message.

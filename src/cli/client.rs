@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::{Places, output};
@@ -59,6 +59,18 @@ impl Client {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url)).bearer_auth(&self.token)
+    }
+
+    /// A request to a route under `/v1` that has the user's text in its path.
+    pub fn route(&self, method: Method, segments: &[&str]) -> Result<RequestBuilder> {
+        if let Some(name) = segments.iter().find(|name| ["", ".", ".."].contains(name)) {
+            bail!("{name:?} cannot be part of a URL; use another name");
+        }
+        let mut url = Url::parse(&self.url).with_context(|| format!("{} is no URL", self.url))?;
+        if let Ok(mut path) = url.path_segments_mut() {
+            path.pop_if_empty().push("v1").extend(segments);
+        }
+        Ok(self.http.request(method, url).bearer_auth(&self.token))
     }
 
     /// A request to one of a task's routes. `rest` is what follows the id.

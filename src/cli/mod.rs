@@ -1,5 +1,6 @@
 //! The command line: every role that the one binary plays.
 
+mod agents;
 mod ask;
 mod client;
 mod config;
@@ -8,6 +9,7 @@ mod control;
 mod doctor;
 mod events;
 mod follow;
+mod inputs;
 mod logs;
 mod options;
 mod outcome;
@@ -18,6 +20,7 @@ mod prune;
 mod run;
 mod serve;
 mod service;
+mod settings;
 mod show;
 mod temporary;
 mod token;
@@ -59,8 +62,13 @@ enum Command {
     Answer(control::Answer),
     Wait(run::Wait),
     Stop(control::Stop),
+    Set(settings::Set),
+    Attach(agents::Attach),
+    Conversation(settings::Conversation),
     Diff(logs::Diff),
     Rm(control::Remove),
+    Sessions(agents::Sessions),
+    Models(agents::Models),
     Serve(serve::Serve),
     Ui(connect::Ui),
     Mcp(connect::Mcp),
@@ -145,6 +153,11 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
         Command::Answer(command) => block_on(command.run(&places)),
         Command::Wait(command) => block_on(command.run(&places)),
         Command::Stop(command) => block_on(command.run(&places)),
+        Command::Set(command) => block_on(command.run(&places)),
+        Command::Attach(command) => block_on(command.run(&places)),
+        Command::Conversation(command) => block_on(command.run(&places)),
+        Command::Sessions(command) => block_on(command.run(&places)),
+        Command::Models(command) => block_on(command.run(&places)),
         Command::Diff(command) => block_on(command.run(&places)),
         Command::Rm(command) => block_on(command.run(&places)),
         Command::Mcp(command) => block_on(command.run(&places)),

@@ -1,6 +1,7 @@
 //! The arguments that several commands share, and the bodies that they become.
 
 use std::{
+    collections::BTreeMap,
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
@@ -9,11 +10,15 @@ use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Method, RequestBuilder};
 
-use super::{client::Client, expand};
+use super::{
+    client::Client,
+    expand,
+    inputs::{read_json, read_servers, variable},
+};
 use crate::{
-    api::{Start, Task, Upload, Webhook},
+    api::{Grant, Say, Start, Task, TaskSummary, Upload, Webhook},
     keeper,
-    task::{Span, TaskId},
+    task::{Adoption, Span, TaskId},
 };
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
@@ -90,6 +95,25 @@ pub struct NewTask {
     /// Work in an empty directory that is deleted with the task
     #[arg(long, conflicts_with_all = ["cwd", "worktree"])]
     scratch: bool,
+    /// Send to the task of this conversation, or start it under this key
+    #[arg(long, value_name = "KEY")]
+    pub conversation: Option<String>,
+    /// Go on in this session of the CLI's own; `subagentd sessions` lists them
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    /// Go on in a copy of that session
+    #[arg(long, requires = "session")]
+    fork: bool,
+    /// The answer must be JSON that matches the JSON Schema in this file
+    #[arg(long, value_name = "FILE")]
+    output_schema: Option<PathBuf>,
+    /// A variable for the CLI (repeatable). A bare NAME passes your own on, which keeps a secret
+    /// off the command line
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// More MCP servers, from a file such as .mcp.json
+    #[arg(long, value_name = "FILE")]
+    mcp_servers: Option<PathBuf>,
     /// POST requests and the outcome to this URL
     #[arg(long, value_name = "URL")]
     webhook: Option<String>,
@@ -110,30 +134,62 @@ impl NewTask {
         let metadata = self.metadata.iter().map(|(key, value)| (key.clone(), value.clone().into()));
         let metadata: serde_json::Map<_, _> = metadata.collect();
         let (secret, progress) = (self.webhook_secret.clone(), self.webhook_progress);
+        let Start { cwd, add_dirs, .. } = &self.options;
+        let env: BTreeMap<_, _> = self.env.iter().map(|it| variable(it)).collect::<Result<_>>()?;
+        let add_dirs = add_dirs.as_ref().map(|dirs| dirs.iter().map(|dir| absolute(dir)).collect());
         Ok(Start {
+            add_dirs: add_dirs.transpose()?,
+            session: self.session.clone().map(|id| Adoption { id, fork: self.fork }),
+            output_schema: self.output_schema.as_deref().map(read_json).transpose()?,
+            env: (!env.is_empty()).then_some(env),
+            mcp_servers: self.mcp_servers.as_deref().map(read_servers).transpose()?,
             attachments: self.words.attachments()?,
             prompt: self.words.text()?,
-            cwd: (!self.scratch).then(|| self.directory()).transpose()?,
+            cwd: (!self.scratch).then(|| absolute(cwd.as_deref().unwrap_or("."))).transpose()?,
             webhook: self.webhook.clone().map(|url| Webhook { url, secret, progress }),
             metadata: (!metadata.is_empty()).then(|| metadata.into()),
             ..self.options.clone()
         })
     }
 
-    pub async fn start(&self, client: &Client, mut body: Start) -> Result<Task> {
-        if body.parent.is_none() {
+    /// Returns the task, and the last of its events that came before this message.
+    pub async fn start(&self, client: &Client, mut body: Start) -> Result<(Task, u64)> {
+        let earlier = self.conversations_task(client).await?;
+        if earlier.is_some() {
+            // Only a directory that was named must agree with the conversation's.
+            body.cwd.take_if(|_| self.options.cwd.is_none());
+            body.request_timeout = self.options.request_timeout;
+        } else if body.parent.is_none() {
             body.parent = enclosing_task(client).await.map(|id| id.to_string());
         }
-        client.json(self.words.keyed(client.request(Method::POST, "/v1/tasks").json(&body))).await
+        let request = match &self.conversation {
+            Some(key) => {
+                let say = client.route(Method::POST, &["conversations", key, "messages"])?;
+                say.json(&Say::from(body))
+            }
+            None => client.request(Method::POST, "/v1/tasks").json(&body),
+        };
+        let task: Task = client.json(self.words.keyed(request)).await?;
+        let earlier = earlier.filter(|earlier| earlier.task_id == task.summary.task_id);
+        Ok((task, earlier.map_or(0, |earlier| earlier.seq)))
     }
 
-    fn directory(&self) -> Result<String> {
-        let path =
-            std::path::absolute(expand(Path::new(self.options.cwd.as_deref().unwrap_or("."))))
-                .context("cannot find the directory to work in (name one with --cwd)")?;
-        let text = path.to_str().map(str::to_owned);
-        text.with_context(|| format!("{} is not UTF-8; work elsewhere with --cwd", path.display()))
+    async fn conversations_task(&self, client: &Client) -> Result<Option<TaskSummary>> {
+        let Some(key) = &self.conversation else { return Ok(None) };
+        let request = client.route(Method::GET, &["conversations", key])?;
+        // Whatever else is wrong, the message itself will be told.
+        let Ok(task) = client.json::<TaskSummary>(request).await else { return Ok(None) };
+        // The main token is shown another's conversation if it has none of that name.
+        let own: Grant = client.json(client.request(Method::GET, "/v1/token")).await?;
+        Ok(Some(task).filter(|task| task.owner == own.name))
     }
+}
+
+pub fn absolute(dir: &str) -> Result<String> {
+    let path = std::path::absolute(expand(Path::new(dir)))
+        .context("cannot find the directory to work in (name one with --cwd)")?;
+    let text = path.to_str().map(str::to_owned);
+    text.with_context(|| format!("{} is not UTF-8; work elsewhere with --cwd", path.display()))
 }
 
 /// The task that we run inside, if it is one of this daemon's.

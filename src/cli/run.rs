@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use reqwest::Method;
 
 use super::{
@@ -50,6 +50,10 @@ impl Run {
         if let Some(client) = Client::find(places)? {
             return self.run_on(&client, body).await;
         }
+        ensure!(
+            self.task.conversation.is_none(),
+            "a conversation needs a daemon that keeps it; start one with `subagentd serve`"
+        );
         let (mut daemon, client) = Temporary::start(places).await?;
         let outcome = tokio::select! {
             outcome = self.run_on(&client, body) => outcome,
@@ -70,8 +74,8 @@ impl Run {
         if !follower.can_ask() {
             body.request_timeout.get_or_insert(Span::ZERO);
         }
-        let task = self.task.start(client, body).await?;
-        follower.follow(client, &task.summary, 0).await
+        let (task, seq) = self.task.start(client, body).await?;
+        follower.follow(client, &task.summary, seq).await
     }
 }
 
@@ -90,7 +94,7 @@ pub struct Start {
 
 impl Start {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let task = self.task.start(&Client::connect(places)?, self.task.body()?).await?;
+        let (task, _) = self.task.start(&Client::connect(places)?, self.task.body()?).await?;
         if self.json {
             output::print_json(&task)?;
         } else {

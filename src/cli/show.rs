@@ -53,14 +53,14 @@ fn describe(task: &Task) -> Page {
         }
     };
     let reason = it.reason.map_or(String::new(), |reason| format!(" ({reason})"));
-    let model = it.model.as_ref().map_or(String::new(), |model| format!(", model {model}"));
     field("task", BOLD, Some(it.task_id.to_string()));
     field("title", PLAIN, Some(it.title.clone()));
     field("status", style_of(it.status), Some(format!("{}{reason}", it.status)));
     field("activity", PLAIN, it.activity.clone());
     field("error", RED, it.error.as_ref().map(|error| error.message.clone()));
     field("hint", PLAIN, it.error.as_ref().map(|error| error.hint.clone()));
-    field("agent", PLAIN, Some(format!("{}, mode {}{model}", it.agent, it.mode)));
+    field("agent", PLAIN, Some(agent(it)));
+    field("session", PLAIN, it.session_id.clone());
     field("directory", PLAIN, Some(it.cwd.display().to_string()));
     field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
     field("parent", PLAIN, it.parent.map(|parent| parent.to_string()));
@@ -89,6 +89,12 @@ fn describe(task: &Task) -> Page {
         .iter()
         .for_each(|request| ask::describe_with_command(page.line(PLAIN, ""), &id, request));
     page
+}
+
+pub fn agent(task: &TaskSummary) -> String {
+    let chosen = [("model", &task.model), ("effort", &task.effort)].into_iter();
+    let chosen = chosen.filter_map(|(name, value)| Some(format!(", {name} {}", value.as_ref()?)));
+    format!("{}, mode {}{}", task.agent, task.mode, chosen.collect::<String>())
 }
 
 pub fn worktree(Worktree { branch, changes, .. }: &Worktree) -> String {
@@ -124,7 +130,7 @@ fn style_of(status: task::Status) -> Style {
     }
 }
 
-fn short_age(age: Duration) -> String {
+pub fn short_age(age: Duration) -> String {
     match age.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),
         seconds @ ..3600 => format!("{}m", seconds / 60),
@@ -215,16 +221,34 @@ impl List {
     }
 }
 
-fn table(tasks: &[TaskSummary]) -> Page {
+fn lay_out<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["ID", "STATUS", "AGENT", "AGE", "TITLE"]);
-    for task in tasks {
-        let title = text::one_line(&task.title, 100).replace('\t', " ");
-        let (status, age) = (task.status.to_string(), short_age(task.created_at.age()));
-        table.add_row([task.task_id.short(), status, text::one_line(&task.agent, 40), age, title]);
+    table.load_style(presets::NOTHING).set_header(header);
+    for row in rows {
+        table.add_row(row.map(|cell| text::one_line(&cell, 100).replace('\t', " ")));
     }
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    let (table, mut page) = (table.trim_fmt(), Page::stdout());
+    table.trim_fmt()
+}
+
+pub fn plain_table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Page {
+    let (table, mut page) = (lay_out(header, rows), Page::stdout());
+    for (number, line) in table.lines().enumerate() {
+        page.line(if number == 0 { BOLD } else { PLAIN }, line);
+    }
+    page
+}
+
+fn table(tasks: &[TaskSummary]) -> Page {
+    let rows = tasks.iter().map(|task| {
+        let (status, age) = (task.status.to_string(), short_age(task.created_at.age()));
+        [task.task_id.short(), status, text::one_line(&task.agent, 40), age, task.title.clone()]
+    });
+    let (table, mut page) =
+        (lay_out(["ID", "STATUS", "AGENT", "AGE", "TITLE"], rows), Page::stdout());
     let mut lines = table.lines();
     page.line(BOLD, lines.next().unwrap_or_default());
     for (line, task) in lines.zip(tasks) {

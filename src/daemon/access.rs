@@ -195,6 +195,15 @@ impl Caller {
         if *origin == entry.dir.file(TaskDir::WORKSPACE) { Ok(()) } else { self.may_reach(origin) }
     }
 
+    pub(super) fn may_adopt(&self, is_listed_for_it: bool) -> Result<(), Refusal> {
+        match is_listed_for_it {
+            true => Ok(()),
+            false => {
+                self.refuse("may use only a `session` that the agent lists for it in this `cwd`")
+            }
+        }
+    }
+
     /// A webhook makes the daemon connect where the caller says, so a named token must be allowed
     /// that.
     pub(super) fn may_call(&self, url: &Url) -> Result<(), Refusal> {

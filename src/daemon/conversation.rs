@@ -14,15 +14,14 @@ use super::{
 use crate::{
     api::{Code, FollowUp, Refusal, Say, Start},
     life::recovery::Order,
-    task::{Spec, Timeouts, text},
+    task::{SettingsChange, Spec, Timeouts, text},
 };
 
 const KEY_BYTES: usize = 512;
 
 impl Daemon {
     fn own_conversation(&self, caller: &Caller, name: &str) -> Option<Arc<Entry>> {
-        let mut all = self.registry.conversations(name).into_iter();
-        all.find(|entry| entry.record().spec().owner == caller.name())
+        self.registry.conversation(name, caller.name())
     }
 
     /// The caller's own conversation; or, for one who sees every task, the newest of that name.
@@ -48,10 +47,7 @@ impl Daemon {
         say: Say,
         key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
-        if name.len() > KEY_BYTES {
-            let remedy = format_args!("is over {KEY_BYTES} bytes; use a shorter one");
-            return Err(Refusal::invalid("key", remedy));
-        }
+        check_key(&name)?;
         let daemon = self.clone();
         let accepted = to_the_end(async move {
             daemon.once(key.as_ref(), daemon.send_or_start(caller, name, say, key.clone())).await
@@ -80,6 +76,40 @@ impl Daemon {
             }
         }
         self.create(caller, say.into(), Some(name), key).await
+    }
+
+    /// Makes the key lead to `entry`. The task that it led to goes on without it.
+    pub async fn point_conversation(
+        self: &Arc<Self>,
+        caller: Caller,
+        name: String,
+        entry: &Arc<Entry>,
+    ) -> Result<(), Refusal> {
+        check_key(&name)?;
+        check_owned(&caller, entry.record().spec())?;
+        let (daemon, task) = (self.clone(), entry.clone());
+        let point = async move {
+            let _only = daemon.conversation_locks.enter(&name).await;
+            let former = daemon.own_conversation(&caller, &name);
+            if former.as_ref().is_some_and(|former| former.id == task.id) {
+                return Ok(0);
+            }
+            let set_key = async |entry: &Arc<Entry>, key: &str| {
+                let (caller, key) = (caller.clone(), key.to_owned());
+                daemon.change_soon(entry).await?.run(move |it| it.set_key(&caller, key)).await
+            };
+            // In this order, no crash leaves two tasks with one key.
+            if let Some(former) = &former {
+                set_key(former, "").await?;
+            }
+            let pointed = set_key(&task, &name).await;
+            if let (Err(_), Some(former)) = (&pointed, &former) {
+                set_key(former, &name).await?;
+            }
+            pointed
+        };
+        entry.taken_up(to_the_end(point).await?).await;
+        Ok(())
     }
 
     /// Stops the conversation's task and forgets the name. The task is kept.
@@ -115,7 +145,35 @@ impl Daemon {
     }
 }
 
+fn check_key(name: &str) -> Result<(), Refusal> {
+    if name.len() > KEY_BYTES {
+        return Err(Refusal::invalid(
+            "key",
+            format!("is over {KEY_BYTES} bytes; use a shorter one"),
+        ));
+    }
+    Ok(())
+}
+
+fn check_owned(caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+    caller.may_write()?;
+    if spec.owner != caller.name() {
+        return Err(Code::WrongState.because(format!(
+            "the task is the token {:?}'s, and a key leads only to its own token's tasks; change \
+             the task's `owner` first",
+            spec.owner
+        )));
+    }
+    Ok(())
+}
+
 impl ChangeLock {
+    /// An empty `key` closes the task's conversation.
+    fn set_key(&self, caller: &Caller, key: String) -> Result<u64, Refusal> {
+        check_owned(caller, &self.coming_spec()?)?;
+        self.post_settings(caller, SettingsChange { conversation: Some(key), ..Default::default() })
+    }
+
     fn carry_on(&self, caller: &Caller, say: Say, key: Option<&Key>) -> Result<Accepted, Refusal> {
         let (when, mut start) = (say.when, Start::from(say));
         let (message, attachments) = (std::mem::take(&mut start.prompt), start.attachments.take());

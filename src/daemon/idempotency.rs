@@ -18,12 +18,14 @@ use crate::{
 pub struct Key {
     key: String,
     request: String,
+    caller: Caller,
 }
 
 impl Key {
     /// `body` must be the same text for bodies that mean the same.
     pub fn new(caller: &Caller, key: &str, route: &str, body: &str) -> Self {
-        Self { key: text::digest(&[caller.name(), key]), request: text::digest(&[route, body]) }
+        let (key, request) = (text::digest(&[caller.name(), key]), text::digest(&[route, body]));
+        Self { key, request, caller: caller.clone() }
     }
 }
 
@@ -38,6 +40,8 @@ impl Daemon {
         let (_only, wanted) = (self.key_locks.enter(&key.key).await, key.clone());
         match self.read(move |daemon| Ok(daemon.done_under(&wanted)?)).await? {
             None => work.await,
+            Some((accepted, _)) if !key.caller.sees(&accepted.entry) => Err(Code::KeyReused
+                .because("this `Idempotency-Key` was used for a task that has a new owner")),
             Some((accepted, request)) if request == key.request => Ok(accepted),
             Some(_) => Err(Code::KeyReused
                 .because("this `Idempotency-Key` was used for another request; give each its own")),
@@ -69,7 +73,7 @@ impl Daemon {
         (task, message): (TaskId, MessageId),
         delivery: Delivery,
     ) -> io::Result<Option<Idempotency>> {
-        let Some(Key { key, request }) = key.cloned() else { return Ok(None) };
+        let Some(Key { key, request, .. }) = key.cloned() else { return Ok(None) };
         store::replace(&self.home.keys().join(&key), format!("{task}/{message}").as_bytes())?;
         Ok(Some(Idempotency { key, request, delivery }))
     }

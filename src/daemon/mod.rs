@@ -14,6 +14,7 @@ mod conversation;
 mod entry;
 mod feed;
 mod idempotency;
+mod inquiries;
 mod keyed;
 mod list;
 mod options;
@@ -24,6 +25,8 @@ mod recovery;
 mod registry;
 mod remove;
 mod send;
+mod sessions;
+mod settings;
 mod start;
 mod stop;
 mod supervise;
@@ -83,6 +86,9 @@ pub struct Daemon {
     changes: broadcast::Sender<Arc<Entry>>,
     key_locks: Keyed,
     conversation_locks: Keyed,
+    session_locks: Keyed,
+    /// By agent. Each one runs a CLI.
+    inquiries: Keyed,
 }
 
 /// What a daemon does besides answering calls.
@@ -121,6 +127,8 @@ impl Daemon {
                 changes: broadcast::Sender::new(4096),
                 key_locks: Keyed::new(1),
                 conversation_locks: Keyed::new(1),
+                session_locks: Keyed::new(1),
+                inquiries: Keyed::new(2),
             });
             daemon.take_over(&copies)?;
             if duties == Duties::All {
@@ -196,7 +204,13 @@ async fn to_the_end<T: Send + 'static>(
 }
 
 async fn outcome_of<T>(work: JoinHandle<Result<T, Refusal>>) -> Result<T, Refusal> {
-    work.await.map_err(|_| Code::Internal.because("the daemon failed; its log has the cause"))?
+    work.await.map_err(|error| match error.is_cancelled() {
+        true => Code::Unavailable.because(
+            "the daemon is shutting down, and the call may have taken effect; once it is back, \
+             repeat the call with the same `Idempotency-Key`",
+        ),
+        false => Code::Internal.because("the daemon failed; its log has the cause"),
+    })?
 }
 
 /// A panic in one call must not take every later one with it.

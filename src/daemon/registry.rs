@@ -27,6 +27,8 @@ struct Indexes {
     by_age: BTreeMap<Position, Arc<Entry>>,
     /// By key, then owner.
     conversations: BTreeMap<(String, String), Arc<Entry>>,
+    /// Each task's place among those, since its record may lag behind a change of key.
+    keys: BTreeMap<TaskId, (String, String)>,
     /// Parent, then child.
     families: BTreeSet<(TaskId, TaskId)>,
     /// A task, then another that works in its directory.
@@ -35,6 +37,18 @@ struct Indexes {
 }
 
 impl Indexes {
+    fn open_conversation(&mut self, entry: &Arc<Entry>, key: (String, String)) {
+        self.close_conversation(entry.id);
+        if let Some(former) = self.conversations.insert(key.clone(), entry.clone()) {
+            self.keys.remove(&former.id);
+        }
+        self.keys.insert(entry.id, key);
+    }
+
+    fn close_conversation(&mut self, id: TaskId) {
+        self.keys.remove(&id).inspect(|key| _ = self.conversations.remove(key));
+    }
+
     fn related(&self, pairs: &BTreeSet<(TaskId, TaskId)>, first: TaskId) -> Vec<Arc<Entry>> {
         let pairs = pairs.range((first, TaskId::LOWEST)..).take_while(|(of, _)| *of == first);
         pairs.filter_map(|(_, second)| self.by_id.get(second).cloned()).collect()
@@ -89,7 +103,7 @@ impl Registry {
         if let Some(key) =
             record.spec().conversation.clone().filter(|_| !record.state().conversation_closed)
         {
-            indexes.conversations.insert((key, record.spec().owner.clone()), entry.clone());
+            indexes.open_conversation(entry, (key, record.spec().owner.clone()));
         }
     }
 
@@ -102,13 +116,12 @@ impl Registry {
         indexes.by_age.remove(&(record.spec().created_at, entry.id));
     }
 
+    pub fn open_conversation(&self, entry: &Arc<Entry>, key: String, owner: &str) {
+        self.write().open_conversation(entry, (key, owner.to_owned()));
+    }
+
     pub fn close_conversation(&self, entry: &Entry) {
-        let record = entry.record();
-        let Some(key) = record.spec().conversation.clone() else { return };
-        let (key, mut indexes) = ((key, record.spec().owner.clone()), self.write());
-        if indexes.conversations.get(&key).is_some_and(|current| current.id == entry.id) {
-            indexes.conversations.remove(&key);
-        }
+        self.write().close_conversation(entry.id);
     }
 
     pub fn get(&self, id: TaskId) -> Option<Arc<Entry>> {
@@ -147,6 +160,10 @@ impl Registry {
     pub fn guests(&self, host: TaskId) -> Vec<Arc<Entry>> {
         let indexes = self.read();
         indexes.related(&indexes.guests, host)
+    }
+
+    pub fn conversation(&self, key: &str, owner: &str) -> Option<Arc<Entry>> {
+        self.read().conversations.get(&(key.to_owned(), owner.to_owned())).cloned()
     }
 
     /// The open conversations with this key, one per owner.

@@ -116,6 +116,7 @@ impl ChangeLock {
             let (id, status) = (entry.id, state.status());
             return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
         }
+        entry.check_detached()?;
         let guests = daemon.registry.guests(entry.id);
         if let Some(guest) = guests.iter().find(|guest| !guest.peek(EntryState::is_finished)) {
             return Err(in_use(guest, "stop"));

@@ -106,6 +106,7 @@ impl ChangeLock {
         let resumes = entry.peek(EntryState::is_finished);
         let _place = resumes.then(|| daemon.reserve_place(&record.spec().agent)).transpose()?;
         let _host = resumes.then(|| daemon.hold_host(record.spec())).transpose()?;
+        let _session = resumes.then(|| daemon.claim_session(&record)).transpose()?;
         let (state, when) = (entry.state(), follow_up.when.unwrap_or_default());
         // Before the warning, which makes a waiting task look busy until its keeper has read it.
         let delivery = daemon.forecast(&state, when, caller);

@@ -55,6 +55,7 @@ impl Daemon {
             daemon.check_home()?;
             let private = plan::take_private(&mut start);
             let record = daemon.plan(&caller, &start, &private, conversation)?;
+            daemon.check_adoption(&caller, &record)?;
             let first =
                 Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };
             daemon.admit(record, Contents { first, files, private, webhook: start.webhook, key })
@@ -74,6 +75,7 @@ impl Daemon {
                 "has just been deleted with its task; give another",
             ));
         }
+        let _session = self.claim_session(&record)?;
         let draft = TaskDir::new(self.home.staging().join(record.id().to_string()));
         let has_webhook = contents.webhook.is_some();
         let written = self.write_task(&draft, record, contents);

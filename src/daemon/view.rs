@@ -14,7 +14,7 @@ use crate::{
     api::{Code, Refusal, Task, TaskSummary, Until, Wait},
     driver::{Abilities, OutputKind},
     store::{self, Cut, Progress, TaskDir},
-    task::{Request, RequestKind, Span, Status},
+    task::{EventKind, Request, RequestKind, Span, Status},
 };
 
 const TAIL_BYTES: usize = 2000;
@@ -126,7 +126,8 @@ impl Daemon {
         view.unwrap_or_else(|refusal| {
             let mut summary = entry.summarize(&entry.state(), None, details);
             summary.warnings.push(format!("the output is not shown: {refusal}"));
-            Task { summary, stdout_tail: String::new(), stderr_tail: String::new(), answer: None }
+            let (stdout_tail, stderr_tail, answer, output) = Default::default();
+            Task { summary, stdout_tail, stderr_tail, answer, output }
         })
     }
 
@@ -203,7 +204,10 @@ impl Daemon {
                 .push("the task's directory, or its events.jsonl, has been deleted".into());
         }
         let answer = answer.map(|Cut { text, .. }| text);
-        Ok(Task { summary, stdout_tail: stdout.text, stderr_tail: stderr.text, answer })
+        let turn = record.state().final_turn.filter(|_| record.state().has_output);
+        let json = turn.map(|turn| store::file_head(&dir.answer(turn), EventKind::ANSWER_BYTES));
+        let output = json.transpose()?.and_then(|it| it.text.parse().ok()).unwrap_or_default();
+        Ok(Task { summary, stdout_tail: stdout.text, stderr_tail: stderr.text, answer, output })
     }
 }
 
@@ -261,6 +265,8 @@ impl Entry {
             agent: spec.agent.clone(),
             mode: spec.mode,
             model: spec.model.clone(),
+            effort: spec.effort.clone(),
+            session_id: state.session_id.clone().filter(|_| !state.session_ends),
             cwd: spec.cwd.clone(),
             title: spec.title.clone(),
             turn: state.turn,

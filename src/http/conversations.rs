@@ -11,7 +11,7 @@ use super::{
     tasks,
 };
 use crate::{
-    api::{Refusal, Say, Sent, Stop, Task, Wait},
+    api::{PointAt, Refusal, Say, Sent, Stop, Task, Wait},
     daemon::{Caller, Daemon},
 };
 
@@ -45,6 +45,24 @@ pub async fn status(
     wait: Wait,
 ) -> Result<Response, Refusal> {
     tasks::show(&daemon, &daemon.conversation(&caller, &name)?, &wait).await
+}
+
+/// Point a conversation at a task
+///
+/// The task must be the caller's own. One that the key led to goes on without it.
+#[utoipa::path(put, path = "/v1/conversations/{key}", tag = "Conversations", operation_id = "point_conversation",
+    params(ConversationPath), request_body = PointAt,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn point(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+    wait: Wait,
+    body: Body<PointAt>,
+) -> Result<Json<Task>, Refusal> {
+    let entry = daemon.find(&caller, &body.into_inner().task_id)?;
+    daemon.point_conversation(caller, name, &entry).await?;
+    Ok(Json(daemon.view_or_summary(&entry, wait.max_bytes).await))
 }
 
 /// Stop a conversation's task

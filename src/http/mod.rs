@@ -1,5 +1,6 @@
 //! The HTTP edge: routes, tokens and errors. It decides nothing about tasks.
 
+mod agents;
 pub mod body;
 mod conversations;
 pub mod extract;
@@ -33,10 +34,11 @@ pub type Routes = OpenApiRouter<Arc<Daemon>>;
 pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
     let (router, document) = Routes::new()
         .routes(routes!(tasks::start, tasks::list))
-        .routes(routes!(tasks::status, tasks::delete))
+        .routes(routes!(tasks::status, tasks::patch, tasks::delete))
         .routes(routes!(tasks::stop))
         .routes(routes!(tasks::send))
         .routes(routes!(tasks::answer))
+        .routes(routes!(tasks::attach))
         .routes(routes!(tasks::prune))
         .routes(routes!(logs::events))
         .routes(routes!(logs::answer))
@@ -44,7 +46,7 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
         .routes(routes!(logs::file))
         .routes(routes!(logs::diff))
         .routes(routes!(conversations::say))
-        .routes(routes!(conversations::status, conversations::forget))
+        .routes(routes!(conversations::status, conversations::point, conversations::forget))
         .routes(routes!(conversations::stop))
         .routes(routes!(firehose::changes))
         .merge(
@@ -53,6 +55,8 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
                 .routes(routes!(system::doctor))
                 .layer(Extension(doctor)),
         )
+        .routes(routes!(agents::sessions))
+        .routes(routes!(agents::models))
         .routes(routes!(system::token))
         .routes(routes!(system::health))
         .routes(routes!(metrics::metrics))

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     api::{
-        Code, Filter, FollowUp, Prune, Pruned, Refusal, Respond, Sent, Start, Stop, Task, TaskPage,
-        Wait,
+        Attach, Code, Filter, FollowUp, Patch, Prune, Pruned, Refusal, Respond, Sent, Start, Stop,
+        Task, TaskPage, Wait,
     },
     daemon::{Accepted, Caller, Daemon, Entry},
     task::text,
@@ -63,6 +63,37 @@ pub(super) async fn show(
 ) -> Result<Response, Refusal> {
     daemon.wait(entry, wait).await;
     Ok(json_bytes(daemon.view_json(entry, wait.max_bytes).await?))
+}
+
+/// Change a task's settings
+///
+/// `mode`, `allow` and `allow_tools` count from the next tool call, and the rest from the next
+/// turn. A finished task stays finished.
+#[utoipa::path(patch, path = "/v1/tasks/{id}", tag = "Tasks", params(TaskPath), request_body = Patch,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn patch(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    wait: Wait,
+    body: Body<Patch>,
+) -> Result<Json<Task>, Refusal> {
+    daemon.patch(caller, &entry, body.into_inner()).await?;
+    Ok(Json(daemon.view_or_summary(&entry, wait.max_bytes).await))
+}
+
+/// Give a task's session to a terminal
+///
+/// For `subagentd attach`. Until that process exits, nothing else may write to the session. Main
+/// token only.
+#[utoipa::path(post, path = "/v1/tasks/{id}/attach", tag = "Tasks", params(TaskPath), request_body = Attach,
+    responses((status = 200, description = "The task", body = Task)))]
+pub async fn attach(
+    State(daemon): State<Arc<Daemon>>,
+    Target(caller, entry): Target,
+    body: Body<Attach>,
+) -> Result<Json<Task>, Refusal> {
+    daemon.attach(caller, &entry, body.into_inner().pid).await?;
+    Ok(Json(daemon.view_or_summary(&entry, None).await))
 }
 
 /// Stop a task

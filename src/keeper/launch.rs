@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::{Config, Limits, Lists},
     driver::{self, Abilities, Invocation, Setup},
-    life::{Attempt, Settings},
+    life::{Attempt, Settings, output::OutputSchema},
     os::{self, environment},
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},
@@ -100,7 +100,8 @@ impl Launch {
         }
     }
 
-    pub(super) fn settings(&self, dir: &TaskDir, options: &PrivateOptions) -> Settings {
+    pub(super) fn settings(&self, dir: &TaskDir, options: &PrivateOptions) -> io::Result<Settings> {
+        let output_schema = options.output_schema.as_ref().map(OutputSchema::new).transpose();
         let (mut profile, task, given) = (self.profile.clone(), dir.clone(), options.clone());
         profile.env.extend(options.env.clone());
         let new_driver = move |record: &Record, attempt: Attempt| {
@@ -125,7 +126,7 @@ impl Launch {
                 users_rules: users_rules::read(&profile, &spec.cwd),
             })
         };
-        Settings {
+        Ok(Settings {
             abilities: Abilities::of_agent(&self.profile),
             script: self.profile.script,
             prose: driver::takes_prose(&self.profile),
@@ -135,8 +136,9 @@ impl Launch {
             attachments: dir.file(TaskDir::ATTACHMENTS),
             keeper_pid: std::process::id(),
             upgrade: self.profile.upgrade_command().map(str::to_owned),
+            output_schema: output_schema.map_err(io::Error::other)?,
             new_driver: Box::new(new_driver),
-        }
+        })
     }
 
     /// The CLI's argv, with the prompt's placeholders left in.

@@ -31,6 +31,7 @@ pub fn compose(dir: &TaskDir, wanted: &Compose, script: bool) -> io::Result<Prom
             }
         }
     }
+    texts.extend(wanted.addition.iter().cloned());
     let history = wanted.with_history.then(|| store::history(dir, wanted.without_refused));
     let history = history.transpose()?.unwrap_or_default();
     Ok(Prompt { id: wanted.prompt, text: history + &texts.join("\n\n"), images })

@@ -14,7 +14,7 @@ use crate::{
     os::{self, Child, FifoReader, Signals, Stream, Sweep, Wake},
     policy::{Disk, Policy},
     store::{Journal, TaskDir},
-    task::{Failure, PrivateOptions, Reason, Time},
+    task::{Command, Failure, PrivateOptions, Reason, Time},
 };
 
 /// Reads between two looks at the inbox and the deadlines.
@@ -65,7 +65,7 @@ impl<'a> Runner<'a> {
         Ok(Self {
             launch,
             dir,
-            machine: Machine::new(launch.settings(dir, &options), record, &pending, now()),
+            machine: Machine::new(launch.settings(dir, &options)?, record, &pending, now()),
             journal,
             options,
             policy: None,
@@ -183,7 +183,10 @@ impl<'a> Runner<'a> {
         while !self.machine.is_finished() {
             let number = self.machine.record().inbox_seen + 1;
             match self.dir.command(number) {
-                Ok(Some(command)) => self.feed(Input::Command(number, command)),
+                Ok(Some(command)) => {
+                    self.policy.take_if(|_| matches!(command, Command::Settings(_)));
+                    self.feed(Input::Command(number, command));
+                }
                 Ok(None) => break,
                 Err(error) => {
                     self.feed(Input::Failed(Failure::storage(&error)));

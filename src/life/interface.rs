@@ -116,6 +116,8 @@ pub enum Effect {
 pub struct Compose {
     pub prompt: MessageId,
     pub messages: Vec<MessageId>,
+    /// The machine's own words, which follow them.
+    pub addition: Vec<String>,
     pub with_history: bool,
     /// The history leaves out what the model's service has just refused.
     pub without_refused: bool,

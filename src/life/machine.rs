@@ -20,6 +20,7 @@ use super::{
     approvals::Approvals,
     ending::{Cause, RunEnd},
     mailbox::Mailbox,
+    output::{Corrections, OutputSchema},
     recorder::Recorder,
     run::Run,
     session::Replacement,
@@ -29,7 +30,7 @@ use crate::{
     driver::{Abilities, Driver},
     task::{
         Changes, Command, EventKind, Failure, Message, MessageId, Outcome, Processes, Reason,
-        Record, Span, Status, TurnOutcome,
+        Record, SettingsChange, Span, Status, TurnOutcome,
     },
 };
 
@@ -53,6 +54,7 @@ pub struct Settings {
     pub keeper_pid: u32,
     /// The command that upgrades the CLI.
     pub upgrade: Option<String>,
+    pub output_schema: Option<OutputSchema>,
     pub new_driver: Box<NewDriver>,
 }
 
@@ -107,9 +109,12 @@ pub(super) struct Life {
     pub replacement: Option<Replacement>,
     /// The CLI has refused a flag that its driver can do without.
     pub fewer_flags: bool,
+    pub corrections: Corrections,
     pub now: Instant,
     /// This keeper starts nothing more. A later message sends the task back to the queue.
     closed: bool,
+    /// The task has another agent now, and so needs another keeper.
+    agent_changed: bool,
     worktree: Worktree,
     effects: Vec<Effect>,
 }
@@ -154,7 +159,9 @@ impl Machine {
             replacement: None,
             fewer_flags: false,
             now: now.instant,
+            corrections: Corrections::default(),
             closed: false,
+            agent_changed: false,
             worktree: if has_worktree { Worktree::Unprepared } else { Worktree::Ready },
             effects: Vec::new(),
             recorder: Recorder::new(record, pending, now.time),
@@ -286,6 +293,10 @@ impl Life {
             Command::Stop { reason, grace } => return self.stop(phase, reason, grace),
             Command::Message(message) => self.receive(number, &message),
             Command::Answer(answer) => self.approvals.answer(answer, &mut self.recorder),
+            Command::Settings(change) => {
+                self.note_change(&mut phase, &change);
+                None
+            }
             Command::Warning { .. } | Command::Unknown => None,
         };
         if let Phase::Starting(mut run) | Phase::InTurn(mut run) | Phase::Idle(mut run) = phase {
@@ -293,6 +304,14 @@ impl Life {
             phase = self.advance(run);
         }
         phase
+    }
+
+    fn note_change(&mut self, phase: &mut Phase, change: &SettingsChange) {
+        if let Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) = phase {
+            run.outdated |= change.needs_new_run();
+        }
+        self.agent_changed |= change.agent.is_some();
+        self.closed |= self.agent_changed;
     }
 
     // Between runs.
@@ -415,8 +434,11 @@ impl Life {
 
     fn finish(&mut self) -> Phase {
         let outcome = self.final_outcome();
-        self.recorder.announce_end(outcome);
-        if self.mailbox.has_held() {
+        let goes_on = !self.recorder.state().pending.is_empty();
+        if !(goes_on && self.agent_changed && self.stop.is_none()) {
+            self.recorder.announce_end(outcome);
+        }
+        if goes_on {
             self.recorder.announce(Status::Queued);
         }
         Phase::Finished

@@ -15,8 +15,20 @@ pub struct Mailbox {
 }
 
 impl Mailbox {
+    /// Stands for a message that the machine itself has written. It is in no inbox and no event.
+    pub const OWN: MessageId = 0;
+
     pub fn hold(&mut self, id: MessageId, when: When) {
         self.held.push_back((id, when));
+    }
+
+    /// Makes the machine's own message the next turn, unless an interrupt comes first.
+    pub fn hold_own(&mut self) {
+        self.held.push_front((Self::OWN, When::Next));
+    }
+
+    pub fn own_is_next(&self) -> bool {
+        self.held.front().is_some_and(|(id, _)| *id == Self::OWN)
     }
 
     pub fn has_held(&self) -> bool {
@@ -55,6 +67,9 @@ impl Mailbox {
         let last = self.interrupted_for;
         while let Some((id, _)) = self.held.pop_front_if(|(id, _)| may_join && *id <= last) {
             ids.push(id);
+        }
+        if ids.len() > 1 {
+            ids.retain(|id| *id != Self::OWN);
         }
         self.handed.push(ids.clone());
         Some(ids)

@@ -1,13 +1,58 @@
 //! Holding an answer to a task's `output_schema`.
 
+use std::ops::ControlFlow::{self, Break, Continue};
+
 use jsonschema::Validator;
 use pulldown_cmark::{Event, Parser, Tag};
 use serde_json::Value;
 
-use crate::task::text;
+use super::{ending::Cause, machine::Life};
+use crate::task::{EventKind, Failure, Reason, TurnOutcome, text};
 
 /// How many of an answer's faults the agent is told.
 const MOST_FAULTS: usize = 10;
+const MOST_CORRECTIONS: u32 = 2;
+
+/// What the agent has been told since the caller's last message.
+#[derive(Debug, Default)]
+pub(super) struct Corrections {
+    count: u32,
+    pub text: String,
+}
+
+impl Life {
+    /// Closes a turn that the CLI ended well. An answer that breaks the schema fails its turn, and
+    /// the correction is the next.
+    pub(super) fn close_checked_turn(&mut self, answer: String) -> ControlFlow<Cause> {
+        if !self.turn.message_ids.is_empty() {
+            self.corrections.count = 0;
+        }
+        let why = match self.settings.output_schema.as_ref().map(|schema| schema.check(&answer)) {
+            Some(Err(why)) => why,
+            checked => {
+                let answer = checked.and_then(Result::ok).unwrap_or(answer);
+                self.close_turn(TurnOutcome::Success, None, answer);
+                return Continue(());
+            }
+        };
+        let message = format!("the answer does not match `output_schema`: {why}");
+        let failure = Failure::new(Reason::InvalidOutput, message);
+        if !self.settings.prose || self.corrections.count == MOST_CORRECTIONS {
+            self.close_turn(TurnOutcome::Error, Some(failure), answer);
+            return Break(Cause::Done);
+        }
+        self.recorder.notice(&format!("Asking for a correction: {why}"));
+        let failure = failure.with_hint("the agent is asked to correct it in the next turn");
+        self.close_turn(TurnOutcome::Error, Some(failure), answer);
+        self.corrections.count += 1;
+        self.corrections.text = format!(
+            "Your reply does not match the JSON Schema: {why}. Reply again with the corrected JSON \
+             alone, and do not repeat the work."
+        );
+        self.mailbox.hold_own();
+        Continue(())
+    }
+}
 
 pub struct OutputSchema {
     source: String,
@@ -31,7 +76,10 @@ impl OutputSchema {
     }
 
     /// The JSON text within `answer` that matches, or else what is wrong.
-    pub fn check(&self, answer: &str) -> Result<String, String> {
+    fn check(&self, answer: &str) -> Result<String, String> {
+        if answer.len() > EventKind::ANSWER_BYTES {
+            return Err("it is over 1 MiB".to_owned());
+        }
         let mut wrong = None;
         for json in candidates(answer) {
             let Ok(value) = serde_json::from_str::<Value>(&json) else { continue };

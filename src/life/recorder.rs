@@ -150,6 +150,7 @@ impl Recorder {
         let too_late = self.record.status().is_finished();
         match command {
             Command::Message(message) => self.accept(number, message),
+            Command::Settings(change) => self.emit(EventKind::Settings(change.clone())),
             Command::Warning { text } if !too_late => self.warn(text.clone()),
             Command::Unknown => self.notice(&format!("Skipped unreadable command {number}")),
             Command::Warning { .. } | Command::Answer(_) | Command::Stop { .. } => {}

@@ -12,6 +12,8 @@ use super::{
     deadlines::{Deadlines, Expiry, Pace},
     ending::Cause,
     machine::{Life, Phase},
+    mailbox::Mailbox,
+    output::OutputSchema,
     session::{Replacement, Why},
     turn::Turn,
 };
@@ -40,6 +42,8 @@ pub struct Run {
     /// The prompt could not be read or passed on, so trying it again would fail too.
     pub prompt_at_fault: bool,
     pub background: bool,
+    /// The settings that it was started with have changed.
+    pub outdated: bool,
     /// The service refused the session's last turn, and has not replied in it since.
     pub suspect: bool,
     pub replacement: Option<Replacement>,
@@ -74,6 +78,7 @@ impl Run {
             heard: false,
             prompt_at_fault: false,
             background: false,
+            outdated: false,
             suspect: false,
             replacement: None,
             taken_along: Vec::new(),
@@ -195,6 +200,8 @@ impl Life {
         while run.awaited.is_none() {
             if let Some(action) = run.actions.pop_front() {
                 self.act(run, action)?;
+            } else if self.must_give_way(run) {
+                return Break(Cause::Done);
             } else if !self.is_busy_with_a_prompt(run) && self.mailbox.has_held() {
                 self.next_turn(run);
             } else if !self.interrupt_or_steer(run) {
@@ -205,6 +212,14 @@ impl Life {
             }
         }
         Continue(())
+    }
+
+    /// An outdated run finishes its turn, and its background work unless a message is waiting.
+    fn must_give_way(&self, run: &Run) -> bool {
+        run.outdated
+            && !self.is_busy_with_a_prompt(run)
+            && !self.mailbox.own_is_next()
+            && (self.mailbox.has_held() || !run.background)
     }
 
     fn is_busy_with_a_prompt(&self, run: &Run) -> bool {
@@ -249,10 +264,20 @@ impl Life {
         let remembers = run.prompted || state.session_id.is_some() && run.replacement.is_none();
         let with_history = !remembers && state.final_turn.is_some() && self.settings.prose;
         let prompt = ids.first().copied().unwrap_or_default();
-        messages.extend(ids);
+        messages.extend(ids.into_iter().filter(|id| *id != Mailbox::OWN));
+        let correction = (prompt == Mailbox::OWN).then(|| self.corrections.text.clone());
+        let schema = self.settings.output_schema.as_ref();
+        let schema = schema.filter(|_| self.settings.prose && !run.driver.takes_schema());
+        let addition = correction.into_iter().chain(schema.map(OutputSchema::demand)).collect();
         run.awaited = Some(Awaited::Prompt);
         let without_refused = run.replacement.as_ref().is_some_and(|it| it.why == Why::Refused);
-        self.effect(Effect::Compose(Compose { prompt, messages, with_history, without_refused }));
+        self.effect(Effect::Compose(Compose {
+            prompt,
+            messages,
+            addition,
+            with_history,
+            without_refused,
+        }));
     }
 
     fn begin_turn(&mut self, run: &mut Run) {
@@ -443,6 +468,7 @@ impl Life {
     }
 
     fn mark_delivered(&mut self, mut ids: Vec<MessageId>) {
+        ids.retain(|id| *id != Mailbox::OWN);
         // A turn that has started over gets its messages a second time.
         ids.retain(|id| !self.turn.message_ids.contains(id) && !self.turn.unsent_ids.contains(id));
         self.recorder.mark_delivered(&ids);
@@ -477,8 +503,11 @@ impl Life {
             // Some CLIs never recover from a failure, so the next turn gets a new process.
             return Break(Cause::Done);
         }
-        let how = if interrupted { TurnOutcome::Interrupted } else { TurnOutcome::Success };
-        self.close_turn(how, None, answer);
+        if interrupted {
+            self.close_turn(TurnOutcome::Interrupted, None, answer);
+        } else {
+            self.close_checked_turn(answer)?;
+        }
         if run.background && !interrupted {
             self.recorder.notice("Waiting for the agent's background work");
         }

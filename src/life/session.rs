@@ -33,7 +33,14 @@ impl Life {
 
     /// Ends the run, and has the next one take up its messages in a new session.
     pub(super) fn replace_session(&mut self, run: &Run, why: Why) -> Cause {
-        if self.recorder.state().session_id.is_none() || run.replacement.is_some() {
+        let (spec, is_unnamed) = (self.recorder.spec(), self.recorder.state().session_id.is_none());
+        if let Some(adopted) = spec.session.as_ref().filter(|_| is_unnamed) {
+            // We have no history of it, so a new session would know nothing.
+            let (id, cwd) = (&adopted.id, spec.cwd.display());
+            let message = format!("the CLI cannot open the session {id} in {cwd}");
+            let hint = "start a task with an id from `subagentd sessions`, in the session's `cwd`";
+            return Cause::Failed(Failure::new(Reason::Spawn, message).with_hint(hint));
+        } else if is_unnamed || run.replacement.is_some() {
             return Cause::Failed(Failure::new(Reason::Protocol, "the CLI lost its new session"));
         }
         self.replacement = Some(Replacement { why, id: None });

@@ -99,6 +99,11 @@ pub fn prepare(
     } else {
         command.envs(NON_INTERACTIVE.iter().copied());
     }
+    add(command, beside, extra);
+}
+
+/// The part of [`prepare`] that also suits a CLI in the user's own terminal.
+pub fn add(command: &mut Command, beside: Option<&Path>, extra: &BTreeMap<String, String>) {
     for (name, value) in extra {
         command.env(name, value.replace("{random}", &uuid::Uuid::new_v4().simple().to_string()));
     }

@@ -63,6 +63,8 @@ impl TaskDir {
     pub const WEBHOOK: &str = "webhook.json";
     /// The options that are secret or large.
     pub const OPTIONS: &str = "options.json";
+    /// The process of the last `attach`. The daemon writes it.
+    pub const ATTACHED: &str = "attached.json";
     pub const FIFO: &str = "wake";
 
     pub fn new(path: PathBuf) -> Self {

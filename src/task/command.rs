@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Answer, CatchAll, EventKind, Metadata, Reason, Span, or_unknown};
+use super::{Answer, CatchAll, EventKind, Metadata, Reason, SettingsChange, Span, or_unknown};
 
 /// A message's number in the inbox: it counts up, but skips answers and stops.
 pub type MessageId = u64;
@@ -19,6 +19,7 @@ pub enum Command {
         reason: Reason,
         grace: Option<Span>,
     },
+    Settings(Box<SettingsChange>),
     /// For the task's `warnings`, which only the holder of the lock may write.
     Warning {
         text: String,
@@ -38,7 +39,7 @@ impl Command {
             | Self::Stop { .. }
             | Self::Warning { .. }
             | Self::Unknown => 1,
-            Self::Message(Message { when: When::Steer, .. }) => 2,
+            Self::Message(Message { when: When::Steer, .. }) | Self::Settings(_) => 2,
         }
     }
 }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Answer, Changes, MessageId, Metadata, Outcome, Problem, Reason, Request, Status, Time, Usage,
+    Answer, Changes, MessageId, Metadata, Outcome, Problem, Reason, Request, SettingsChange,
+    Status, Time, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -114,6 +115,8 @@ pub enum EventKind {
         changes: Option<Changes>,
     },
     ConversationClosed,
+    /// The task's settings have changed.
+    Settings(Box<SettingsChange>),
     /// From a later release.
     #[serde(other)]
     Unknown,

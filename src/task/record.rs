@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, EventKind, Reason, Spec, State, Status, TaskId};
+use super::{Event, EventKind, PrivateOption, Reason, Spec, State, Status, TaskId, TurnOutcome};
 
 /// The newest format of a task directory that this release reads.
 pub const FORMAT: u32 = 2;
@@ -46,7 +46,7 @@ pub struct Processes {
 impl Processes {
     /// Raised whenever the daemon must be able to tell what a keeper does.
     ///
-    /// 2: marks the task's processes with its directory as well as its id.
+    /// 2: marks the task's processes with its directory as well as its id, and changes settings.
     pub const KEEPER_VERSION: u32 = 2;
 
     fn forget(&mut self) {
@@ -102,6 +102,11 @@ impl Record {
         match &event.kind {
             EventKind::Message { message_id, .. } => {
                 self.inbox_seen = self.inbox_seen.max(*message_id);
+            }
+            EventKind::Settings(_) => self.format = self.format.max(self.spec.format()),
+            EventKind::TurnEnd { outcome, .. } => {
+                self.state.has_output =
+                    *outcome == TurnOutcome::Success && self.spec.has(PrivateOption::OutputSchema);
             }
             EventKind::Status { status, reason, .. } => {
                 self.format = self.format.max(reason.map_or(1, Reason::format));

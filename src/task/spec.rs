@@ -124,6 +124,7 @@ impl Spec {
                 self.metadata = metadata.clone();
             }
             (EventKind::Changes { changes }, Some(worktree)) => worktree.changes = *changes,
+            (EventKind::Settings(change), _) => change.apply_to(self),
             (EventKind::Session { session_id: None }, _) => self.session = None,
             _ => {}
         }

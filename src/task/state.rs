@@ -46,6 +46,12 @@ pub struct State {
     /// something in that session.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refused: bool,
+    /// The agent has changed, and that session ends with the run that is in it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub session_ends: bool,
+    /// The answer of `final_turn` is JSON that matches the task's schema.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_output: bool,
 
     /// When it last joined the queue, which is served in this order.
     pub queued_at: Time,
@@ -76,6 +82,8 @@ impl State {
             session_id: None,
             session_usage: Usage::default(),
             refused: false,
+            session_ends: false,
+            has_output: false,
             queued_at: now,
             started_at: None,
             updated_at: now,
@@ -128,6 +136,13 @@ impl State {
             }
             EventKind::Warning { text } => self.warnings.push(text.clone()),
             EventKind::ConversationClosed => self.conversation_closed = true,
+            EventKind::Settings(change) => {
+                self.session_ends |= change.agent.is_some();
+                change
+                    .conversation
+                    .iter()
+                    .for_each(|key| self.conversation_closed = key.is_empty());
+            }
             EventKind::Changes { .. }
             | EventKind::Text { .. }
             | EventKind::Thinking { .. }
@@ -135,6 +150,10 @@ impl State {
             | EventKind::ToolResult { .. }
             | EventKind::Notice { .. }
             | EventKind::Unknown => {}
+        }
+        if self.session_ends && !self.status.is_live() {
+            (self.session_id, self.session_usage, self.refused, self.session_ends) =
+                Default::default();
         }
     }
 

@@ -53,6 +53,7 @@ pub enum Reason {
     Provider,
     Blocked,
     Incomplete,
+    InvalidOutput,
     Exit,
     Crashed,
     Protocol,
@@ -74,7 +75,7 @@ impl Reason {
         match self {
             Requested | Shutdown | Spawn | Auth | RateLimit | Provider | Exit | Crashed
             | Protocol | Denied | Timeout | Stalled | OutputOverflow | Storage | Lost => 1,
-            Billing | Blocked | Incomplete => 2,
+            Billing | Blocked | Incomplete | InvalidOutput => 2,
             Unknown => super::FORMAT,
         }
     }
@@ -88,6 +89,7 @@ impl Reason {
             Self::Billing => "add credit or raise the spending cap, then send a message to resume",
             Self::Blocked => "reword the message, or mend what the hook objects to, and send again",
             Self::Incomplete => "send a message to have the agent go on, or ask for less at once",
+            Self::InvalidOutput => "send a message to have it try again, or use a simpler schema",
             Self::Provider => "check the model's service, then send a message to resume",
             Self::Exit => "`stderr_tail` and stderr.log hold what the program said",
             Self::Crashed => "check for an out-of-memory kill; send a message to resume",

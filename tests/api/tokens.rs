@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::support::{Client, Daemon, PUPPET, id};
 
-fn token(daemon: &Daemon, arguments: &[&str]) -> Client {
+pub fn token(daemon: &Daemon, arguments: &[&str]) -> Client {
     daemon.with_token(&daemon.machine.cli_ok(&[&["token", "create"], arguments].concat()))
 }
 

@@ -83,7 +83,10 @@ impl Clients {
         eventually("a daemon", || {
             let client = self.client.read().unwrap().with_header("idempotency-key", &key);
             match client.try_call(method, path, body.to_string().as_bytes()) {
-                Ok(reply) if reply.status == 503 => None,
+                Ok(reply) if reply.status == 503 => {
+                    in_doubt |= reply.text().contains("may have taken effect");
+                    None
+                }
                 Ok(reply) if reply.status == 507 && in_doubt => None,
                 Ok(reply) => Some((reply.status, reply.json())),
                 Err(_) => {

@@ -41,7 +41,7 @@ fn only_a_near_field_is_offered_for_an_unknown_one() {
         let detail = problem["detail"].as_str().unwrap();
         detail.split_once("did you mean `").map(|(_, rest)| rest.split('`').next().unwrap().into())
     };
-    for far in ["output_schema", "env"] {
+    for far in ["response_format", "tty"] {
         assert_eq!(offered(far), None::<String>);
     }
     for (typo, meant) in [("timout", "timeout"), ("work_tree", "worktree"), ("modle", "model")] {

@@ -149,6 +149,10 @@ impl Client {
         self.call("POST", path, body.to_string().as_bytes())
     }
 
+    pub fn patch(&self, id: &str, body: Value) -> Reply {
+        self.call("PATCH", &format!("/v1/tasks/{id}"), body.to_string().as_bytes())
+    }
+
     pub fn delete(&self, path: &str) -> Reply {
         self.call("DELETE", path, b"")
     }

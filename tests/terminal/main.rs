@@ -3,6 +3,7 @@
 mod commands;
 mod hostile;
 mod interactive;
+mod options;
 mod prune;
 mod run;
 mod screen;

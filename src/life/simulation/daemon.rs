@@ -7,8 +7,8 @@ use crate::{
         recovery::{self, LostRun, Order},
     },
     task::{
-        Answer, Command, Decision, Failure, Message, Outcome, Reason, Record, Span, Status, When,
-        Write,
+        Answer, Command, Decision, Failure, Message, Outcome, Reason, Record, SettingsChange, Span,
+        Status, When, Write,
     },
 };
 
@@ -81,6 +81,12 @@ impl World {
             (2, _) if self.keeper.is_some() => {
                 self.daemon.stopping.get_or_insert(Reason::Shutdown);
                 self.signal_keeper(Input::Stop(Reason::Shutdown));
+            }
+            (3, _) if self.random.bool() => {
+                let name = Some(format!("number {}", self.disk.inbox.len()));
+                let (agent, model) = if self.random.bool() { (name, None) } else { (None, name) };
+                let change = SettingsChange { agent, model, ..SettingsChange::default() };
+                self.post(Command::Settings(Box::new(change)));
             }
             (3, _) => _ = self.post(Command::Warning { text: "shared".to_owned() }),
             (4..8, Some(id)) => {

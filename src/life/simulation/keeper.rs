@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     driver::Prompt,
-    life::{Cli, Effect, Git, Input, Machine, Output, Settings},
+    life::{Cli, Effect, Git, Input, Machine, Output, Settings, output::OutputSchema},
     policy::Verdict,
     task::{Changes, Command, Event, Failure, Operation, Reason, Span, Write},
 };
@@ -60,6 +60,7 @@ impl World {
             upgrade: None,
             attachments: "/task/attachments".into(),
             keeper_pid: 1,
+            output_schema: self.has_schema.then(|| OutputSchema::new(&true.into()).unwrap()),
             new_driver: Box::new(move |_, _| kind.driver(&shared)),
         };
         self.note(|| format!("a keeper starts for {kind:?}"));

@@ -34,6 +34,8 @@ struct World {
     verbose: bool,
     now: Now,
     kind: Kind,
+    /// The answers must be JSON, which few are.
+    has_schema: bool,
     /// One in this many chances of a fault is taken; none if it is 0.
     luck: u32,
     disk: Disk,
@@ -106,6 +108,7 @@ impl World {
         let events: Vec<_> = writes.into_iter().filter_map(event_of).collect();
         let (synced, inbox) = (events.len(), vec![Command::Message(first)]);
         Self {
+            has_schema: random.u32(..5) == 0,
             luck: random.choice([0, 400, 100, 25]).unwrap(),
             random,
             verbose,

@@ -1,0 +1,78 @@
+//! A change to what a task was asked.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{CatchAll, Mode, Protocol, Span, Spec, or_unknown};
+
+/// Names only what changes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct SettingsChange {
+    /// The new agent starts a session of its own, and is given the history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "or_unknown")]
+    pub protocol: Option<Protocol>,
+    /// Empty for the CLI's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// Empty for the CLI's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "or_unknown")]
+    pub mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allow_tools: Option<Vec<String>>,
+    /// Follows the agent, unless the caller had chosen it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stall_timeout: Option<Span>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
+    /// The key that now leads here; empty if none does any more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub conversation: Option<String>,
+    /// In words, such as "main changed it".
+    pub why: String,
+}
+
+impl CatchAll for Option<Mode> {
+    const UNKNOWN: Self = Some(Mode::Unknown);
+}
+
+impl CatchAll for Option<Protocol> {
+    const UNKNOWN: Self = Some(Protocol::Unknown);
+}
+
+impl SettingsChange {
+    pub fn is_empty(&self) -> bool {
+        *self == Self { why: self.why.clone(), ..Self::default() }
+    }
+
+    /// Whether it takes a new process of the CLI. The policy follows the rest at once.
+    pub fn needs_new_run(&self) -> bool {
+        self.agent.is_some() || self.model.is_some() || self.effort.is_some() || self.mode.is_some()
+    }
+
+    pub fn apply_to(&self, spec: &mut Spec) {
+        fn set<T>(field: &mut T, new: Option<T>) {
+            new.into_iter().for_each(|new| *field = new);
+        }
+        let it = self.clone();
+        let or_default = |name: String| (!name.is_empty()).then_some(name);
+        spec.session.take_if(|_| it.agent.is_some());
+        set(&mut spec.agent, it.agent);
+        set(&mut spec.protocol, it.protocol);
+        set(&mut spec.model, it.model.map(or_default));
+        set(&mut spec.effort, it.effort.map(or_default));
+        set(&mut spec.mode, it.mode);
+        set(&mut spec.allow, it.allow);
+        set(&mut spec.allow_tools, it.allow_tools);
+        set(&mut spec.timeouts.stall, it.stall_timeout);
+        set(&mut spec.owner, it.owner);
+        // A task keeps the name of a closed conversation, by which a bot routes its last webhooks.
+        set(&mut spec.conversation, it.conversation.and_then(or_default).map(Some));
+    }
+}

@@ -1,0 +1,83 @@
+//! Going on in a session of the CLI's own, and that it never has two writers.
+
+use std::thread;
+
+use serde_json::{Value, json};
+
+use crate::{
+    support::{Client, Daemon, PUPPET, Reply, assert_has, id},
+    tokens::token,
+};
+
+fn adopt(daemon: &Daemon, client: &Client, session: Value, orders: &str) -> Reply {
+    let cwd = daemon.path("project");
+    client.post(
+        "/v1/tasks",
+        &json!({"agent": "puppet", "prompt": orders, "session": session, "cwd": cwd}),
+    )
+}
+
+#[test]
+fn of_many_that_adopt_a_session_one_writes_at_a_time() {
+    let mut daemon = Daemon::new(PUPPET);
+    let at_once = |_| adopt(&daemon, &daemon, json!({"id": "mine"}), "gate go; result one");
+    let replies: Vec<_> = thread::scope(|scope| {
+        let calls: Vec<_> = (0..8).map(|n| scope.spawn(move || at_once(n))).collect();
+        calls.into_iter().map(|call| call.join().unwrap()).collect()
+    });
+    let (won, lost): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.status == 202);
+    assert_eq!(won.len(), 1);
+    let first = id(&won[0].json());
+    lost.iter().for_each(|reply| drop(reply.refused(409, "session_busy", &first)));
+
+    let fork =
+        id(&adopt(&daemon, &daemon, json!({"id": "mine", "fork": true}), "result copy")
+            .expect(202));
+    assert_eq!(daemon.wait(&fork, "success")["session_id"], "copy-of-mine");
+    daemon.send(&fork, "result again", "now");
+    assert_eq!(daemon.wait(&fork, "success")["session_id"], "copy-of-mine", "it is copied once");
+
+    daemon.open_gate("go");
+    assert_eq!(daemon.wait(&first, "success")["session_id"], "mine");
+    let second = id(&adopt(&daemon, &daemon, json!({"id": "mine"}), "gate never").expect(202));
+    daemon.crash_and_restart();
+    let send = daemon.post(&format!("/v1/tasks/{first}/send"), &json!({"message": "result two"}));
+    send.refused(409, "session_busy", &second);
+    daemon.stop(&second);
+    daemon.send(&first, "result two", "now");
+    assert_eq!(daemon.wait(&first, "success")["final"], "two");
+}
+
+#[test]
+fn a_session_that_the_cli_lacks_is_not_replaced_by_an_empty_one() {
+    let daemon = Daemon::new(PUPPET);
+    daemon.open_gate("forget");
+    let task = id(&adopt(&daemon, &daemon, json!({"id": "typo"}), "result done").expect(202));
+    let failed = daemon.wait(&task, "error");
+    assert_has(&failed, json!({"reason": "spawn", "session_id": null}));
+    assert!(failed["error"]["message"].as_str().unwrap().contains("session typo"), "{failed:#}");
+}
+
+#[test]
+fn a_token_reaches_only_its_own_sessions_and_those_of_its_directories() {
+    let daemon = Daemon::new(PUPPET);
+    let bot = token(&daemon, &["bot", "--root", daemon.path("project").to_str().unwrap()]);
+    let mains = id(&adopt(&daemon, &daemon, json!({"id": "private"}), "result done").expect(202));
+    daemon.wait(&mains, "success");
+    for session in [json!({"id": "private", "fork": true}), json!({"id": "elsewhere"})] {
+        adopt(&daemon, &bot, session, "result done").refused(403, "forbidden", "`session`");
+    }
+    let home = daemon.path("user");
+    for list in ["sessions", "models"] {
+        let path = format!("/v1/agents/puppet/{list}?cwd={}", home.display());
+        bot.get(&path).refused(403, "forbidden", "`cwd`");
+    }
+    let own = id(&adopt(&daemon, &bot, Value::Null, "result done").expect(202));
+    let session = daemon.wait(&own, "success")["session_id"].clone();
+    adopt(&daemon, &bot, json!({"id": session}), "result done").expect(202);
+    bot.post(&format!("/v1/tasks/{own}/attach"), &json!({"pid": 1})).refused(
+        403,
+        "forbidden",
+        "main",
+    );
+}
