@@ -3,14 +3,28 @@
 use super::Action;
 use crate::task::text;
 
+/// The name and the arguments of the command that a message looks like.
+pub fn parse(message: &str) -> Option<(&str, &str)> {
+    let rest = message.trim().strip_prefix('/')?;
+    let (name, arguments) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
+    let is_name =
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c));
+    is_name.then_some((name, arguments.trim_start()))
+}
+
 /// Tells the caller that what looks like one of the CLI's commands is not run as one.
 pub fn notice(message: &str) -> Option<Action> {
-    let word = message.split_whitespace().next()?;
-    let name = word.strip_prefix('/').filter(|name| !name.is_empty())?;
-    name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c)).then(|| {
-        let word = text::one_line(word, 100);
-        Action::Notice(format!("{word} was not run as a command; the model gets it as text"))
-    })
+    parse(message).map(|(name, _)| not_run(name, ""))
+}
+
+/// The same, in a task that does run commands. `why` is a clause.
+pub fn refusal(name: &str, why: &str) -> Action {
+    not_run(name, &format!(", as {why}"))
+}
+
+fn not_run(name: &str, why: &str) -> Action {
+    let name = text::one_line(name, 100);
+    Action::Notice(format!("/{name} was not run as a command{why}; the model gets it as text"))
 }
 
 /// The words that could be taken for a file to read in: `@path`, but not `name@host`.

@@ -14,10 +14,12 @@ mod claude;
 mod codex;
 mod commands;
 mod json;
+mod mcp;
 #[cfg(test)]
 mod noise;
 mod prose;
 mod pty;
+mod schema;
 mod service;
 mod speech;
 #[cfg(test)]

@@ -10,9 +10,11 @@
 mod background;
 mod hooks;
 mod news;
+mod options;
 mod outcome;
 mod permissions;
 mod plan;
+mod slash;
 mod spending;
 #[cfg(test)]
 mod tests;
@@ -37,7 +39,19 @@ use super::{
 };
 use crate::task::{Failure, MessageId, Reason, Time, ToolOutcome};
 
-pub const ABILITIES: Abilities = Abilities { steers: true, questions: true, ..Abilities::CODING };
+pub const ABILITIES: Abilities = Abilities {
+    steers: true,
+    questions: true,
+    instructions: true,
+    effort: true,
+    mcp_servers: true,
+    commands: true,
+    forks: true,
+    native_schema: true,
+    lists_models: true,
+    lists_sessions: true,
+    ..Abilities::CODING
+};
 
 /// The permission mode is the same for all of ours, as the keeper decides. Naming it overrides
 /// the user's default.
@@ -59,8 +73,7 @@ pub struct Claude {
     setup: Setup,
     spawned: bool,
     session: Option<String>,
-    /// Prompts that are owed a receipt, by the UUID that they were sent under.
-    owed: Vec<(String, MessageId)>,
+    owed: Vec<Owed>,
     /// Whether Claude has shown that it sends `command_lifecycle`.
     tracks_messages: bool,
     turn: Option<Turn>,
@@ -72,6 +85,13 @@ pub struct Claude {
     /// When the account's limit resets, while it is reached.
     resets_at: Option<Time>,
     unknown: Unknown,
+}
+
+/// A prompt that is owed its receipt.
+struct Owed {
+    uuid: String,
+    id: MessageId,
+    is_command: bool,
 }
 
 /// An interrupt under way. It is over once Claude has answered it and nothing is left to run, as
@@ -103,16 +123,17 @@ impl Claude {
     }
 
     fn spawn(&mut self, out: &mut Vec<Action>) {
-        let Setup { profile, model, session, .. } = &self.setup;
         let mut args: Vec<_> = ARGS.iter().map(|&arg| arg.to_owned()).collect();
         args.extend((!self.setup.fewer_flags).then(|| HOOK_EVENTS.to_owned()));
-        args.extend(session.iter().map(|session| format!("--resume={session}")));
-        if profile.model_args.is_empty() {
-            args.extend(model.iter().map(|model| format!("--model={model}")));
-        }
         let env = vec![("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".to_owned(), "1".to_owned())];
-        out.push(Action::Spawn(Invocation { args, env, ..Invocation::default() }));
-        out.extend(permissions::handshake(self.setup.fewer_flags).iter().map(control));
+        let mut invocation = Invocation { args, env, ..Invocation::default() };
+        options::apply(&self.setup, &mut invocation);
+        out.push(Action::Spawn(invocation));
+        let [mut initialize, rules] = permissions::handshake(self.setup.fewer_flags);
+        options::initialize(&self.setup, &mut initialize);
+        out.extend(
+            [initialize, rules].iter().chain(&options::mcp_servers(&self.setup)).map(control),
+        );
         self.spawned = true;
     }
 
@@ -121,26 +142,37 @@ impl Claude {
         let uuid = &line["command_uuid"];
         match line["state"].text() {
             "started" => self.received(uuid, out),
-            "cancelled" => out.extend(self.take_owed(uuid).map(Action::Returned)),
+            "cancelled" => out.extend(self.take_owed(uuid).map(|it| Action::Returned(it.id))),
             _ => {}
         }
     }
 
-    fn take_owed(&mut self, uuid: &Value) -> Option<MessageId> {
-        let index = self.owed.iter().position(|(owed, _)| uuid == owed)?;
-        Some(self.owed.remove(index).1)
+    fn take_owed(&mut self, uuid: &Value) -> Option<Owed> {
+        let index = self.owed.iter().position(|owed| *uuid == owed.uuid)?;
+        Some(self.owed.remove(index))
     }
 
     fn received(&mut self, uuid: &Value, out: &mut Vec<Action>) {
-        if let Some(id) = self.take_owed(uuid) {
-            self.turn.get_or_insert_default().prompted = true;
-            out.push(Action::Delivered(id));
+        if let Some(owed) = self.take_owed(uuid) {
+            let turn = self.turn.get_or_insert_default();
+            turn.is_command = owed.is_command && !turn.prompted;
+            turn.prompted = true;
+            out.push(Action::Delivered(owed.id));
+        }
+    }
+
+    fn echo(&mut self, line: &Value, out: &mut Vec<Action>) {
+        self.received(&line["uuid"], out);
+        // Older versions tell of a command's failure in no other way.
+        let error = line["message"]["content"].text().strip_prefix("<local-command-stderr>");
+        if let (Some(error), Some(turn)) = (error, &mut self.turn) {
+            error.trim_end_matches("</local-command-stderr>").clone_into(&mut turn.printed);
         }
     }
 
     /// Messages are taken in order, so a turn that a message began has the oldest.
     fn infer_receipt(&mut self, out: &mut Vec<Action>) {
-        if let Some((uuid, _)) = self.owed.first().filter(|_| !self.tracks_messages) {
+        if let Some(Owed { uuid, .. }) = self.owed.first().filter(|_| !self.tracks_messages) {
             self.received(&json!(uuid), out);
         }
     }
@@ -257,18 +289,27 @@ impl Claude {
             self.infer_receipt(out);
         }
         let Some(mut turn) = self.turn.take() else { return };
-        let context =
-            Context { interrupting: self.interrupt.is_some(), terse: !self.tracks_messages };
+        let is_local = turn.is_command && turn.step == Step::BeforeModel;
+        let terse = !self.tracks_messages && !is_local;
+        let context = Context { interrupting: self.interrupt.is_some(), terse };
         let ending = match outcome::ending(line, &turn, context, out) {
             Ending::Failed(failure) => Ending::Failed(failure.resetting_at(self.resets_at)),
             ending => ending,
         };
-        // Claude's `result` is only its last message, so it serves only if we have missed that.
-        if ending == Ending::Success {
-            turn.speech.must_end_with(line["result"].text());
-        }
         let obeyed = ending == Ending::Interrupted;
-        let ended = turn.speech.end(ending, turn.prompted);
+        let ended = match (ending, line.get("structured_output").filter(|it| it.is_object())) {
+            (Ending::Success, _) if is_local => slash::end(turn, line["result"].text(), out),
+            (ending @ Ending::Success, Some(output)) => {
+                Action::TurnEnded { ending, answer: Some(output.to_string()) }
+            }
+            (ending, _) => {
+                // Claude's `result` is only its last message, so it serves only if we missed that.
+                if ending == Ending::Success {
+                    turn.speech.must_end_with(line["result"].text());
+                }
+                turn.speech.end(ending, turn.prompted)
+            }
+        };
         match &mut self.interrupt {
             Some(interrupt) => {
                 interrupt.ended = Some(ended);
@@ -282,11 +323,17 @@ impl Claude {
 
     fn response(&mut self, response: &Value, out: &mut Vec<Action>) {
         match response["request_id"].text() {
-            // Without these, the user's settings would decide what runs.
-            "initialize" | "apply_flag_settings" if response["subtype"] == "error" => {
+            // Without these, the user's settings would decide what runs, or tools would be missing.
+            "initialize" | "apply_flag_settings" | "mcp_set_servers"
+                if response["subtype"] == "error" =>
+            {
                 let message = format!("Claude Code refused the handshake: {}", response["error"]);
                 out.push(Action::Fatal(Failure::new(Reason::Protocol, message)));
             }
+            "initialize" => {
+                options::check_effort(&self.setup, &response["response"]["models"], out)
+            }
+            "mcp_set_servers" => options::report_servers(&self.setup, &response["response"], out),
             "interrupt" => {
                 if let Some(Interrupt { unanswered, .. }) = &mut self.interrupt {
                     *unanswered = unanswered.saturating_sub(1);
@@ -302,7 +349,7 @@ impl Driver for Claude {
         if !self.spawned {
             self.spawn(out);
         }
-        out.extend(commands::notice(&prompt.text));
+        let is_command = slash::is_command(&prompt.text, self.setup.commands, out);
         let images = prompt.images.iter().map(|image| {
             let source =
                 json!({"type": "base64", "media_type": image.media_type, "data": image.base64});
@@ -312,8 +359,12 @@ impl Driver for Claude {
         // block alone.
         let is_risky = commands::mentions(&prompt.text).next().is_some()
             || prompt.text.trim_start().starts_with('/');
-        let texts = [&*prompt.text].into_iter().chain(is_risky.then_some("<end-of-message/>"));
-        let texts = texts.map(|text| json!({"type": "text", "text": text}));
+        let texts = match (is_command, is_risky) {
+            (true, _) => vec![prompt.text.trim_start()],
+            (false, true) => vec![&prompt.text, "<end-of-message/>"],
+            (false, false) => vec![&*prompt.text],
+        };
+        let texts = texts.iter().map(|text| json!({"type": "text", "text": text}));
         let content: Vec<_> = images.chain(texts).collect();
         // New each time: Claude ignores a UUID that it has seen, also that of a returned prompt.
         let uuid = Uuid::new_v4().to_string();
@@ -321,10 +372,10 @@ impl Driver for Claude {
             "type": "user",
             "uuid": uuid,
             // The text is data: no slash commands, and no files read in for an `@path`.
-            "client_composed": true,
+            "client_composed": !is_command,
             "message": {"role": "user", "content": content},
         })));
-        self.owed.push((uuid, prompt.id));
+        self.owed.push(Owed { uuid, id: prompt.id, is_command });
     }
 
     fn interrupt(&mut self, out: &mut Vec<Action>) {
@@ -357,7 +408,7 @@ impl Driver for Claude {
             }
             "rate_limit_event" => self.resets_at = outcome::reset(&line["rate_limit_info"]),
             "assistant" => self.assistant(&line, out),
-            "user" if line["isReplay"] == true => self.received(&line["uuid"], out),
+            "user" if line["isReplay"] == true => self.echo(&line, out),
             "user" => self.user(&line, out),
             "result" => self.result(&line, out),
             "control_request" if line["request"]["subtype"] == "hook_callback" => {
@@ -379,6 +430,10 @@ impl Driver for Claude {
         self.hooks.stop_waiting();
         self.pass_on_calls(out);
         self.background.settle(out);
+    }
+
+    fn takes_schema(&self) -> bool {
+        options::output_schema(&self.setup).is_some()
     }
 
     fn exited(&mut self, _code: Option<i32>, stderr_tail: &str, out: &mut Vec<Action>) {

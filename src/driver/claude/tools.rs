@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::slash;
 use crate::{
     driver::{Action, Ask, json::Lenient, prose},
     task::{Operation, Tool},
@@ -24,6 +25,7 @@ const INWARD: &[&str] = &[
     "ListAgents",
     "ReportFindings",
     "Skill",
+    "StructuredOutput",
     "Task",
     "TaskCreate",
     "TaskGet",
@@ -43,8 +45,10 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub fn is_inward(&self) -> bool {
+        // Older versions treat the model's arguments for a skill as they do the user's.
+        let reaches_out = self.name == "Skill" && slash::acts_unasked(self.input["args"].text());
         // An isolated sub-agent gets a new git worktree, or another machine.
-        INWARD.contains(&self.name) && self.input["isolation"].is_null()
+        INWARD.contains(&self.name) && self.input["isolation"].is_null() && !reaches_out
     }
 
     pub fn event(&self) -> Action {
@@ -113,7 +117,7 @@ impl Call<'_> {
             Tool::Read => Operation::Read(file()),
             Tool::Edit => Operation::Edit(file()),
             Tool::Search => Operation::Read(self.searched(base)),
-            Tool::Fetch | Tool::Other => Operation::Other,
+            Tool::Fetch | Tool::Other => Operation::Tool(self.name.to_owned()),
         }
     }
 

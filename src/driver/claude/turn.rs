@@ -12,6 +12,10 @@ pub struct Turn {
     pub speech: Speech,
     /// Whether a message of the caller's is part of it.
     pub prompted: bool,
+    /// Whether it runs one of Claude's commands, which need not call the model.
+    pub is_command: bool,
+    /// What Claude itself has said for that command.
+    pub printed: String,
     pub step: Step,
     /// The `error` of the last assistant message, if any.
     pub model_error: String,
@@ -58,9 +62,11 @@ impl Turn {
         line["error"].text().clone_into(&mut self.model_error);
         if !self.model_error.is_empty() || message["model"] == "<synthetic>" {
             let said = message["content"].joined();
-            out.extend(
-                (self.model_error.is_empty() && !said.is_empty()).then_some(Action::Notice(said)),
-            );
+            if self.is_command && self.step == Step::BeforeModel {
+                self.printed = said;
+            } else if self.model_error.is_empty() && !said.is_empty() {
+                out.push(Action::Notice(said));
+            }
             return;
         }
         if self.message.as_ref().is_none_or(|(known, _)| known != id) {

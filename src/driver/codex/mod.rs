@@ -5,22 +5,28 @@
 
 mod items;
 mod news;
+mod options;
 mod outcome;
 mod permissions;
+mod slash;
 #[cfg(test)]
 mod tests;
 mod threads;
 
 use std::{collections::HashMap, time::Duration};
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use self::{permissions::Waiting, threads::Threads};
+use self::{
+    permissions::Waiting,
+    slash::{Message, Skills},
+    threads::Threads,
+};
 use super::{
     Abilities, Action, AskId, Driver, Ending, Invocation, Prompt, Reply, Setup,
     asks::{Asks, Interview, refusal},
-    commands,
     json::Lenient,
+    mcp,
     unknown::Unknown,
 };
 use crate::task::{Failure, MessageId, Reason, Time};
@@ -28,7 +34,18 @@ use crate::task::{Failure, MessageId, Reason, Time};
 /// How long Codex may retry a rejected key. With its default settings it gives up sooner.
 const AUTH_PATIENCE: Duration = Duration::from_secs(14);
 
-pub const ABILITIES: Abilities = Abilities { steers: true, ..Abilities::CODING };
+pub const ABILITIES: Abilities = Abilities {
+    steers: true,
+    instructions: true,
+    effort: true,
+    mcp_servers: true,
+    commands: true,
+    forks: true,
+    native_schema: true,
+    lists_models: true,
+    lists_sessions: true,
+    ..Abilities::CODING
+};
 
 pub struct Codex {
     setup: Setup,
@@ -37,6 +54,11 @@ pub struct Codex {
     sent: HashMap<u64, Sent>,
     last_id: u64,
     owed: Vec<Owed>,
+    /// Each `/compact` that came in mid-turn, and would have cut that turn short.
+    put_off: Vec<MessageId>,
+    /// The parameters of `turn/start` that the task's options give.
+    turn_options: Map<String, Value>,
+    skills: Skills,
     threads: Threads,
     /// The main thread's last turn to have ended.
     ended_turn: Option<String>,
@@ -67,8 +89,10 @@ enum Phase {
 
 enum Sent {
     Initialize,
+    ListSkills,
     OpenThread,
     Prompt(MessageId),
+    Compact,
     /// A denial's note. The denial itself follows it.
     Note(Action),
     Other,
@@ -77,7 +101,8 @@ enum Sent {
 /// A prompt that is owed its receipt.
 struct Owed {
     id: MessageId,
-    text: String,
+    /// `None` for `/compact`, whose receipt is the start of its turn.
+    text: Option<String>,
     /// It was sent to begin a turn, not to join one.
     leads: bool,
     /// The turn by whose end it will have been read or lost, once Codex has named it.
@@ -98,6 +123,9 @@ impl Codex {
             sent: HashMap::new(),
             last_id: 0,
             owed: Vec::new(),
+            put_off: Vec::new(),
+            turn_options: Map::new(),
+            skills: Skills::default(),
             threads: Threads::default(),
             ended_turn: None,
             asks: Asks::default(),
@@ -144,16 +172,17 @@ impl Codex {
         self.send(Sent::Initialize, "initialize", &params, out);
     }
 
-    fn open_thread(&mut self, out: &mut Vec<Action>) {
+    fn initialized(&mut self, out: &mut Vec<Action>) {
         out.push(Action::json(&json!({"method": "initialized"})));
-        let mut params = permissions::thread_settings(self.setup.mode);
-        params["model"] = json!(self.setup.model);
-        let mut method = "thread/start";
-        if let Some(session) = &self.setup.session {
-            (params["threadId"], params["excludeTurns"]) = (json!(session), json!(true));
-            method = "thread/resume";
-            self.threads.resumed = true;
+        match self.setup.commands {
+            true => self.send(Sent::ListSkills, "skills/list", &json!({}), out),
+            false => self.open_thread(out),
         }
+    }
+
+    fn open_thread(&mut self, out: &mut Vec<Action>) {
+        let (method, params) = options::open_thread(&self.setup);
+        self.threads.resumed = self.setup.session.is_some();
         self.send(Sent::OpenThread, method, &params, out);
     }
 
@@ -162,12 +191,21 @@ impl Codex {
         let result = &line["result"];
         let error = line.get("error").map(|error| error["message"].text());
         let fatal = |reason, error| Action::Fatal(Failure::new(reason, format!("Codex: {error}")));
-        let is_essential = matches!(sent, Sent::OpenThread | Sent::Prompt(_));
+        let is_essential = matches!(sent, Sent::OpenThread | Sent::Prompt(_) | Sent::Compact);
         match (sent, error) {
-            (Sent::Initialize, None) => self.open_thread(out),
-            (Sent::Initialize, Some(error)) => out.push(fatal(Reason::Protocol, error)),
+            (Sent::Initialize, None) => self.initialized(out),
+            (Sent::Initialize | Sent::ListSkills, Some(error)) => {
+                out.push(fatal(Reason::Protocol, error));
+            }
+            (Sent::ListSkills, None) => {
+                self.skills = Skills::new(result);
+                self.open_thread(out);
+            }
             (Sent::OpenThread, None) => match result["thread"]["id"].filled() {
-                Some(thread) => self.opened(thread.to_owned(), out),
+                Some(thread) => {
+                    self.turn_options = options::for_turns(&self.setup, result);
+                    self.opened(thread.to_owned(), out);
+                }
                 None => out.push(fatal(Reason::Protocol, "its new thread has no id")),
             },
             // Its parser does not know the method, or one of the values.
@@ -191,7 +229,8 @@ impl Codex {
                 self.placed(id, &turn.unwrap_or_default(), out);
             }
             (Sent::Note(denial), _) => out.push(denial),
-            (Sent::Other, _) => {}
+            (Sent::Compact, Some(error)) => out.push(fatal(Reason::Provider, error)),
+            (Sent::Compact | Sent::Other, _) => {}
         }
     }
 
@@ -227,6 +266,9 @@ impl Codex {
             "serverRequest/resolved" => self.asks.withdraw(&params["requestId"], out),
             "error" if params["willRetry"] == true => self.retrying(&params["error"], main, out),
             "account/rateLimits/updated" => self.resets_at = outcome::reset(&params["rateLimits"]),
+            "mcpServer/startupStatus/updated" if params["status"] == "failed" => {
+                out.push(mcp::failed(&self.setup, params["name"].text(), params["error"].text()));
+            }
             _ => {
                 self.threads.notify(method, params, main, out);
                 news::tell(method, params, &mut self.unknown, out);
@@ -242,6 +284,11 @@ impl Codex {
         self.threads.turns.insert(thread.to_owned(), turn.to_owned());
         if main && self.owed.is_empty() {
             out.push(Action::TurnBegan);
+        } else if main && self.owed.first().is_some_and(|owed| owed.text.is_none()) {
+            out.push(Action::Delivered(self.owed.remove(0).id));
+            if self.setup.session.is_some() {
+                self.name_session(thread, out);
+            }
         }
         if self.interrupting {
             self.interrupt_turn(thread, turn, out);
@@ -253,7 +300,7 @@ impl Codex {
         self.hides_ids |= message.get("clientId").is_none();
         let index = self.owed.iter().position(|owed| match message["clientId"].filled() {
             Some(id) => owed.id.to_string() == id,
-            None => owed.text == message["content"].joined(),
+            None => owed.text == Some(message["content"].joined()),
         });
         if let Some(owed) = index.map(|index| self.owed.remove(index)) {
             out.push(Action::Delivered(owed.id));
@@ -262,6 +309,10 @@ impl Codex {
             }
         }
         // A thread is stored with its first message.
+        self.name_session(thread, out);
+    }
+
+    fn name_session(&mut self, thread: &str, out: &mut Vec<Action>) {
         if !std::mem::replace(&mut self.resumable, true) {
             out.push(Action::Session(thread.to_owned()));
         }
@@ -278,6 +329,7 @@ impl Codex {
             self.prompted |= spent;
             out.push(if spent { Action::Delivered(owed.id) } else { Action::Returned(owed.id) });
         }
+        out.extend(self.put_off.drain(..).map(Action::Returned));
         if std::mem::take(&mut self.interrupting) {
             self.end_commands(thread, out);
         }
@@ -304,6 +356,7 @@ impl Codex {
     fn settle_interrupt(&mut self, out: &mut Vec<Action>) {
         if self.interrupting && self.turn().is_none() && self.owed.is_empty() {
             self.interrupting = false;
+            out.extend(self.put_off.drain(..).map(Action::Returned));
             out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
         }
     }
@@ -373,14 +426,26 @@ impl Driver for Codex {
             Phase::Open { thread } => thread.clone(),
         };
         let Prompt { id, text, images } = prompt;
-        out.extend(commands::notice(&text));
+        let leads = self.turn().is_none() && self.owed.is_empty();
+        let (text, skill) = match self.skills.read(text, out) {
+            Message::Input(text, skill) => (text, skill),
+            Message::Compact if leads => {
+                self.owed.push(Owed { id, text: None, leads, turn: None });
+                let params = json!({"threadId": thread});
+                return self.send(Sent::Compact, "thread/compact/start", &params, out);
+            }
+            Message::Compact => return self.put_off.push(id),
+        };
         let images =
             images.iter().map(|it| json!({"type": "localImage", "path": it.path.to_str()}));
-        let input: Vec<_> = images.chain([json!({"type": "text", "text": text})]).collect();
-        let leads = self.turn().is_none() && self.owed.is_empty();
-        self.owed.push(Owed { id, text, leads, turn: None });
-        let params =
+        let input: Vec<_> =
+            images.chain([json!({"type": "text", "text": text})]).chain(skill).collect();
+        self.owed.push(Owed { id, text: Some(text), leads, turn: None });
+        let mut params =
             json!({"threadId": thread, "input": input, "clientUserMessageId": id.to_string()});
+        for (name, value) in &self.turn_options {
+            params[name] = value.clone();
+        }
         self.send(Sent::Prompt(id), "turn/start", &params, out);
     }
 
@@ -430,6 +495,10 @@ impl Driver for Codex {
 
     fn wake(&mut self, out: &mut Vec<Action>) {
         out.extend(self.rejected.take().map(Action::Fatal));
+    }
+
+    fn takes_schema(&self) -> bool {
+        options::output_schema(&self.setup).is_some()
     }
 }
 

@@ -43,9 +43,6 @@ pub fn tell(method: &str, params: &Value, unknown: &mut Unknown, out: &mut Vec<A
         "model/rerouted" => {
             format!("the model changed from {} to {}", field("fromModel"), field("toModel"))
         }
-        "mcpServer/startupStatus/updated" if params["status"] == "failed" => {
-            format!("MCP server {} did not start: {}", field("name"), field("error"))
-        }
         _ if IGNORED.iter().any(|start| method.starts_with(start)) => return,
         _ => return unknown.report(method, out),
     }));

@@ -13,7 +13,7 @@ use crate::{
 /// The parameters of `thread/start` and `thread/resume` that override the user's configuration.
 ///
 /// There is no `cwd`: given one, Codex marks it as trusted in the user's `config.toml`.
-pub fn thread_settings(mode: Mode) -> Value {
+pub fn thread_settings(mode: Mode, add_dirs: &[PathBuf]) -> Value {
     // `on-request` asks only to leave the sandbox. `untrusted` asks before each command and patch.
     let (sandbox, policy) = match mode {
         Mode::ReadOnly | Mode::Unknown => ("read-only", "on-request"),
@@ -21,12 +21,13 @@ pub fn thread_settings(mode: Mode) -> Value {
         Mode::Edit => ("workspace-write", "on-request"),
         Mode::Full => ("danger-full-access", "untrusted"),
     };
+    let roots: Vec<_> = add_dirs.iter().filter_map(|dir| dir.to_str()).collect();
     json!({
         "sandbox": sandbox,
         "approvalPolicy": policy,
         "approvalsReviewer": "user",
         "config": {
-            "sandbox_workspace_write.writable_roots": [],
+            "sandbox_workspace_write.writable_roots": roots,
             "sandbox_workspace_write.network_access": false,
             "features.unbounded_connection_retries": false,
         },
@@ -96,12 +97,16 @@ pub fn approval(
             if params["_meta"]["codex_approval_kind"] == "mcp_tool_call" =>
         {
             let (server, meta) = (&params["serverName"], &params["_meta"]);
-            let is_it =
-                |call: &&Value| call["server"] == *server && call["tool"] == meta["tool_name"];
-            let call_id = calls.iter().rfind(is_it).map_or(&Value::Null, |call| &call["id"]);
-            let name = format!("mcp__{}__{}", server.text(), meta["tool_name"].text());
+            // Older versions name the tool only in their words.
+            let in_words = || params["message"].text().strip_suffix("\"?")?.rsplit('"').next();
+            let tool = meta["tool_name"].filled().or_else(in_words).unwrap_or_default();
+            let call = calls.iter().rfind(|call| call["server"] == *server && call["tool"] == tool);
+            let name = format!("mcp__{}__{tool}", server.text());
             let detail = format!("{name} {:#}", meta["tool_params"]);
-            (ask(call_id, Tool::Other, name, detail, Operation::Other), Waiting::McpCall)
+            let is_known = call.is_some() || meta["tool_name"].is_string();
+            let operation = if is_known { Operation::Tool(name.clone()) } else { Operation::Other };
+            let call_id = call.map_or(&Value::Null, |call| &call["id"]);
+            (ask(call_id, Tool::Other, name, detail, operation), Waiting::McpCall)
         }
         _ => return None,
     })
