@@ -126,8 +126,8 @@ pub fn main() -> ExitCode {
         [role, dir] if role == "keep" => {
             keeper::main(dir.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
-        [role, program, rest @ ..] if role == "contain" => {
-            os::contain(program, rest).map_err(Into::into)
+        [role, program, rest @ ..] if role == "contain" || role == "relay" => {
+            os::contain(program, rest, role == "relay").map_err(Into::into)
         }
         [role, job] if role == "git-job" => git::main(&job.to_string_lossy()).map_err(Into::into),
         [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),

@@ -2,13 +2,13 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    io::{self, Read},
+    io::{self, Read, Write},
     ops::ControlFlow::{self, Break, Continue},
     os::{
         fd::{AsFd, BorrowedFd},
         unix::process::{CommandExt, ExitStatusExt},
     },
-    process::{Command, ExitCode, ExitStatus, Stdio},
+    process::{ChildStdin, Command, ExitCode, ExitStatus, Stdio},
     time::{Duration, Instant},
 };
 
@@ -57,7 +57,9 @@ pub fn fork_guard(grace: Duration) -> io::Result<Role> {
         ForkResult::Parent { child } => {
             prctl::set_name(c"subagentd-guard")?;
             let mut thaw_at = None;
-            outlive(pid_of(child), &signals, None, grace, || Continue(thaw(child, &mut thaw_at)))?;
+            outlive(pid_of(child), &signals, None, None, grace, || {
+                Continue(thaw(child, &mut thaw_at))
+            })?;
             Ok(Role::Guard)
         }
     }
@@ -126,7 +128,7 @@ pub fn fork_supervised(limits: TimeLimits) -> io::Result<Supervised> {
         overdue = overdue.or(passed(active_at, limits.stall).then_some(Overdue::Stalled));
         overdue.map_or(Continue(Some(Instant::now() + Duration::from_millis(250))), |_| Break(()))
     };
-    outlive(pid_of(child), &signals, Some(io::stdin().as_fd()), WORKER_GRACE, watch)?;
+    outlive(pid_of(child), &signals, Some(io::stdin().as_fd()), None, WORKER_GRACE, watch)?;
     Ok(Supervised::Supervisor { worker: pid_of(child), overdue })
 }
 
@@ -141,20 +143,30 @@ pub fn contained(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// The process that [`contained`] starts.
-pub fn contain(program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> {
+/// The same, but what is written to its stdin reaches `program`, which is given time to leave.
+/// No more may be unread than a pipe holds.
+pub fn contained_with_input(program: impl AsRef<OsStr>) -> Command {
+    let mut command = own_binary();
+    command.arg("relay").arg(program).stdin(Stdio::piped());
+    command
+}
+
+/// The process that [`contained`] starts, or with `relays` [`contained_with_input`].
+pub fn contain(program: &OsStr, arguments: &[OsString], relays: bool) -> io::Result<ExitCode> {
     let signals = become_reaper()?;
     let mut command = Command::new(program);
-    reset_inheritance(command.args(arguments).stdin(Stdio::null()).process_group(0));
-    let pid = match command.spawn() {
-        Ok(child) => child.id(),
+    let (stdin, grace) =
+        if relays { (Stdio::piped(), WORKER_GRACE) } else { (Stdio::null(), Duration::ZERO) };
+    reset_inheritance(command.args(arguments).stdin(stdin).process_group(0));
+    let (pid, input) = match command.spawn() {
+        Ok(child) => (child.id(), child.stdin),
         Err(error) => {
             eprintln!("cannot run {}: {error}", program.display());
             return Ok(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }.into());
         }
     };
     let status =
-        outlive(pid, &signals, Some(io::stdin().as_fd()), Duration::ZERO, || Continue(None))?;
+        outlive(pid, &signals, Some(io::stdin().as_fd()), input, grace, || Continue(None))?;
     let code = status.and_then(|status| status.code().or_else(|| Some(128 + status.signal()?)));
     Ok(code.and_then(|code| u8::try_from(code).ok()).unwrap_or(u8::MAX).into())
 }
@@ -169,11 +181,12 @@ fn become_reaper() -> io::Result<Signals> {
 }
 
 /// Waits until `child` ends, `leash` closes or `watch` breaks, then ends all that is left.
-/// Otherwise `watch` says when it wants to be called again.
+/// Otherwise `watch` says when it wants to be called again. What comes on `leash` goes to `input`.
 fn outlive(
     child: u32,
     signals: &Signals,
     leash: Option<BorrowedFd<'_>>,
+    mut input: Option<ChildStdin>,
     grace: Duration,
     mut watch: impl FnMut() -> ControlFlow<(), Option<Instant>>,
 ) -> io::Result<Option<ExitStatus>> {
@@ -195,7 +208,13 @@ fn outlive(
         let [_, pulled] = wait_for([Some(signals.as_fd()), leash], None, deadline)?;
         // A guard ignores SIGTERM: its keeper gets that too, and ends the task in good order.
         released |= signals.asked_to_end() && leash.is_some();
-        released |= pulled && !io::stdin().read(&mut [0; 64]).is_ok_and(|count| count > 0);
+        if pulled {
+            // No less than stdin's own buffer, in which the rest would lie unseen.
+            let mut bytes = [0; 16 * 1024];
+            let count = io::stdin().read(&mut bytes).unwrap_or(0);
+            released |= count == 0;
+            input.take_if(|input| released || input.write_all(&bytes[..count]).is_err());
+        }
     }
     Ok(status)
 }

@@ -14,8 +14,8 @@ mod waiting;
 pub use child::{Child, Stream};
 pub use fifo::{FifoReader, FifoWriter, Wake, inherit_from_daemon};
 pub use guard::{
-    Overdue, Role, Supervised, TimeLimits, contain, contained, fork_guard, fork_supervised,
-    own_binary,
+    Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_input, fork_guard,
+    fork_supervised, own_binary,
 };
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,

@@ -92,6 +92,17 @@ impl Process {
         Some(format!("/proc/{}/fd/{}", self.pid, found.fd).into())
     }
 
+    /// The files that it has open for writing.
+    pub fn written_files(&self) -> Vec<PathBuf> {
+        let all = open(self.pid).and_then(|process| process.fd().ok()).into_iter().flatten();
+        let written = all.flatten().filter(|it| it.mode().contains(process::FDPermissions::WRITE));
+        let path = |file: process::FDInfo| match file.target {
+            process::FDTarget::Path(path) => Some(path),
+            _ => None,
+        };
+        written.filter_map(path).collect()
+    }
+
     /// A number that stays the same only while the process sleeps, waiting for something other
     /// than the disk.
     pub(super) fn activity(&self) -> Option<u64> {
