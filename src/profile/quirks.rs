@@ -39,6 +39,10 @@ pub struct AcpQuirks {
     pub exit_code: Option<String>,
     /// A call is described only once it is `in_progress`, which its permission request may precede.
     pub late_details: bool,
+    /// Arguments with which it prints its models, one a line, if a new session would be stored.
+    pub list_models_args: Vec<String>,
+    /// The format in which it stores its sessions, if it has no request to list them.
+    pub session_files: Option<SessionFiles>,
     /// A running command survives `session/cancel`.
     pub cancel_leaves_commands: bool,
     /// It forgets a prompt that is cancelled before the model has called a tool.
@@ -75,6 +79,12 @@ pub enum RuleDialect {
     Opencode,
     Gemini,
     Vibe,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SessionFiles {
+    Gemini,
 }
 
 /// A file that is written to the task's directory before each run.
