@@ -67,6 +67,8 @@ pub struct Setup {
     pub session: Option<String>,
     /// Go on in a copy of `session`, and name that with [`Action::Session`].
     pub fork: bool,
+    /// `session` is not yet the task's own. See [`Action::SpentBefore`].
+    pub adopted: bool,
     /// An earlier run ended with [`Action::FlagsRefused`].
     pub fewer_flags: bool,
     /// Where [`Invocation::prompt_file`] is written.
@@ -93,6 +95,7 @@ impl Setup {
             cwd,
             session: None,
             fork: false,
+            adopted: false,
             fewer_flags: false,
             prompt_path: dir.join("prompt"),
             attachments: dir.join("attachments"),
@@ -222,6 +225,8 @@ pub enum Action {
     Spent(Usage),
     /// The session's running total, also across resumes. Use one way or the other per figure.
     SpentInSession(Usage),
+    /// The running total of an adopted session when it was opened, which is not the task's.
+    SpentBefore(Usage),
 
     Ask(AskId, Ask),
     /// The CLI no longer waits for this answer.

@@ -120,6 +120,7 @@ impl Launch {
                 cwd: spec.cwd.clone(),
                 session: session.map(|(id, _)| id.to_owned()),
                 fork: session.is_some_and(|(_, fork)| fork),
+                adopted: session.is_some() && record.state().session_id.is_none(),
                 fewer_flags: attempt.fewer_flags,
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),

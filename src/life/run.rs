@@ -401,6 +401,7 @@ impl Life {
             // These totals are not the stored session's. A later one will include them.
             Action::SpentInSession(_) if run.replacement.is_some() => {}
             Action::SpentInSession(total) => self.turn.spend_up_to(total, recorder),
+            Action::SpentBefore(total) => self.turn.count_from(total),
             Action::Ask(id, ask) => self.ask(run, id, ask, None),
             Action::Withdraw(id) => self.approvals.withdraw(id, recorder),
             Action::Background(busy) => run.background = busy,

@@ -123,6 +123,11 @@ impl Turn {
         self.spend(spent);
     }
 
+    /// An adopted session counts from what it had spent.
+    pub fn count_from(&mut self, total: Usage) {
+        self.session_usage = Some(total);
+    }
+
     /// A new session counts from zero.
     pub fn forget_session(&mut self) {
         self.session_usage = None;

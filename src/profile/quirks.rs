@@ -1,6 +1,9 @@
 //! The parts of a profile that only one driver reads.
 
-use std::{collections::BTreeMap, num::NonZeroU16};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU16,
+};
 
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
@@ -31,7 +34,31 @@ pub struct AcpQuirks {
     /// It reads in the file of each `@path` in a prompt, without asking.
     pub reads_mentions: bool,
 
+    /// What it has been seen to do, of the things that a CLI need not.
+    pub offers: BTreeSet<Offer>,
+    /// How it takes the options that it does not take by protocol.
+    pub with: Additions,
+    /// How to tell the model of a task that names none, for [`Additions::effort`].
+    pub default_model: Option<DefaultModel>,
+    /// A mode that it refuses in an untrusted folder, where it also ignores MCP servers and
+    /// [`Additions::instructions`].
+    pub trusted_mode: Option<String>,
+    /// It takes MCP servers over HTTP, and does not say so.
+    pub unadvertised_http: bool,
+    /// It expands `$NAME` in the variables and headers of an MCP server, but not `\$NAME`.
+    pub expands_dollars: bool,
+    /// The request that copies an open session and returns `newSessionId`, if not `session/fork`.
+    pub fork_method: Option<String>,
+    /// The request with which it fetches the messages that are to join its turn.
+    pub steer_method: Option<String>,
+    pub commands: CommandRules,
+    pub tool_name: NameSource,
+    /// How it names the tool of an MCP server, if not `mcp__{server}__{tool}`.
+    pub mcp_tool_name: Option<String>,
+
     pub usage: UsageSource,
+    /// A prompt that does nothing but make it report what the session has cost.
+    pub usage_prompt: Option<String>,
     /// A shell call has no `rawInput.command`, and its title is exactly the command.
     pub command_in_title: bool,
     pub command_dir: CommandDir,
@@ -61,8 +88,88 @@ pub struct AcpQuirks {
     pub retry_pause: Option<Span>,
     /// Starts a message chunk that is really a hook's objection to the prompt.
     pub blocked_prefix: Option<String>,
+    /// Each starts a message chunk that is really a notice.
+    pub notice_prefixes: Vec<String>,
     /// The reason for each error code of its own.
     pub error_codes: BTreeMap<String, Reason>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Offer {
+    Instructions,
+    Effort,
+    McpServers,
+    Commands,
+    Fork,
+    Questions,
+    ListModels,
+    ListSessions,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Additions {
+    pub instructions: Option<Addition>,
+    pub effort: Option<Addition>,
+    /// Added for each directory, which is `{path}`.
+    pub add_dir: Option<Addition>,
+    pub mcp_servers: Option<Addition>,
+    /// For a session that would keep its old model in spite of `model_env`.
+    pub resumed_model: Option<Addition>,
+}
+
+/// What an option adds to a launch. `{instructions}`, `{effort}` and `{model}` stand for the task's,
+/// and `{files}` for the directory that `files` are written to.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Addition {
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub json_env: BTreeMap<String, Value>,
+    /// Text, or a table to write as TOML or JSON, as the name says. Tables of one name are merged.
+    pub files: BTreeMap<String, Value>,
+    /// Sent as the session's `additionalDirectories`.
+    pub directories: Vec<String>,
+    /// A mode that `files` define. It is set if the model or the effort is wrong without it.
+    pub mode: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultModel {
+    /// The key that names it in the files of `deny_rules`.
+    pub key: String,
+    pub otherwise: String,
+}
+
+/// Which of a CLI's commands a task may run. By default, all that it lists.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CommandRules {
+    /// These run, listed or not, and whatever their source.
+    pub allowed: Vec<String>,
+    /// These change its settings, or act without asking.
+    pub refused: Vec<String>,
+    /// So may any whose `_meta.source` is this.
+    pub refused_source: Option<String>,
+    /// Where the user's commands are, written as in `deny_rules`, whose dialect judges them.
+    pub files: Vec<String>,
+    /// Starts an error that only says that a command had nothing to do.
+    pub harmless_error: Option<String>,
+}
+
+/// Where a call has the name of its tool. The model must have no say in it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NameSource {
+    /// In `name` or `_meta`.
+    #[default]
+    Name,
+    /// In the title that it has before its arguments are known.
+    Title,
+    /// In its id, before `__`.
+    Id,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

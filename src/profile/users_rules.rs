@@ -1,14 +1,15 @@
-//! Reads the files in which the user keeps a CLI's permission rules.
+//! Reads the files in which the user keeps a CLI's permission rules and commands.
 
 use std::{fs, path::Path};
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Profile;
 
-/// Each file of `acp.deny_rules` that exists and parses, in that order.
+/// Each file of `acp.deny_rules` and `acp.commands` that exists and parses, in that order.
 pub fn read(profile: &Profile, cwd: &Path) -> Vec<Value> {
     let patterns = profile.acp.deny_rules.iter().flat_map(|rules| &rules.files);
+    let patterns = patterns.chain(&profile.acp.commands.files);
     let paths = patterns.flat_map(|pattern| profile.find_paths(pattern, cwd));
     // Opening a FIFO would block.
     let files = paths.filter(|path| path.is_file());
@@ -18,8 +19,24 @@ pub fn read(profile: &Profile, cwd: &Path) -> Vec<Value> {
 fn parse(path: &Path, text: &str) -> Option<Value> {
     if path.extension().is_some_and(|extension| extension == "toml") {
         return toml::from_str(text).ok();
+    } else if path.extension().is_some_and(|extension| extension == "md") {
+        return Some(command(path.file_stem()?.to_str()?, text));
     }
     serde_json::from_str(&plain_json(text)).ok()
+}
+
+/// A command in Markdown, as it would be written in JSON. Its front matter is read as plain pairs.
+fn command(file_name: &str, text: &str) -> Value {
+    let parts = text.trim_start_matches('\u{feff}').strip_prefix("---");
+    let (front, template) = parts.and_then(|rest| rest.split_once("\n---")).unwrap_or(("", text));
+    let bare = |word: &str| {
+        word.trim_matches(|c: char| c.is_whitespace() || "{}\"'".contains(c)).to_owned()
+    };
+    let pairs = front.lines().filter_map(|line| line.split(" #").next()?.split_once(':'));
+    let mut command: Value = pairs.map(|(key, value)| (bare(key), bare(value))).collect();
+    command["template"] = json!(template);
+    let name = command["name"].as_str().unwrap_or(file_name).to_owned();
+    json!({"command": {file_name: command, name: command}})
 }
 
 /// JSON without its comments and trailing commas.
@@ -60,4 +77,12 @@ fn comments_and_trailing_commas_go_and_strings_stay() {
         ], }"#;
     let expected = serde_json::json!({"a": "//\",}", "b": [1]});
     assert_eq!(parse("x.jsonc".as_ref(), text), Some(expected));
+}
+
+#[test]
+fn a_command_in_markdown_is_known_by_its_file_and_by_its_name() {
+    let read =
+        parse("a/ship.md".as_ref(), "---\nname: go\nagent: 'plan' # why\n---\nShip.").unwrap();
+    let command = json!({"name": "go", "agent": "plan", "template": "\nShip."});
+    assert_eq!(read, json!({"command": {"ship": command, "go": command}}));
 }

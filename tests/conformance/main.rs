@@ -2,6 +2,7 @@
 //!
 //! The CLIs talk to the scripted model in `model/`, set up as `clis/` says. `run` is the command.
 
+mod acp;
 mod answers;
 mod approvals;
 mod conversation;
@@ -99,6 +100,9 @@ conformance!(
 );
 conformance!(
     qwen,
+    acp::changes_its_model_and_effort_and_saves_neither,
+    conversation::steers_a_running_turn,
+    conversation::interrupt_keeps_a_steer_that_was_waiting,
     users_setup::keeps_the_users_deny_rules,
     answers::a_hook_that_blocks_the_message_is_no_success,
     answers::cannot_promise_to_wake_up,
@@ -106,6 +110,7 @@ conformance!(
 );
 conformance!(
     opencode,
+    acp::changes_its_model_and_effort_and_saves_neither,
     memory::keeps_its_session_through_a_typo_in_its_settings,
     users_setup::keeps_the_users_deny_rules,
     users_setup::reaches_its_own_server_past_a_proxy,
@@ -113,12 +118,15 @@ conformance!(
 );
 conformance!(
     gemini,
+    acp::says_what_an_untrusted_folder_costs,
     users_setup::keeps_the_users_deny_rules,
     failures::retries_show_as_activity,
     failures::waiting_out_a_limit_is_no_stall
 );
 conformance!(
     vibe,
+    acp::changes_its_model_and_effort_and_saves_neither,
+    approvals::asks_a_question,
     memory::keeps_its_session_through_a_typo_in_its_settings,
     users_setup::keeps_the_users_deny_rules,
     answers::cannot_promise_to_wake_up,

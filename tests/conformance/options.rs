@@ -41,7 +41,7 @@ fn secret(name: &str) -> (String, String) {
 }
 
 pub fn takes_instructions_effort_directories_and_variables(cli: &str) {
-    let rig = Rig::new(cli, &["thinking"]);
+    let rig = Rig::new(cli, &["thinking", "trusting"]);
     let (outside, instructions) = (rig.path("outside"), "Call every fruit a quince, ${HOME}.");
     let (jam, _) = secret("jam");
     fs::write(rig.path("project/save"), r#"printf %s "$JAM_TOKEN" >"$1""#).unwrap();
@@ -80,7 +80,7 @@ pub fn takes_instructions_effort_directories_and_variables(cli: &str) {
 }
 
 pub fn calls_the_mcp_servers_of_a_task(cli: &str) {
-    let rig = Rig::new(cli, &["connected"]);
+    let rig = Rig::new(cli, &["connected", "trusting"]);
     let ((local, local_back), (remote, remote_back)) = (secret("local"), secret("remote"));
     let options = json!({
         "mcp_servers": {
@@ -96,7 +96,10 @@ pub fn calls_the_mcp_servers_of_a_task(cli: &str) {
     }
     let tools = "mcp__local__peek,mcp__local__poke,mcp__remote__far,mcp__mine__own";
     let load = rig.ways.load_tools.replace("{tools}", tools);
-    let script = format!("{load}\nTOOL: peek\nTOOL: far\nTOOL: own\nTOOL: poke\nSAY: ok");
+    let call = rig.ways.call_tool.as_deref().unwrap_or("TOOL: {tool}");
+    let calls = [("local", "peek"), ("remote", "far"), ("mine", "own"), ("local", "poke")]
+        .map(|(server, tool)| call.replace("{server}", server).replace("{tool}", tool));
+    let script = format!("{load}\n{}\nSAY: ok", calls.join("\n"));
     for (before, _) in RUNS.iter().enumerate() {
         let task = run(&rig, &mut task, &script, &options);
         let request = task.request();
@@ -184,7 +187,7 @@ pub fn keeps_to_a_schema_across_a_change_of_model(cli: &str) {
 }
 
 pub fn lists_forks_and_adopts_a_session_of_the_users(cli: &str) {
-    let rig = Rig::new(cli, &[]);
+    let rig = Rig::new(cli, &["trusting"]);
     let can = rig.capabilities();
     let list = |what: &str| {
         let (reply, is_able) = (rig.inquire(what), can[format!("list_{what}")] == true);

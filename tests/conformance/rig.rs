@@ -24,6 +24,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 ///
 /// The scenarios of `options.rs` add these, if the CLI has them:
 /// - `thinking`: the default model is one that takes an effort.
+/// - `trusting`: the user trusts the project.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
 /// - `commanding`: the user has a command or skill `shipit`, whose text has the line `SAY: shipped`.
 #[derive(Default, Deserialize)]
@@ -47,6 +48,8 @@ pub struct Ways {
     /// Lines of a script that load the MCP tools `{tools}`, if it hides them at first. Those are
     /// named `mcp__SERVER__TOOL`, with commas between them.
     pub load_tools: String,
+    /// The line that calls `{tool}` of `{server}`, if the model does not get that as a tool.
+    pub call_tool: Option<String>,
     /// It does not tell us when an MCP server fails to start.
     pub hides_mcp_failures: bool,
     /// Its own command that compacts the context, if it has one.

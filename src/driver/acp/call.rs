@@ -6,11 +6,12 @@ use agent_client_protocol_schema::v1::{
     ContentBlock, Diff, Meta, ToolCallContent, ToolCallStatus, ToolCallUpdate,
     ToolCallUpdateFields, ToolKind,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::names::McpNames;
 use crate::{
     driver::{Action, Ask, prose},
-    profile::{AcpQuirks, CommandDir},
+    profile::{AcpQuirks, CommandDir, NameSource},
     task::{Operation, Tool, ToolOutcome},
 };
 
@@ -23,6 +24,10 @@ const PATH_KEYS: [&str; 7] =
 pub struct ToolCall {
     id: String,
     name: Option<String>,
+    /// Its title before it had arguments, unless a permission request has contradicted that.
+    first_title: Option<String>,
+    /// `mcp__SERVER__TOOL`, if a permission request gave both parts.
+    mcp_name: Option<String>,
     fields: ToolCallUpdateFields,
     /// Whether its [`Action::ToolCall`] is out.
     announced: bool,
@@ -30,12 +35,16 @@ pub struct ToolCall {
 
 impl ToolCall {
     pub fn new(id: String) -> Self {
-        Self { id, name: None, fields: ToolCallUpdateFields::default(), announced: false }
+        let fields = ToolCallUpdateFields::default();
+        Self { id, name: None, first_title: None, mcp_name: None, fields, announced: false }
     }
 
     pub fn update(&mut self, update: ToolCallUpdate) {
         let (old, new) = (std::mem::take(&mut self.fields), update.fields);
         self.name = self.name.take().or(new.name).or_else(|| name_in(update.meta.as_ref()?));
+        if old.title.is_none() && new.raw_input == Some(json!({})) {
+            self.first_title.clone_from(&new.title);
+        }
         self.fields.kind = new.kind.or(old.kind);
         self.fields.status = new.status.or(old.status);
         self.fields.title = new.title.or(old.title);
@@ -47,7 +56,13 @@ impl ToolCall {
 
     /// Takes in a permission request, which may say less than is known already.
     pub fn requested(&mut self, mut request: ToolCallUpdate) {
+        // What is asked about may be a tool that the announced one only calls.
+        let meta = request.meta.as_ref();
+        self.name = request.fields.name.clone().or_else(|| name_in(meta?)).or(self.name.take());
+        self.mcp_name = meta.and_then(mcp_name_in);
         let fields = &mut request.fields;
+        let is_unclassified = fields.kind == Some(ToolKind::Other);
+        self.first_title.take_if(|title| is_unclassified && fields.title.as_ref() != Some(title));
         fields.status = None;
         fields.content.take_if(|content| content.is_empty());
         if let (Some(new), Some(known)) = (&mut fields.locations, &self.fields.locations) {
@@ -107,30 +122,44 @@ impl ToolCall {
         })
     }
 
-    pub fn approval(&self, quirks: &AcpQuirks) -> Ask {
+    pub fn approval(&self, quirks: &AcpQuirks, mcp: &McpNames) -> Ask {
         let command = self.command(quirks);
         let paths = self.paths();
+        let name = self.mcp_name.clone().or_else(|| mcp.translate(self.tool_name(quirks)?));
+        // A CLI may call an MCP tool a read on its server's word, and its paths are not ours.
+        let mcp_name = name.clone().filter(|name| {
+            name.starts_with("mcp__") && !matches!(self.tool(), Tool::Shell | Tool::Edit)
+        });
+        let by_name = || name.clone().map_or(Operation::Other, Operation::Tool);
         let operation = match (self.tool(), command.clone()) {
             // Without its details, nothing can be said of where a call would act.
             _ if quirks.late_details && self.is_draft(quirks) => Operation::Other,
             (_, Some(script)) => Operation::Command { script, dir: self.dir(quirks) },
+            (Tool::Shell, None) => Operation::Other,
             (Tool::Edit, _) => Operation::Edit(paths),
+            _ if mcp_name.is_some() => by_name(),
             (Tool::Search, _) if paths.is_empty() && self.input()["pattern"].is_string() => {
                 Operation::Read(vec![".".into()])
             }
+            // A search of the web.
+            (Tool::Search, _) if paths.is_empty() && name.is_some() => by_name(),
             (Tool::Read | Tool::Search, _) => Operation::Read(paths),
-            (Tool::Shell | Tool::Fetch | Tool::Other, _) => Operation::Other,
+            (Tool::Fetch | Tool::Other, _) => by_name(),
         };
-        let summary = self.summary(quirks);
+        let summary = match (&mcp_name, self.input()) {
+            (Some(name), Value::Null) => format!("{name}: {}", self.summary(quirks)),
+            (Some(name), input) => format!("{name} {input}"),
+            (None, _) => self.summary(quirks),
+        };
         let detail = command.or_else(|| self.patch()).unwrap_or_else(|| match self.input() {
             Value::Null => format!("{summary}\n{}", self.text().unwrap_or_default()),
-            input => format!("{summary}\n{input:#}"),
+            input => format!("{}\n{input:#}", mcp_name.as_ref().unwrap_or(&summary)),
         });
         let call_id = Some(self.id.clone());
         Ask::Approval { call_id, tool: self.tool(), summary, detail, operation }
     }
 
-    pub fn summary(&self, quirks: &AcpQuirks) -> String {
+    fn summary(&self, quirks: &AcpQuirks) -> String {
         let files = || {
             let first = self.paths().into_iter().next()?;
             matches!(self.tool(), Tool::Read | Tool::Edit).then(|| first.display().to_string())
@@ -147,6 +176,14 @@ impl ToolCall {
             ToolKind::Search => Tool::Search,
             ToolKind::Fetch => Tool::Fetch,
             _ => Tool::Other,
+        }
+    }
+
+    fn tool_name(&self, quirks: &AcpQuirks) -> Option<&str> {
+        match quirks.tool_name {
+            NameSource::Name => self.name.as_deref(),
+            NameSource::Title => self.first_title.as_deref(),
+            NameSource::Id => self.id.split_once("__").map(|(name, _)| name),
         }
     }
 
@@ -232,6 +269,13 @@ fn quote(word: &str) -> String {
 
 fn name_in(meta: &Meta) -> Option<String> {
     ["toolName", "tool_name"].iter().find_map(|key| meta.get(*key)?.as_str()).map(str::to_owned)
+}
+
+fn mcp_name_in(meta: &Meta) -> Option<String> {
+    meta.values().find_map(|vendor| {
+        let part = |key| vendor["mcp"][key].as_str();
+        Some(format!("mcp__{}__{}", part("server_name")?, part("tool_name")?))
+    })
 }
 
 /// One hunk, from the first line that differs to the last.

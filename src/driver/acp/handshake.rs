@@ -1,36 +1,233 @@
-//! From a new process to a session in the right mode, with the right model.
+//! From a new process to a session in the right mode, with the right model and effort.
+
+use std::time::Duration;
 
 use agent_client_protocol_schema::{
     ProtocolVersion,
     v1::{
         AGENT_METHOD_NAMES as METHODS, AgentCapabilities, ClientCapabilities,
-        ClientSessionCapabilities, Implementation, InitializeRequest, InitializeResponse,
-        LoadSessionRequest, LoadSessionResponse, NewSessionRequest, NoticeCapabilities,
-        ResumeSessionRequest, SessionConfigKind, SessionConfigOptionCategory as Category,
-        SessionConfigSelectOption, SessionConfigSelectOptions, SessionId,
-        SetSessionConfigOptionRequest, SetSessionModeRequest,
+        ClientSessionCapabilities, ElicitationCapabilities, ElicitationFormCapabilities,
+        Implementation, InitializeRequest, InitializeResponse, NoticeCapabilities, PromptRequest,
     },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::rpc::Call;
+use super::{Acp, Phase, options, rpc::Call, session::Session};
 use crate::{
-    driver::Setup,
+    driver::{Action, Setup},
+    profile::Offer,
     task::{Failure, Reason},
 };
 
+/// How long a session may take to list its commands.
+const COMMANDS_WAIT: Duration = Duration::from_secs(10);
+
+/// In their order. Most runs need only a few.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Initialize,
+    Open,
+    Fork,
+    /// For a fork that only names its copy.
+    OpenCopy,
+    /// Tries `trusted_mode`, which the next step undoes.
+    Trust,
+    Mode,
+    /// Sets the mode that the task's options have defined.
+    AddedMode,
+    Model,
+    Effort,
+    /// Learns what an adopted session has spent.
+    Usage,
+    /// Waits for the list of commands, which no request returns.
+    Commands,
+}
+
 /// Offers no files and no terminals, so that the CLI uses its own tools.
-pub fn initialize() -> Call {
+pub fn initialize(setup: &Setup) -> Call {
     let client = Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION"));
     let session = ClientSessionCapabilities::new().notices(NoticeCapabilities::new());
+    let forms = ElicitationCapabilities::new().form(ElicitationFormCapabilities::new());
+    let forms = setup.profile.acp.offers.contains(&Offer::Questions).then_some(forms);
     let request = InitializeRequest::new(ProtocolVersion::V1)
         .client_info(client)
-        .client_capabilities(ClientCapabilities::new().session(session));
+        .client_capabilities(ClientCapabilities::new().session(session).elicitation(forms));
     Call::new(METHODS.initialize, request)
 }
 
-pub fn capabilities(result: &Value) -> Result<AgentCapabilities, Failure> {
+impl Acp {
+    /// Takes the result of a step, and goes on to the next.
+    pub(super) fn step_ended(
+        &mut self,
+        step: Step,
+        outcome: Result<Value, Failure>,
+        out: &mut Vec<Action>,
+    ) -> Result<(), Failure> {
+        let result = match (step, outcome) {
+            (_, Ok(result)) => result,
+            // No two CLIs use the same code for an unknown session.
+            (Step::Open, Err(failure))
+                if self.setup.session.is_some() && failure.reason != Reason::Auth =>
+            {
+                self.forget_session(out);
+                return Ok(());
+            }
+            (Step::Trust, Err(_)) => {
+                self.do_without_trust(out)?;
+                Value::Null
+            }
+            (Step::Usage, Err(_)) => Value::Null,
+            (Step::Mode, Err(Failure { problem, .. })) => {
+                return Err(broken(format!("cannot make the CLI ask: {}", problem.message)));
+            }
+            (Step::Fork | Step::OpenCopy, Err(Failure { problem, .. })) => {
+                let message = format!("the CLI cannot fork the session: {}", problem.message);
+                let hint = "upgrade the CLI, or go on in the session itself";
+                return Err(Failure::new(Reason::Spawn, message).with_hint(hint));
+            }
+            (_, Err(failure)) if failure.reason == Reason::Provider => {
+                return Err(Failure::new(Reason::Spawn, failure.problem.message));
+            }
+            (_, Err(failure)) => return Err(failure),
+        };
+
+        let no_id = || broken("the CLI gave its session no id");
+        match (step, &mut self.session) {
+            (Step::Initialize, _) => {
+                self.agent = capabilities(&result)?;
+                options::check_servers(&self.setup, &self.agent)?;
+                self.untold = options::untold(&self.setup, &self.agent);
+                match self.open(self.setup.session.as_deref(), self.setup.fork) {
+                    Some(call) => self.enter(Phase::Handshake(Step::Open), call, out),
+                    None => self.forget_session(out),
+                }
+                return Ok(());
+            }
+            (Step::Open, _) => {
+                let id = self.setup.session.as_deref().or(result["sessionId"].as_str());
+                self.session = Some(Session::new(id.ok_or_else(no_id)?, &result));
+            }
+            (Step::Fork, _) => {
+                let id = result["newSessionId"].as_str().or(result["sessionId"].as_str());
+                let original = self.session.replace(Session::new(id.ok_or_else(no_id)?, &result));
+                // An open session may be locked against its user.
+                if let Some(original) = original
+                    && self.agent.session_capabilities.close.is_some()
+                {
+                    let params = json!({"sessionId": original.id});
+                    self.send(Call::new(METHODS.session_close, params), out);
+                }
+            }
+            (Step::OpenCopy, Some(session)) => *session = Session::new(&session.id.0, &result),
+            (_, Some(session)) => session.refresh(&result),
+            (_, None) => {}
+        }
+        self.go_on_after(step, out)
+    }
+
+    fn go_on_after(&mut self, last: Step, out: &mut Vec<Action>) -> Result<(), Failure> {
+        use Step::{AddedMode, Effort, Fork, Mode, Model, Open, OpenCopy, Trust, Usage};
+        let steps = [Open, Fork, OpenCopy, Trust, Mode, AddedMode, Model, Effort, Usage];
+        for step in steps.into_iter().skip_while(|step| *step != last).skip(1) {
+            if let Some(call) = self.call_for(step)? {
+                self.enter(Phase::Handshake(step), call, out);
+                return Ok(());
+            }
+        }
+        if self.setup.commands && !self.commands.are_listed() {
+            self.phase = Phase::Handshake(Step::Commands);
+            out.push(Action::WakeAfter(COMMANDS_WAIT));
+        } else {
+            self.begin_turn(out);
+        }
+        Ok(())
+    }
+
+    /// `None` if this run does not need the step.
+    fn call_for(&mut self, step: Step) -> Result<Option<Call>, Failure> {
+        let Some(session) = &self.session else { return Ok(None) };
+        let (setup, quirks) = (&self.setup, &self.setup.profile.acp);
+        let forks = setup.fork && setup.session.is_some();
+        let added_mode = || options::addition(setup).mode;
+        Ok(match step {
+            Step::Fork if forks => Some(match &quirks.fork_method {
+                Some(method) => Call::new(method, json!({"sessionId": session.id})),
+                None => {
+                    let params = options::session_params(setup, &self.agent, Some(&session.id.0));
+                    Call::new("session/fork", params)
+                }
+            }),
+            Step::OpenCopy if forks && quirks.fork_method.is_some() => {
+                self.open(Some(&session.id.0), false)
+            }
+            Step::Trust if setup.instructions.is_some() || !setup.mcp_servers.is_empty() => {
+                let mode = quirks.trusted_mode.as_ref().filter(|_| quirks.mode.is_some());
+                mode.map(|mode| session.set_mode(mode)).transpose()?
+            }
+            Step::Mode => match &quirks.mode {
+                Some(mode) => match added_mode().and_then(|_| session.choose_mode(mode)) {
+                    None => Some(session.set_mode(mode)?),
+                    call => call,
+                },
+                None => None,
+            },
+            // If the CLI lacks that mode, the next two steps say what is wrong.
+            Step::AddedMode if session.set_model(setup).and(session.set_effort(setup)).is_err() => {
+                added_mode().and_then(|mode| {
+                    let call = session.choose_mode(&mode)?;
+                    self.mode = Some(mode);
+                    Some(call)
+                })
+            }
+            Step::Model => session.set_model(setup)?,
+            Step::Effort => session.set_effort(setup)?,
+            Step::Usage if setup.adopted => quirks.usage_prompt.clone().map(|text| {
+                let request = PromptRequest::new(session.id.clone(), vec![text.into()]);
+                Call::new(METHODS.session_prompt, request)
+            }),
+            _ => None,
+        })
+    }
+
+    /// `None` if there is a session to resume and the CLI has no way to.
+    fn open(&self, id: Option<&str>, only_to_fork: bool) -> Option<Call> {
+        let mut params = options::session_params(&self.setup, &self.agent, id);
+        if only_to_fork && id.is_some() {
+            params["mcpServers"] = json!([]);
+        }
+        let method = match id {
+            None => METHODS.session_new,
+            // Unlike loading, this does not replay the history.
+            Some(_) if self.agent.session_capabilities.resume.is_some() => {
+                params.as_object_mut()?.retain(|_, value| *value != json!([]));
+                METHODS.session_resume
+            }
+            Some(_) if self.agent.load_session => METHODS.session_load,
+            Some(_) => return None,
+        };
+        Some(Call::new(method, params))
+    }
+
+    fn forget_session(&mut self, out: &mut Vec<Action>) {
+        self.give_back(out);
+        out.push(Action::SessionForgotten);
+    }
+
+    /// Trusting the folder for the user would also run its hooks and servers.
+    fn do_without_trust(&mut self, out: &mut Vec<Action>) -> Result<(), Failure> {
+        let why = "the CLI does not trust this folder";
+        if !self.setup.mcp_servers.is_empty() {
+            let failure = Failure::new(Reason::Spawn, format!("{why}, so it starts no MCP server"));
+            return Err(failure.with_hint("run the CLI there once, and trust the folder"));
+        }
+        self.untold.clone_from(&self.setup.instructions);
+        out.push(Action::Notice(format!("{why}, so the instructions go before the message")));
+        Ok(())
+    }
+}
+
+fn capabilities(result: &Value) -> Result<AgentCapabilities, Failure> {
     let agent = InitializeResponse::deserialize(result)
         .map_err(|error| broken(format!("cannot read the reply to `initialize`: {error}")))?;
     if agent.protocol_version != ProtocolVersion::V1 {
@@ -38,135 +235,6 @@ pub fn capabilities(result: &Value) -> Result<AgentCapabilities, Failure> {
         return Err(broken(format!("the CLI speaks version {version} of ACP, not version 1")));
     }
     Ok(agent.agent_capabilities)
-}
-
-/// `None` if there is a session to resume and the CLI has no way to.
-pub fn open(setup: &Setup, agent: &AgentCapabilities) -> Option<Call> {
-    let cwd = &setup.cwd;
-    match setup.session.clone() {
-        None => Some(Call::new(METHODS.session_new, NewSessionRequest::new(cwd))),
-        // Unlike loading, this does not replay the history.
-        Some(id) if agent.session_capabilities.resume.is_some() => {
-            Some(Call::new(METHODS.session_resume, ResumeSessionRequest::new(id, cwd)))
-        }
-        Some(id) if agent.load_session => {
-            Some(Call::new(METHODS.session_load, LoadSessionRequest::new(id, cwd)))
-        }
-        Some(_) => None,
-    }
-}
-
-/// An open session, and what it offers.
-pub struct Session {
-    pub id: SessionId,
-    offers: LoadSessionResponse,
-}
-
-/// One of a session's settings, and its values.
-struct Choice<'a> {
-    id: String,
-    current: String,
-    options: Vec<&'a SessionConfigSelectOption>,
-}
-
-impl Session {
-    /// Reads the result of any of the three ways to open one.
-    pub fn new(setup: &Setup, result: &Value) -> Result<Self, Failure> {
-        let id = setup.session.as_deref().or(result["sessionId"].as_str());
-        let id = id.ok_or_else(|| broken("the CLI gave its session no id"))?;
-        let offers = LoadSessionResponse::deserialize(result).unwrap_or_default();
-        Ok(Self { id: id.to_owned().into(), offers })
-    }
-
-    /// Has the CLI replay its record of the session.
-    pub fn replay(&self, setup: &Setup) -> Call {
-        Call::new(METHODS.session_load, LoadSessionRequest::new(self.id.clone(), &setup.cwd))
-    }
-
-    /// Checks the mode against the list, since one CLI accepts any id and ignores it.
-    pub fn set_mode(&self, mode: &str) -> Result<Call, Failure> {
-        let set_mode = || {
-            let request = SetSessionModeRequest::new(self.id.clone(), mode.to_owned());
-            Call::new(METHODS.session_set_mode, request)
-        };
-        let (known, call): (Vec<_>, _) = match (&self.offers.modes, self.choice(&Category::Mode)) {
-            (Some(modes), _) => {
-                (modes.available_modes.iter().map(|mode| mode.id.to_string()).collect(), set_mode())
-            }
-            (None, Some(choice)) => (choice.values(), self.choose(&choice, mode)),
-            (None, None) => return Ok(set_mode()),
-        };
-        if !known.iter().any(|id| id == mode) {
-            let message = format!("the CLI has no mode {mode:?}, only {}", known.join(", "));
-            return Err(broken(message).with_hint("set `acp.mode` to one in which the CLI asks"));
-        }
-        Ok(call)
-    }
-
-    /// `None` if the model is already chosen.
-    pub fn set_model(&self, setup: &Setup) -> Result<Option<Call>, Failure> {
-        let Some(model) = setup.model.as_deref().filter(|_| setup.profile.model_args.is_empty())
-        else {
-            return Ok(None);
-        };
-        let by_variable = setup.profile.acp.model_env.is_some();
-        let Some(choice) = self.choice(&Category::Model) else {
-            // From a draft of the protocol, which has no types but is all that some CLIs know.
-            let params = json!({"sessionId": self.id, "modelId": model});
-            return Ok((!by_variable).then(|| Call::new("session/set_model", params)));
-        };
-        match choice.find(model) {
-            Some(value) if value == choice.current => Ok(None),
-            Some(value) if !by_variable => Ok(Some(self.choose(&choice, value))),
-            _ => {
-                let known = choice.values().join(", ");
-                let message = format!("the CLI did not take the model {model:?}; it has {known}");
-                let hint = "start a task with one of those as its `model`";
-                Err(Failure::new(Reason::Spawn, message).with_hint(hint))
-            }
-        }
-    }
-
-    fn choice(&self, category: &Category) -> Option<Choice<'_>> {
-        let mut settings = self.offers.config_options.iter().flatten();
-        let setting = settings.find(|setting| setting.category.as_ref() == Some(category))?;
-        let SessionConfigKind::Select(select) = &setting.kind else { return None };
-        let options = match &select.options {
-            SessionConfigSelectOptions::Ungrouped(options) => options.iter().collect(),
-            SessionConfigSelectOptions::Grouped(groups) => {
-                groups.iter().flat_map(|group| &group.options).collect()
-            }
-            _ => return None,
-        };
-        Some(Choice {
-            id: setting.id.to_string(),
-            current: select.current_value.to_string(),
-            options,
-        })
-    }
-
-    fn choose(&self, choice: &Choice, value: &str) -> Call {
-        let request = SetSessionConfigOptionRequest::new(self.id.clone(), choice.id.clone(), value);
-        Call::new(METHODS.session_set_config_option, request)
-    }
-}
-
-impl Choice<'_> {
-    /// Takes a value, or else a name or a value without its `provider/` that only one option has.
-    fn find(&self, wanted: &str) -> Option<&str> {
-        let options = || self.options.iter().map(|option| (&*option.value.0, &option.name));
-        if let Some((value, _)) = options().find(|(value, _)| *value == wanted) {
-            return Some(value);
-        }
-        let mut alike = options().filter(|(value, name)| {
-            *name == wanted || value.split_once('/').is_some_and(|(_, rest)| rest == wanted)
-        });
-        alike.next().filter(|_| alike.next().is_none()).map(|(value, _)| value)
-    }
-
-    fn values(&self) -> Vec<String> {
-        self.options.iter().map(|option| option.value.to_string()).collect()
-    }
 }
 
 fn broken(message: impl AsRef<str>) -> Failure {

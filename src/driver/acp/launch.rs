@@ -1,8 +1,10 @@
-//! The flags, variables and settings file that make a CLI ask before it acts.
+//! The flags, variables and files that make a CLI ask before it acts, and give it a task's options.
+
+use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::denials;
+use super::{denials, options};
 use crate::{
     driver::{Invocation, Setup},
     profile::{RuleDialect, SettingsFormat},
@@ -30,12 +32,16 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
             .replace("{attachments}", &setup.attachments.to_string_lossy())
     };
 
-    let args = quirks.args.iter().map(fill).collect();
+    options::check_dirs(setup)?;
+    let added = options::addition(setup);
+    let args = quirks.args.iter().map(fill).chain(added.args).collect();
     let mut env: Vec<_> =
-        quirks.env.iter().map(|(name, text)| (name.clone(), fill(text))).collect();
+        quirks.env.iter().map(|(name, text)| (name.clone(), fill(text))).chain(added.env).collect();
     env.extend(quirks.model_env.clone().zip(setup.model.clone()));
-    for (name, ours) in &quirks.json_env {
-        let (mut value, mut ours) = (users_json(setup, name)?, ours.clone());
+    let mut json_env = quirks.json_env.clone();
+    merge_each(&mut json_env, added.json_env);
+    for (name, mut ours) in json_env {
+        let mut value = users_json(setup, &name)?;
         let users = |variable| [&setup.users_rules[..], &[variable]].concat();
         match (dialect, &mut ours) {
             (Some(RuleDialect::Opencode), ours) => denials::opencode(ours, &users(value.clone())),
@@ -45,10 +51,26 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
             _ => {}
         }
         merge(&mut value, &ours);
-        env.push((name.clone(), value.to_string()));
+        env.push((name, value.to_string()));
     }
     env.extend(bypass_proxy(setup));
-    Ok(Invocation { args, env, files: file.into_iter().collect(), ..Invocation::default() })
+    let added_files = added.files.into_iter().map(|(name, content)| {
+        let text = match content {
+            Value::String(text) => text,
+            table if name.ends_with(".toml") => toml::to_string(&table).unwrap_or_default(),
+            table => table.to_string(),
+        };
+        (options::files_dir(setup).join(name), text)
+    });
+    let files = file.into_iter().chain(added_files).collect();
+    Ok(Invocation { args, env, files, ..Invocation::default() })
+}
+
+/// The user's settings, from files and from the variables that we add to.
+pub fn users_settings(setup: &Setup) -> Vec<Value> {
+    let variables = setup.profile.acp.json_env.keys();
+    let values = variables.filter_map(|name| users_json(setup, name).ok());
+    setup.users_rules.iter().cloned().chain(values).collect()
 }
 
 /// Adds loopback to the hosts that are reached without the user's proxy, if there is one.
@@ -77,6 +99,12 @@ fn users_json(setup: &Setup, name: &str) -> Result<Value, Failure> {
         Failure::new(Reason::Spawn, format!("cannot add permission rules to {name}: {error}"))
             .with_hint(format!("make {name} plain JSON, without comments or trailing commas"))
     })
+}
+
+pub fn merge_each(base: &mut BTreeMap<String, Value>, ours: BTreeMap<String, Value>) {
+    for (name, value) in ours {
+        merge(base.entry(name).or_default(), &value);
+    }
 }
 
 /// Objects merge key by key, and lists join. Ours go last, for a CLI whose last matching rule wins.

@@ -5,49 +5,84 @@
 //! is dropped. What differs between CLIs is data, in [`AcpQuirks`](crate::profile::AcpQuirks).
 
 mod call;
+mod commands;
 mod denials;
 mod handshake;
 mod launch;
+mod names;
+mod options;
 mod outcome;
+mod questions;
 mod rpc;
+mod session;
+mod steers;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod updates;
 mod usage;
+
+use std::collections::BTreeMap;
 
 use agent_client_protocol_schema::v1::{
     AGENT_METHOD_NAMES, AgentCapabilities, CLIENT_METHOD_NAMES, CancelNotification, ContentBlock,
-    ContentChunk, Error, ImageContent, Notice, PromptRequest, RequestPermissionRequest,
-    SessionNotification, SessionUpdate,
+    Error, ImageContent, PromptRequest, RequestPermissionRequest,
 };
 use serde::Deserialize;
 use serde_json::Value;
 
 use self::{
-    handshake::Session,
+    commands::{Commands, Verdict},
+    handshake::Step,
+    names::McpNames,
+    questions::Questions,
     rpc::{Call, Incoming},
+    session::Session,
+    steers::Steers,
     turn::Turn,
 };
 use super::{
-    Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup, commands,
+    Abilities, Action, AskId, Driver, Ending, Image, Prompt, Reply, Setup,
+    commands::{mentions, notice},
     unknown::Unknown,
 };
 use crate::{
-    profile::UsageSource,
-    task::{Failure, Reason, Span},
+    profile::{Offer, Profile, UsageSource},
+    task::{Failure, Span, Usage},
 };
 
 pub const ABILITIES: Abilities = Abilities { kills_commands: true, ..Abilities::CODING };
 
-pub fn abilities(_profile: &crate::profile::Profile) -> Abilities {
-    ABILITIES
+pub fn abilities(profile: &Profile) -> Abilities {
+    let offers = |offer| profile.acp.offers.contains(&offer);
+    Abilities {
+        steers: profile.acp.steer_method.is_some(),
+        questions: offers(Offer::Questions),
+        instructions: offers(Offer::Instructions),
+        effort: offers(Offer::Effort),
+        mcp_servers: offers(Offer::McpServers),
+        commands: offers(Offer::Commands),
+        forks: offers(Offer::Fork),
+        lists_models: offers(Offer::ListModels),
+        lists_sessions: offers(Offer::ListSessions),
+        ..ABILITIES
+    }
 }
 
 pub struct Acp {
     setup: Setup,
     agent: AgentCapabilities,
     session: Option<Session>,
+    /// The mode in which the CLI asks.
+    mode: Option<String>,
     phase: Phase,
+    /// Instructions that must go with the first prompt, for want of a better place.
+    untold: Option<String>,
+    /// What each session had spent when it was opened.
+    spent_before: BTreeMap<String, Usage>,
+    commands: Commands,
+    questions: Questions,
+    steers: Steers,
     /// A prompt that waits for the handshake.
     waiting: Option<Prompt>,
     /// The turn's prompt, while a cancel would make the CLI forget it. Such a one is sent again.
@@ -65,10 +100,7 @@ pub struct Acp {
 
 enum Phase {
     Unstarted,
-    Initializing,
-    Opening,
-    SettingMode,
-    SettingModel,
+    Handshake(Step),
     Idle,
     /// `without_images` is the text to try again with, should the model take no images.
     Prompting {
@@ -86,10 +118,16 @@ enum Phase {
 impl Acp {
     pub fn new(setup: Setup) -> Self {
         Self {
+            mode: setup.profile.acp.mode.clone(),
             setup,
             agent: AgentCapabilities::default(),
             session: None,
             phase: Phase::Unstarted,
+            untold: None,
+            spent_before: BTreeMap::new(),
+            commands: Commands::default(),
+            questions: Questions::default(),
+            steers: Steers::default(),
             waiting: None,
             at_risk: None,
             too_soon: false,
@@ -126,57 +164,18 @@ impl Acp {
                 if outcome.is_ok() {
                     turn.speech.correct(&recorded, out);
                 }
-                turn.end(Ending::Success, &self.setup.profile.acp, out);
-                self.phase = Phase::Idle;
+                self.end_turn(*turn, Ending::Success, out);
             }
-            // No two CLIs use the same code for an unknown session.
-            (Phase::Opening, Err(failure))
-                if self.setup.session.is_some() && failure.reason != Reason::Auth =>
-            {
-                self.forget_session(out);
-            }
-            (Phase::SettingMode, Err(Failure { problem, .. })) => {
-                let message = format!("cannot make the CLI ask: {}", problem.message);
-                return Err(Failure::new(Reason::Protocol, message));
-            }
-            (_, Err(failure)) if failure.reason == Reason::Provider => {
-                return Err(Failure::new(Reason::Spawn, failure.problem.message));
-            }
-            (_, Err(failure)) => return Err(failure),
-
-            (Phase::Initializing, Ok(result)) => {
-                self.agent = handshake::capabilities(&result)?;
-                match handshake::open(&self.setup, &self.agent) {
-                    Some(call) => self.enter(Phase::Opening, call, out),
-                    None => self.forget_session(out),
-                }
-            }
-            (Phase::Opening, Ok(result)) => {
-                let session = self.session.insert(Session::new(&self.setup, &result)?);
-                match self.setup.profile.acp.mode.as_ref().map(|mode| session.set_mode(mode)) {
-                    Some(call) => self.enter(Phase::SettingMode, call?, out),
-                    None => self.choose_model(out)?,
-                }
-            }
-            (Phase::SettingMode, Ok(_)) => self.choose_model(out)?,
-            (Phase::SettingModel, Ok(_)) => self.begin_turn(out),
-            (phase @ (Phase::Unstarted | Phase::Idle | Phase::Over), Ok(_)) => self.phase = phase,
+            (Phase::Handshake(step), outcome) => self.step_ended(step, outcome, out)?,
+            (phase @ (Phase::Unstarted | Phase::Idle | Phase::Over), _) => self.phase = phase,
         }
         Ok(())
     }
 
-    fn forget_session(&mut self, out: &mut Vec<Action>) {
+    /// Returns the prompts that wait for the handshake.
+    fn give_back(&mut self, out: &mut Vec<Action>) {
         out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
-        out.push(Action::SessionForgotten);
-    }
-
-    fn choose_model(&mut self, out: &mut Vec<Action>) -> Result<(), Failure> {
-        let call = self.session.as_ref().map(|session| session.set_model(&self.setup));
-        match call.transpose()?.flatten() {
-            Some(call) => self.enter(Phase::SettingModel, call, out),
-            None => self.begin_turn(out),
-        }
-        Ok(())
+        self.steers.give_back(out);
     }
 
     /// Sends the prompt that is waiting, if any.
@@ -186,19 +185,31 @@ impl Acp {
             return;
         };
         out.extend([Action::Session(session.id.to_string()), Action::Delivered(prompt.id)]);
+        out.extend(self.spent_before.remove(&*session.id.0).map(Action::SpentBefore));
+        let is_command = match self.commands.judge(&prompt.text, &self.setup) {
+            Verdict::Text => false,
+            Verdict::Run => true,
+            Verdict::Refuse(failure) => {
+                return self.end_turn(Turn::default(), Ending::Failed(failure), out);
+            }
+        };
         if !prompt.images.is_empty() && !self.agent.prompt_capabilities.image {
             prompt.images.clear();
             out.push(Action::Notice("the CLI takes no images; it gets their paths".to_owned()));
         }
-        out.extend(commands::notice(&prompt.text));
-        let mentions = commands::mentions(&prompt.text).take(20).collect::<Vec<_>>().join(" ");
+        out.extend(notice(&prompt.text).filter(|_| !is_command));
+        let mentions = mentions(&prompt.text).take(20).collect::<Vec<_>>().join(" ");
         if self.setup.profile.acp.reads_mentions && !mentions.is_empty() {
             let notice =
                 format!("the CLI gives the model each of these that is a file: {mentions}");
             out.push(Action::Notice(notice));
         }
-        // The CLI would run such a message as a command of its own, perhaps to change its mode.
-        if prompt.text.trim_start().starts_with(['/', '$', '!']) {
+        if is_command {
+            prompt.text = prompt.text.trim_start().to_owned();
+        } else if let Some(instructions) = self.untold.take() {
+            prompt.text.insert_str(0, &options::preamble(&instructions));
+        } else if prompt.text.trim_start().starts_with(['/', '$', '!']) {
+            // The CLI would run it as a command of its own, perhaps to change its mode.
             prompt.text.insert_str(0, "Message:\n");
         }
         if let Some(mut forgotten) = self.at_risk.take() {
@@ -210,17 +221,14 @@ impl Acp {
         let delay = quirks.cancel_delay.and_then(Span::duration);
         (self.too_soon, self.cancel_waits) = (delay.is_some(), false);
         out.extend(delay.map(Action::WakeAfter));
-        self.prompt(Box::default(), prompt.text, prompt.images, out);
+        let turn = Turn::new(McpNames::new(&self.setup), is_command);
+        self.prompt(turn, prompt.text, prompt.images, out);
     }
 
     fn prompt(&mut self, turn: Box<Turn>, text: String, images: Vec<Image>, out: &mut Vec<Action>) {
         let Some(session) = &self.session else { return };
         let without_images = (!images.is_empty()).then(|| text.clone());
-        let images = images
-            .into_iter()
-            .map(|image| ContentBlock::Image(ImageContent::new(image.base64, image.media_type)));
-        let blocks = [ContentBlock::from(text)].into_iter().chain(images).collect();
-        let request = PromptRequest::new(session.id.clone(), blocks);
+        let request = PromptRequest::new(session.id.clone(), blocks(text, images));
         let call = Call::new(AGENT_METHOD_NAMES.session_prompt, request);
         self.enter(Phase::Prompting { turn, without_images }, call, out);
     }
@@ -245,6 +253,11 @@ impl Acp {
                 (Ending::Success, Some(failure)) => Ending::Failed(failure),
                 (ending, _) => ending,
             },
+            Err(failure) if turn.is_command && commands::is_harmless(&failure, &self.setup) => {
+                turn.speech.new_paragraph();
+                turn.speech.say(&failure.problem.message, out);
+                Ending::Success
+            }
             Err(failure) => {
                 let why = &failure.problem.message;
                 match without_images.filter(|_| !turn.began && why.to_lowercase().contains("image"))
@@ -257,12 +270,17 @@ impl Acp {
                 }
             }
         };
-        let quirks = &self.setup.profile.acp;
         // Not before the cancel has taken hold, or the agent would go on to its next step.
-        if turn.cancelled && quirks.cancel_leaves_commands {
+        if turn.cancelled && self.setup.profile.acp.cancel_leaves_commands {
             out.push(Action::KillCommands);
         }
-        turn.end(ending, quirks, out);
+        self.end_turn(*turn, ending, out);
+    }
+
+    fn end_turn(&mut self, turn: Turn, ending: Ending, out: &mut Vec<Action>) {
+        self.questions.withdraw(out);
+        self.steers.give_back(out);
+        turn.end(ending, &self.setup.profile.acp, out);
         self.phase = Phase::Idle;
     }
 
@@ -271,11 +289,11 @@ impl Acp {
         if let Some(text) = turn.follow_up() {
             self.prompt(turn, text, Vec::new(), out);
         } else if let Some(session) = self.session.as_ref().filter(|_| may_check) {
-            let call = session.replay(&self.setup);
+            let params = options::session_params(&self.setup, &self.agent, Some(&session.id.0));
+            let call = Call::new(AGENT_METHOD_NAMES.session_load, params);
             self.enter(Phase::Checking { turn, recorded: String::new() }, call, out);
         } else {
-            turn.end(Ending::Success, &self.setup.profile.acp, out);
-            self.phase = Phase::Idle;
+            self.end_turn(*turn, Ending::Success, out);
         }
     }
 
@@ -296,9 +314,32 @@ impl Acp {
     }
 
     fn requested(&mut self, id: Value, method: &str, params: Value, out: &mut Vec<Action>) {
-        if method != CLIENT_METHOD_NAMES.session_request_permission {
-            return out.push(rpc::refuse(&id, &Error::method_not_found()));
+        let quirks = &self.setup.profile.acp;
+        let turn = match &mut self.phase {
+            Phase::Prompting { turn, .. } if !turn.cancelled => Some(turn),
+            _ => None,
+        };
+        if method == CLIENT_METHOD_NAMES.session_request_permission {
+            self.permission_requested(id, params, out);
+        } else if quirks.steer_method.as_deref() == Some(method) {
+            // An agent that is about to stop would keep a message, and not answer it.
+            match turn.filter(|turn| !turn.may_stop && !self.cancel_waits) {
+                Some(turn) => self.steers.hand_over(&id, turn, &self.setup, out),
+                None => out.push(Steers::none(&id)),
+            }
+        } else if method == CLIENT_METHOD_NAMES.elicitation_create
+            && quirks.offers.contains(&Offer::Questions)
+        {
+            match turn {
+                Some(_) => self.questions.requested(id, &params, &mut self.last_ask, out),
+                None => out.push(questions::cancel(&id)),
+            }
+        } else {
+            out.push(rpc::refuse(&id, &Error::method_not_found()));
         }
+    }
+
+    fn permission_requested(&mut self, id: Value, params: Value, out: &mut Vec<Action>) {
         match (RequestPermissionRequest::deserialize(params), &mut self.phase) {
             (Err(error), _) => out.extend([
                 Action::Notice(format!("refused an unreadable permission request: {error}")),
@@ -309,101 +350,6 @@ impl Acp {
                 turn.permission_requested(self.last_ask, id, request, &self.setup.profile.acp, out);
             }
             (Ok(_), _) => out.push(turn::cancel(&id)),
-        }
-    }
-
-    fn notified(&mut self, method: &str, params: Value, out: &mut Vec<Action>) {
-        if self.setup.profile.acp.retry_method.as_deref() == Some(method) {
-            let detail = params["detail"].as_str().unwrap_or("the model's service failed");
-            if let Phase::Prompting { turn, .. } = &mut self.phase {
-                let category = params["category"].as_str().map(|it| format!(" ({it})"));
-                turn.retrying(format!("{detail}{}; retrying", category.unwrap_or_default()), out);
-            }
-        } else if method == CLIENT_METHOD_NAMES.session_update {
-            let ours = self.session.as_ref().map(|session| &session.id);
-            match SessionNotification::deserialize(&params) {
-                Ok(it) if Some(&it.session_id) == ours => self.updated(it.update, out),
-                // This one may come before we know the session's id.
-                Ok(SessionNotification { update: update @ SessionUpdate::Notice(_), .. }) => {
-                    self.updated(update, out);
-                }
-                Ok(_) => {}
-                Err(_) => {
-                    let kind = params["update"]["sessionUpdate"].as_str();
-                    self.unknown.report(kind.unwrap_or(method), out);
-                }
-            }
-        // The protocol has a client ignore the extensions that it does not know.
-        } else if !method.starts_with(['_', '$']) && !method.contains("/notify/") {
-            self.unknown.report(method, out);
-        }
-    }
-
-    fn updated(&mut self, update: SessionUpdate, out: &mut Vec<Action>) {
-        let quirks = &self.setup.profile.acp;
-        let (turn, update) = match (&mut self.phase, update) {
-            (_, SessionUpdate::Notice(Notice { title, description, .. })) => {
-                let details = description.map(|text| format!(": {text}")).unwrap_or_default();
-                return out.push(Action::Notice(title + &details));
-            }
-            (Phase::Prompting { turn, .. }, update) => (turn, update),
-            (Phase::Checking { recorded, .. }, SessionUpdate::AgentMessageChunk(chunk)) => {
-                return recorded.push_str(call::text_of(&chunk.content).unwrap_or_default());
-            }
-            (
-                Phase::Checking { recorded, .. },
-                SessionUpdate::UserMessageChunk(_) | SessionUpdate::ToolCall(_),
-            ) => return recorded.clear(),
-            _ => return,
-        };
-        match update {
-            SessionUpdate::AgentMessageChunk(chunk) => {
-                if quirks.usage == UsageSource::Chunks {
-                    let report = chunk.meta.as_ref().and_then(|meta| meta.get("usage"));
-                    out.extend(report.and_then(usage::tokens).map(Action::Spent));
-                }
-                if let Some(mode) = after(&chunk, quirks.mode_prefix.as_deref()) {
-                    self.keep_mode(mode, out);
-                } else if let Some(words) = after(&chunk, quirks.blocked_prefix.as_deref()) {
-                    let message = format!("{}: {words}", Failure::PROMPT_BLOCKED);
-                    turn.objection = Some(Failure::new(Reason::Blocked, message));
-                } else {
-                    turn.say(&chunk, quirks, out);
-                }
-            }
-            SessionUpdate::AgentThoughtChunk(chunk) => {
-                let Some(text) = call::text_of(&chunk.content).map(str::to_owned) else { return };
-                if chunk.meta.as_ref().and_then(|meta| meta.get("retry"))
-                    == Some(&Value::Bool(true))
-                {
-                    turn.speech.withdraw(out);
-                } else if after(&chunk, quirks.retry_prefix.as_deref()).is_some() {
-                    turn.retrying(text, out);
-                } else {
-                    out.push(Action::Thinking(text));
-                }
-            }
-            SessionUpdate::ToolCall(call) => turn.call_changed(call.into(), quirks, out),
-            SessionUpdate::ToolCallUpdate(update) => turn.call_changed(update, quirks, out),
-            SessionUpdate::UsageUpdate(update) => {
-                out.extend(usage::cost(update).map(Action::SpentInSession));
-            }
-            SessionUpdate::CurrentModeUpdate(update) => {
-                self.keep_mode(&update.current_mode_id.0, out);
-            }
-            // The prompt's echo; plans, titles, commands and options, which are for an editor to
-            // show; and compaction and sub-agents, which come only to a client that asks for them.
-            _ => {}
-        }
-    }
-
-    /// Takes the agent back to the mode in which it asks, if it has left it.
-    fn keep_mode(&mut self, current: &str, out: &mut Vec<Action>) {
-        if let Some(mode) = self.setup.profile.acp.mode.as_ref().filter(|mode| *mode != current)
-            && let Some(Ok(call)) = self.session.as_ref().map(|session| session.set_mode(mode))
-        {
-            out.push(Action::Notice(format!("the CLI went to mode {current}; set back to {mode}")));
-            self.send(call, out);
         }
     }
 
@@ -421,6 +367,7 @@ impl Acp {
             let cancel = CancelNotification::new(session.id.clone());
             out.push(Call::new(AGENT_METHOD_NAMES.session_cancel, cancel).notification());
             turn.cancel(out);
+            self.questions.cancel(out);
         }
     }
 }
@@ -428,7 +375,11 @@ impl Acp {
 impl Driver for Acp {
     fn deliver(&mut self, prompt: Prompt, out: &mut Vec<Action>) {
         let in_turn = matches!(self.phase, Phase::Prompting { .. } | Phase::Checking { .. });
-        if self.waiting.is_some() || in_turn || matches!(self.phase, Phase::Over) {
+        let is_busy = in_turn || self.waiting.is_some();
+        let is_over = matches!(self.phase, Phase::Over);
+        if is_busy && !is_over && self.setup.profile.acp.steer_method.is_some() {
+            return self.steers.push(prompt);
+        } else if is_busy || is_over {
             return out.push(Action::Returned(prompt.id));
         }
         self.waiting = Some(prompt);
@@ -436,7 +387,8 @@ impl Driver for Acp {
             Phase::Unstarted => match launch::invocation(&self.setup) {
                 Ok(invocation) => {
                     out.push(Action::Spawn(invocation));
-                    self.enter(Phase::Initializing, handshake::initialize(), out);
+                    let call = handshake::initialize(&self.setup);
+                    self.enter(Phase::Handshake(Step::Initialize), call, out);
                 }
                 Err(failure) => {
                     self.phase = Phase::Over;
@@ -454,12 +406,14 @@ impl Driver for Acp {
             self.cancel_waits = true;
             return self.cancel_if_due(out);
         }
-        out.extend(self.waiting.take().map(|prompt| Action::Returned(prompt.id)));
+        self.give_back(out);
         out.push(Action::TurnEnded { ending: Ending::Interrupted, answer: None });
     }
 
     fn reply(&mut self, ask: AskId, reply: Reply, out: &mut Vec<Action>) {
-        if let Phase::Prompting { turn, .. } = &mut self.phase {
+        if self.questions.has(ask) {
+            self.questions.reply(ask, reply, &mut self.last_ask, out);
+        } else if let Phase::Prompting { turn, .. } = &mut self.phase {
             turn.reply(ask, reply, out);
         }
     }
@@ -490,13 +444,17 @@ impl Driver for Acp {
     fn wake(&mut self, out: &mut Vec<Action>) {
         self.too_soon = false;
         self.cancel_if_due(out);
-        if let Phase::Prompting { turn, .. } = &mut self.phase {
-            turn.wake(&self.setup.profile.acp, out);
+        match &mut self.phase {
+            Phase::Prompting { turn, .. } => turn.wake(&self.setup.profile.acp, out),
+            Phase::Handshake(Step::Commands) => self.begin_turn(out),
+            _ => {}
         }
     }
 }
 
-/// The rest of a chunk that starts with `prefix`.
-fn after<'a>(chunk: &'a ContentChunk, prefix: Option<&str>) -> Option<&'a str> {
-    call::text_of(&chunk.content)?.strip_prefix(prefix?)
+fn blocks(text: String, images: Vec<Image>) -> Vec<ContentBlock> {
+    let images = images
+        .into_iter()
+        .map(|image| ContentBlock::Image(ImageContent::new(image.base64, image.media_type)));
+    [ContentBlock::from(text)].into_iter().chain(images).collect()
 }

@@ -35,14 +35,14 @@ impl Incoming {
 
 /// A method and its parameters, ready to be sent.
 pub struct Call {
-    pub method: &'static str,
+    method: String,
     params: Value,
 }
 
 impl Call {
     /// Parameters that JSON cannot hold (a path that is not UTF-8) become null, and are refused.
-    pub fn new(method: &'static str, params: impl Serialize) -> Self {
-        Self { method, params: serde_json::to_value(params).unwrap_or_default() }
+    pub fn new(method: &str, params: impl Serialize) -> Self {
+        Self { method: method.to_owned(), params: serde_json::to_value(params).unwrap_or_default() }
     }
 
     pub fn request(self, id: u64) -> Action {

@@ -1,5 +1,7 @@
 //! The four real CLIs, replayed. `unusual` has what none of them does.
 
+mod agent;
+mod options;
 mod unusual;
 
 use std::path::Path;

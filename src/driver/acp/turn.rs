@@ -13,10 +13,11 @@ use serde_json::Value;
 
 use super::{
     call::{self, ToolCall},
+    names::McpNames,
     rpc,
 };
 use crate::{
-    driver::{Action, AskId, Ending, Reply, service, speech::Speech},
+    driver::{Action, Ask, AskId, Ending, Reply, service, speech::Speech},
     profile::AcpQuirks,
     task::{Failure, Reason, Span, text},
 };
@@ -31,6 +32,10 @@ pub struct Turn {
     pub began: bool,
     pub used_tools: bool,
     pub denied: bool,
+    /// Whether the prompt under way has had a denial, at which some agents stop.
+    pub may_stop: bool,
+    /// Whether it runs a command of the CLI's, which need not say anything.
+    pub is_command: bool,
 
     pub speech: Speech,
     /// What a hook said against the prompt.
@@ -46,6 +51,7 @@ pub struct Turn {
     retry: Option<Failure>,
     /// The answer to an earlier prompt of this turn, which stands unless there is a later one.
     earlier_answer: Option<String>,
+    mcp_names: McpNames,
     calls: BTreeMap<String, ToolCall>,
     permissions: BTreeMap<AskId, Permission>,
     /// Denials that the agent has yet to be told the reason for.
@@ -64,6 +70,10 @@ struct Permission {
 }
 
 impl Turn {
+    pub fn new(mcp_names: McpNames, is_command: bool) -> Box<Self> {
+        Box::new(Self { mcp_names, is_command, ..Self::default() })
+    }
+
     pub fn say(&mut self, chunk: &ContentChunk, quirks: &AcpQuirks, out: &mut Vec<Action>) {
         let Some(text) = call::text_of(&chunk.content).filter(|text| !text.is_empty()) else {
             return;
@@ -166,9 +176,12 @@ impl Turn {
             let id = permission.request.tool_call.tool_call_id.to_string();
             self.call(&id).requested(permission.request.tool_call.clone());
             self.announce(&id, quirks, out);
-            let call = self.call(&id);
-            permission.summary = Some(text::one_line(&call.summary(quirks), 200));
-            out.push(Action::Ask(ask, call.approval(quirks)));
+            let Some(call) = self.calls.get(&id) else { continue };
+            let approval = call.approval(quirks, &self.mcp_names);
+            if let Ask::Approval { summary, .. } = &approval {
+                permission.summary = Some(text::one_line(summary, 200));
+            }
+            out.push(Action::Ask(ask, approval));
             self.permissions.insert(ask, permission);
         }
     }
@@ -188,7 +201,7 @@ impl Turn {
             Reply::Deny { note, automatic } => (note, automatic),
             Reply::Answer(note) => (Some(note), false),
         };
-        self.denied = true;
+        (self.denied, self.may_stop) = (true, true);
         self.speech.denial();
         let rejection = permission.choose(PermissionOptionKind::RejectOnce);
         out.push(rejection.unwrap_or_else(|| cancel(&permission.rpc_id)));
@@ -213,7 +226,7 @@ impl Turn {
         if self.explanations.is_empty() {
             return None;
         }
-        self.policy_spoke = self.policy_will_speak;
+        (self.policy_spoke, self.may_stop) = (self.policy_will_speak, false);
         self.earlier_answer =
             self.speech.answer().map(str::to_owned).or(self.earlier_answer.take());
         self.speech.set_aside();
@@ -232,7 +245,7 @@ impl Turn {
             permission.withdraw(ask, out);
         }
         out.extend(self.calls.into_values().filter_map(|call| call.result(quirks, true)));
-        out.push(self.speech.end(ending, true));
+        out.push(self.speech.end(ending, !self.is_command));
     }
 
     fn call(&mut self, id: &str) -> &mut ToolCall {

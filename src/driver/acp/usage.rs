@@ -26,6 +26,13 @@ pub fn tokens(report: &Value) -> Option<Usage> {
     })
 }
 
+/// All that an update tells of the session's totals.
+pub fn totals(update: acp::UsageUpdate) -> Usage {
+    let count = |key| update.meta.as_ref()?.get(key)?.as_u64();
+    let (input_tokens, output_tokens) = (count("promptTokens"), count("completionTokens"));
+    Usage { input_tokens, output_tokens, ..cost(update).unwrap_or_default() }
+}
+
 /// The session's cost so far, if it is in dollars.
 pub fn cost(update: acp::UsageUpdate) -> Option<Usage> {
     let cost = update.cost.filter(|cost| cost.currency == "USD")?;

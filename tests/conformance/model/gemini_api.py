@@ -35,12 +35,14 @@ def read(path: str, body: Json) -> Request:
     model = path.rpartition("/")[2].partition(":")[0]
     config = body.get("generationConfig", {})
     thinking = config.get("thinkingConfig", {})
+    # Gemini CLI sends the project's instructions as a message, which it renews on every run.
+    context = [entry.text for entry in entries if entry.text.startswith("<session_context>")]
     return Request(
         model,
         entries,
         tools,
         wants_json=config.get("responseMimeType") == "application/json",
-        system=text_of(dig(body, "systemInstruction", "parts")),
+        system="\n".join([text_of(dig(body, "systemInstruction", "parts")), *context]),
         effort=str(thinking.get("thinkingLevel") or thinking.get("thinkingBudget", "")).lower(),
         schema=config.get("responseJsonSchema") or config.get("responseSchema"),
     )

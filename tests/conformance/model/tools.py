@@ -68,8 +68,10 @@ def fit(values: Json, schema: Json) -> Json:
     known: Json = schema.get("properties", {})
     fitted = {name: value for name, value in values.items() if name in known}
     for name, value in fitted.items():
-        if isinstance(value, list) and "properties" in known[name].get("items", {}):
-            fitted[name] = [fit(item, known[name]["items"]) for item in value]
+        items = known[name].get("items", {})
+        items = schema.get("$defs", {}).get(items.get("$ref", "").rpartition("/")[2], items)
+        if isinstance(value, list) and "properties" in items:
+            fitted[name] = [fit(item, items) for item in value]
     for name in schema.get("required", []):
         is_flag = str(known.get(name, {}).get("type")).lower() == "boolean"
         fitted.setdefault(name, False if is_flag else "scripted")

@@ -2,109 +2,17 @@
 
 use serde_json::{Value, json};
 
-use super::setup_for;
+use super::{
+    agent::{Agent, plain},
+    setup_for,
+};
 use crate::{
     driver::{
-        Action, Ask, Driver, Ending, Image, Prompt, Reply, Setup,
+        Action, Ask, Driver, Ending, Reply, Setup,
         acp::{Acp, launch, usage},
-        testing::setup,
     },
-    task::{Failure, Mode, Operation, Protocol, Reason},
+    task::{Operation, Reason},
 };
-
-struct Agent {
-    driver: Acp,
-    sent: Vec<Value>,
-    actions: Vec<Action>,
-}
-
-fn plain() -> Setup {
-    setup(Protocol::Acp, Mode::Ask)
-}
-
-impl Agent {
-    /// Goes as far as the session's opening. The prompt has an image.
-    fn opening(setup: Setup, capabilities: Value) -> Self {
-        let mut agent = Self { driver: Acp::new(setup), sent: Vec::new(), actions: Vec::new() };
-        let image =
-            Image { path: "/a".into(), media_type: "image/png".into(), base64: "AA==".into() };
-        let prompt = Prompt { id: 1, text: "hi".to_owned(), images: vec![image] };
-        agent.call(|driver, out| driver.deliver(prompt, out));
-        agent.returns(json!({"protocolVersion": 1, "agentCapabilities": capabilities}));
-        agent
-    }
-
-    fn prompted(setup: Setup) -> Self {
-        let mut agent = Self::opening(setup, json!({}));
-        agent.returns(json!({"sessionId": "s"}));
-        while agent.last_sent()["method"] != "session/prompt" {
-            agent.returns(json!({}));
-        }
-        agent.actions.clear();
-        agent
-    }
-
-    fn call(&mut self, call: impl FnOnce(&mut Acp, &mut Vec<Action>)) -> &mut Self {
-        let mut out = Vec::new();
-        call(&mut self.driver, &mut out);
-        for action in out {
-            match action {
-                Action::Write(line) => self.sent.push(serde_json::from_slice(&line).unwrap()),
-                action => self.actions.push(action),
-            }
-        }
-        self
-    }
-
-    fn prints(&mut self, line: Value) -> &mut Self {
-        self.call(|driver, out| driver.line(line, out))
-    }
-
-    fn returns(&mut self, result: Value) -> &mut Self {
-        self.prints(json!({"id": self.driver.awaited, "result": result}))
-    }
-
-    fn fails(&mut self, error: Value) -> &mut Self {
-        self.prints(json!({"id": self.driver.awaited, "error": error}))
-    }
-
-    fn updates(&mut self, kind: &str, mut update: Value) -> &mut Self {
-        update["sessionUpdate"] = kind.into();
-        self.prints(
-            json!({"method": "session/update", "params": {"sessionId": "s", "update": update}}),
-        )
-    }
-
-    fn says(&mut self, text: &str) -> &mut Self {
-        self.updates("agent_message_chunk", json!({"content": {"type": "text", "text": text}}))
-    }
-
-    fn asks(&mut self, mut call: Value, kinds: &[&str]) -> &mut Self {
-        call["toolCallId"] = "c".into();
-        let options: Vec<_> =
-            kinds.iter().map(|k| json!({"optionId": k, "name": k, "kind": k})).collect();
-        let params = json!({"sessionId": "s", "toolCall": call, "options": options});
-        self.prints(json!({"id": "p", "method": "session/request_permission", "params": params}))
-    }
-
-    fn last_sent(&self) -> &Value {
-        self.sent.last().unwrap()
-    }
-
-    fn operation(&self) -> Option<&Operation> {
-        match self.actions.last()? {
-            Action::Ask(_, Ask::Approval { operation, .. }) => Some(operation),
-            _ => None,
-        }
-    }
-
-    fn failure(&self) -> &Failure {
-        match self.actions.last() {
-            Some(Action::Fatal(it) | Action::TurnEnded { ending: Ending::Failed(it), .. }) => it,
-            other => panic!("no failure: {other:?}"),
-        }
-    }
-}
 
 #[test]
 fn a_plain_agent_needs_no_quirks_and_what_is_unknown_is_skipped_or_refused() {
