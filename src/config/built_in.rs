@@ -11,5 +11,6 @@ macro_rules! profiles {
 }
 
 /// With no `default_agent`, the first one here that is installed is used.
-pub const PROFILES: &str =
-    profiles!("claude", "codex", "qwen", "opencode", "gemini", "vibe", "shell");
+pub const PROFILES: &str = profiles!(
+    "claude", "codex", "qwen", "opencode", "gemini", "vibe", "copilot", "goose", "kilo", "shell"
+);

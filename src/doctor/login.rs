@@ -3,7 +3,10 @@
 //! "Logged out" makes an agent not ready, so it is said only when every place that the CLI would
 //! look has been seen to be empty. A keyring, or a flag that we do not know, makes it unknown.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use serde_json::Value;
 
@@ -32,9 +35,12 @@ pub async fn check(profile: &Profile, probe: &Probe<'_>, found: &Found) -> (Logi
         Cli::Claude => credentials.claude(probe, found).await,
         Cli::Codex => credentials.codex(probe, found).await,
         Cli::Qwen => credentials.qwen(),
-        Cli::OpenCode => credentials.opencode(),
+        Cli::OpenCode => credentials.opencode("opencode", "opencode.ai"),
         Cli::Gemini => credentials.gemini(),
         Cli::Vibe => credentials.vibe(),
+        Cli::Copilot => credentials.copilot(),
+        Cli::Goose => credentials.goose(),
+        Cli::Kilo => credentials.opencode("kilo", "kilo.ai"),
     };
     let has_own_flags = profile.command.iter().skip(1).any(|word| !word.ends_with("acp"));
     let login = login.filter(|login| !(has_own_flags && login.state == LoginState::LoggedOut));
@@ -212,31 +218,69 @@ impl Credentials<'_> {
         logged_out(None).filter(|_| !any_is_set && !self.env.path(&["~/.env"]).is_file())
     }
 
-    fn opencode(&mut self) -> Option<Login> {
-        let inline = self.env.get("OPENCODE_CONFIG_CONTENT");
+    /// For Kilo too, which is OpenCode under another name and with another `host`.
+    fn opencode(&mut self, program: &str, host: &str) -> Option<Login> {
+        let own = program.to_uppercase();
+        let inline = self.env.get(&format!("{own}_CONFIG_CONTENT"));
         self.files.extend(inline.and_then(|inline| settings::json(inline.to_str()?).ok()));
-        let data = ["$XDG_DATA_HOME/opencode/auth.json", "~/.local/share/opencode/auth.json"];
-        let stored = settings::read(&self.env.path(&data)).unwrap_or_default();
+        let data = self.env.path(&["$XDG_DATA_HOME", "~/.local/share"]).join(program);
+        let stored = settings::read(&data.join("auth.json")).unwrap_or_default();
         let providers = |table: &Value, place: &str| {
             let names: Vec<_> = table.as_object()?.keys().map(String::as_str).collect();
             logged_in(format!("{} {place}", names.join(", "))).filter(|_| !names.is_empty())
         };
-        let keys = ["ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "MISTRAL", "OPENCODE"];
+        let keys = ["ANTHROPIC", "OPENAI", "GEMINI", "OPENROUTER", "MISTRAL", &own];
         let login = (self
             .setting("/provider")
             .and_then(|table| providers(table, "in its settings")))
-        .or_else(|| providers(&stored, "from `opencode auth login`"))
+        .or_else(|| providers(&stored, &format!("from `{program} auth login`")))
         .or_else(|| keys.iter().find_map(|key| self.in_environment(&format!("{key}_API_KEY"))));
         if login.is_none()
             && self.setting("/model").or(self.setting("/enabled_providers")).is_none()
         {
-            self.warnings.push(
-                "no provider is set up, so it would send prompts to a hosted model at \
-                 opencode.ai; run `opencode auth login`, or set `enabled_providers` in its settings"
-                    .to_owned(),
-            );
+            self.warnings.push(format!(
+                "no provider is set up, so it would send prompts to a hosted model at {host}; \
+                 run `{program} auth login`, or set `enabled_providers` in its settings"
+            ));
         }
         login
+    }
+
+    fn copilot(&self) -> Option<Login> {
+        if self.env.get("COPILOT_PROVIDER_BASE_URL").is_some() {
+            let keys = ["BEARER_TOKEN", "API_KEY_COMMAND", "API_KEY"];
+            return keys
+                .iter()
+                .find_map(|key| self.in_environment(&format!("COPILOT_PROVIDER_{key}")));
+        }
+        let tokens = ["COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"];
+        let account = self.text("/loggedInUsers/0/login").and(logged_in("a GitHub account"));
+        // It also takes the login of GitHub's own CLI, and may keep its token in a keyring.
+        let gh = self.env.path(&["$GH_CONFIG_DIR", "$XDG_CONFIG_HOME/gh", "~/.config/gh"]);
+        let may_have_one = gh.join("hosts.yml").exists() || self.has_keyring();
+        (tokens.iter().find_map(|token| self.in_environment(token)))
+            .or(account)
+            .or_else(|| logged_out(None).filter(|_| !may_have_one))
+    }
+
+    /// Each of its many providers has its own way to log in, so only the usual key is looked for.
+    fn goose(&self) -> Option<Login> {
+        let chosen = self.env.get("GOOSE_PROVIDER").and_then(|name| name.into_string().ok());
+        let saved = self.text("/active_provider").or(self.text("/GOOSE_PROVIDER"));
+        let Some(provider) = chosen.as_deref().or(saved) else {
+            let has_more_settings = self.env.get("GOOSE_ADDITIONAL_CONFIG_FILES").is_some()
+                || Path::new("/etc/goose/config.yaml").exists();
+            return logged_out(None).filter(|_| !has_more_settings);
+        };
+        let key = format!("{}_API_KEY", provider.to_uppercase());
+        let secrets = settings::read(&self.dir.join("secrets.yaml")).unwrap_or_default();
+        self.in_environment(&key)
+            .or_else(|| secrets.get(&key).and(self.stored("secrets.yaml", &key)))
+    }
+
+    /// With a session bus, a key may be in the desktop's keyring.
+    fn has_keyring(&self) -> bool {
+        self.env.get("DBUS_SESSION_BUS_ADDRESS").is_some()
     }
 
     fn vibe(&self) -> Option<Login> {
@@ -255,8 +299,6 @@ impl Credentials<'_> {
         if key.is_empty() {
             return not_needed(provider?);
         }
-        // With a session bus, the key may be in the desktop's keyring.
-        let has_keyring = self.env.get("DBUS_SESSION_BUS_ADDRESS").is_some();
-        self.variable(key).or_else(|| logged_out(Some(key)).filter(|_| !has_keyring))
+        self.variable(key).or_else(|| logged_out(Some(key)).filter(|_| !self.has_keyring()))
     }
 }

@@ -78,6 +78,13 @@ impl Reader {
     }
 
     fn add(&mut self, name: &str, entry: &Value, place: &Registered) {
+        // Goose lists its own parts among its servers.
+        if matches!(
+            entry["type"].as_str(),
+            Some("builtin" | "platform" | "frontend" | "inline_python")
+        ) {
+            return;
+        }
         let enabled = entry["enabled"] != false && entry["disabled"] != true;
         let Some(transport) = transport(entry) else {
             let file = &place.file;
@@ -100,7 +107,7 @@ impl Reader {
 }
 
 fn transport(entry: &Value) -> Option<Transport> {
-    if let Some(url) = entry["httpUrl"].as_str().or(entry["url"].as_str()) {
+    if let Some(url) = ["httpUrl", "url", "uri"].iter().find_map(|key| entry[key].as_str()) {
         let tables = [&entry["headers"], &entry["http_headers"], &entry["auth"]["headers"]];
         let headers = (tables.into_iter().filter_map(Value::as_object).flatten())
             .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.to_owned())));
@@ -111,7 +118,9 @@ fn transport(entry: &Value) -> Option<Transport> {
             legacy_sse,
         });
     }
-    let command = entry["command"].as_str().or(entry["command"][0].as_str())?;
+    let command = [&entry["command"], &entry["command"][0], &entry["cmd"]]
+        .into_iter()
+        .find_map(Value::as_str)?;
     // Some write the whole command line here, with variables before it and secrets after.
     let program = match Path::new(command).is_file() {
         true => command,

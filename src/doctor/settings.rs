@@ -1,4 +1,4 @@
-//! The six CLIs' own files: where they are, and reading them without ever quoting them.
+//! The built-in CLIs' own files: where they are, and reading them without ever quoting them.
 
 use std::{
     fs, io,
@@ -22,6 +22,9 @@ pub enum Cli {
     OpenCode,
     Gemini,
     Vibe,
+    Copilot,
+    Goose,
+    Kilo,
 }
 
 impl Cli {
@@ -34,6 +37,9 @@ impl Cli {
             "opencode" => Self::OpenCode,
             "gemini" => Self::Gemini,
             "vibe-acp" | "vibe" => Self::Vibe,
+            "copilot" => Self::Copilot,
+            "goose" => Self::Goose,
+            "kilo" | "kilocode" => Self::Kilo,
             _ => return None,
         })
     }
@@ -47,6 +53,11 @@ impl Cli {
             Self::OpenCode => &["$XDG_CONFIG_HOME/opencode", "~/.config/opencode"],
             Self::Gemini => &["$GEMINI_CLI_HOME/.gemini", "~/.gemini"],
             Self::Vibe => &["$VIBE_HOME", "~/.vibe"],
+            Self::Copilot => &["$COPILOT_HOME", "~/.copilot"],
+            Self::Goose => {
+                &["$GOOSE_PATH_ROOT/config", "$XDG_CONFIG_HOME/goose", "~/.config/goose"]
+            }
+            Self::Kilo => &["$XDG_CONFIG_HOME/kilo", "~/.config/kilo"],
         })
     }
 
@@ -60,15 +71,25 @@ impl Cli {
                 .map(|name| dir.join(name))
                 .chain(env.get("OPENCODE_CONFIG").map(PathBuf::from))
                 .collect(),
+            Self::Copilot => vec![dir.join("config.json"), dir.join("mcp-config.json")],
+            Self::Goose => vec![dir.join("config.yaml")],
+            Self::Kilo => {
+                ["config.json", "kilo.json", "kilo.jsonc", "opencode.json", "opencode.jsonc"]
+                    .iter()
+                    .map(|name| dir.join(name))
+                    .chain(env.get("KILO_CONFIG").map(PathBuf::from))
+                    .collect()
+            }
         }
     }
 
     /// The key under which its files list MCP servers.
     pub fn mcp_key(self) -> &'static str {
         match self {
-            Self::Claude | Self::Qwen | Self::Gemini => "mcpServers",
+            Self::Claude | Self::Qwen | Self::Gemini | Self::Copilot => "mcpServers",
             Self::Codex | Self::Vibe => "mcp_servers",
-            Self::OpenCode => "mcp",
+            Self::OpenCode | Self::Kilo => "mcp",
+            Self::Goose => "extensions",
         }
     }
 
@@ -80,11 +101,21 @@ impl Cli {
             Self::OpenCode => &["opencode.json", "opencode.jsonc"],
             Self::Gemini => &[".gemini/settings.json"],
             Self::Vibe => &[".vibe/config.toml"],
+            Self::Copilot => &[".mcp.json", ".github/mcp.json"],
+            Self::Goose => &[],
+            Self::Kilo => &[
+                "kilo.json",
+                "kilo.jsonc",
+                "opencode.json",
+                "opencode.jsonc",
+                ".kilo/kilo.json",
+                ".kilo/kilo.jsonc",
+            ],
         }
     }
 }
 
-/// Reads TOML, or JSON with or without comments. A missing file is null.
+/// Reads TOML, YAML, or JSON with or without comments. A missing file is null.
 ///
 /// The error gives only the line number: a parser's own message could quote a secret.
 pub fn read(file: &Path) -> Result<Value, String> {
@@ -107,6 +138,8 @@ pub fn read(file: &Path) -> Result<Value, String> {
             let offset = error.span().map_or(0, |span| span.start);
             text::head(content, offset).matches('\n').count() + 1
         })
+    } else if file.extension().is_some_and(|extension| extension == "yaml") {
+        yaml_serde::from_str(content).map_err(|error| error.location().map_or(1, |at| at.line()))
     } else {
         json(content).map_err(|error| error.line_display())
     };

@@ -37,7 +37,7 @@ pub use abilities::{Abilities, Capabilities, OutputKind, takes_prose};
 use serde_json::Value;
 
 use crate::{
-    profile::Profile,
+    profile::{Profile, mirror::Mirror},
     task::{Failure, McpServer, MessageId, Mode, Operation, Protocol, Tool, ToolOutcome, Usage},
 };
 
@@ -273,6 +273,8 @@ pub struct Invocation {
     /// Settings that the CLI takes only from a file. They are written, with their directories and
     /// for the user alone, before it starts.
     pub files: Vec<(PathBuf, String)>,
+    /// Built before those are written.
+    pub mirror: Option<Mirror>,
     /// Rows and columns of a terminal to run on, instead of pipes.
     pub terminal: Option<(u16, u16)>,
 }

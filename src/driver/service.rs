@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::task::{Failure, Reason};
 
 const UNPAID: &[&str] = &[
+    "add more credits",
     "billing hard limit",
     "credit balance",
     "insufficient balance",

@@ -138,6 +138,9 @@ fn write_inputs(dir: &TaskDir, invocation: &Invocation, abilities: Abilities) ->
     if let Some(prompt) = &invocation.prompt_file {
         fs::write(dir.file(TaskDir::INPUT), prompt)?;
     }
+    if let Some(mirror) = &invocation.mirror {
+        mirror.build()?;
+    }
     for (path, content) in &invocation.files {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         store::private().write(true).truncate(true).open(path)?.write_all(content.as_bytes())?;

@@ -1,6 +1,7 @@
 //! Profiles: all that differs from one CLI to the next, and finding that CLI on this machine.
 
 pub mod locate;
+pub mod mirror;
 mod quirks;
 pub mod users_rules;
 

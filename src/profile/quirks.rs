@@ -9,7 +9,8 @@ use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::task::{Reason, Span};
+use super::mirror::MirrorSpec;
+use crate::task::{Reason, Span, Tool};
 
 /// Where CLIs that all speak ACP still differ. The defaults suit one that follows the protocol.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,8 +26,12 @@ pub struct AcpQuirks {
     pub json_env: BTreeMap<String, Value>,
     /// Settings that it takes only from a file.
     pub settings: Option<SettingsFile>,
+    /// Where those go, if it takes them only from among the user's own files.
+    pub mirror: Option<MirrorSpec>,
     /// The variable that chooses the model, where choosing by protocol would be saved for good.
     pub model_env: Option<String>,
+    /// By protocol it takes any model, not only those that it lists.
+    pub takes_any_model: bool,
     /// Where the user's deny rules are, if ours would outrank them.
     pub deny_rules: Option<DenyRules>,
     /// It calls a server of its own on loopback, which must not go through a proxy.
@@ -62,6 +67,8 @@ pub struct AcpQuirks {
     /// A shell call has no `rawInput.command`, and its title is exactly the command.
     pub command_in_title: bool,
     pub command_dir: CommandDir,
+    /// What each tool is, by its name, where calls have no kind.
+    pub tools: BTreeMap<String, Tool>,
     /// A JSON pointer to the exit code in `rawOutput`, where a failed command is `completed`.
     pub exit_code: Option<String>,
     /// A call is described only once it is `in_progress`, which its permission request may precede.
@@ -90,6 +97,8 @@ pub struct AcpQuirks {
     pub blocked_prefix: Option<String>,
     /// Each starts a message chunk that is really a notice.
     pub notice_prefixes: Vec<String>,
+    /// Message chunks that are the CLI's own words. The first that matches counts.
+    pub asides: Vec<Aside>,
     /// The reason for each error code of its own.
     pub error_codes: BTreeMap<String, Reason>,
 }
@@ -172,6 +181,24 @@ pub enum NameSource {
     Id,
 }
 
+/// What a chunk means that matches the pattern. Its first group, if any, holds the words to report.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Aside {
+    /// The prompt has failed, unless the model goes on.
+    Failure(Pattern),
+    Retry(Pattern),
+    Notice(Pattern),
+    Noise(Pattern),
+}
+
+impl Aside {
+    pub fn words<'a>(&self, chunk: &'a str) -> Option<&'a str> {
+        let (Self::Failure(it) | Self::Retry(it) | Self::Notice(it) | Self::Noise(it)) = self;
+        Some(it.0.captures(chunk)?.get(1).map_or(chunk, |words| words.as_str()))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct DenyRules {
@@ -186,6 +213,7 @@ pub enum RuleDialect {
     Opencode,
     Gemini,
     Vibe,
+    Goose,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -218,6 +246,8 @@ pub enum UsageSource {
     Turn,
     /// The prompt's result counts the whole session.
     Session,
+    /// The prompt's result counts all since the CLI started.
+    Process,
     /// The prompt's result counts its last model call alone.
     LastCall,
     /// A message chunk's `_meta.usage` counts one model call.

@@ -22,6 +22,9 @@ fn parse(path: &Path, text: &str) -> Option<Value> {
     } else if path.extension().is_some_and(|extension| extension == "md") {
         return Some(command(path.file_stem()?.to_str()?, text));
     }
+    if path.extension().is_some_and(|extension| extension == "yaml") {
+        return yaml_serde::from_str(text).ok();
+    }
     serde_json::from_str(&plain_json(text)).ok()
 }
 

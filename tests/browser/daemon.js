@@ -12,7 +12,7 @@ import config from "./playwright.config.js";
 const HERE = import.meta.dirname;
 const BINARY = resolve(HERE, "../..", process.env.CARGO_TARGET_DIR ?? "target", "debug/subagentd");
 const TOOLS = ["bash", "cat", "git", "mv", "rm", "seq", "sleep"];
-const BUILT_IN = ["claude", "codex", "qwen", "opencode", "gemini", "vibe"];
+const BUILT_IN = "claude codex qwen opencode gemini vibe copilot goose kilo".split(" ");
 
 const TERMINAL = '[agents.terminal]\nprotocol = "pty"\ncommand = ["bash", "--norc"]\n';
 

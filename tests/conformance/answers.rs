@@ -23,7 +23,7 @@ pub fn is_whole_and_without_what_was_withdrawn(cli: &str) {
     assert_ends(&task, None, "The port is 8443.");
 
     // The others do not have the model go on.
-    if matches!(cli, "claude" | "qwen" | "vibe") {
+    if matches!(cli, "claude" | "qwen" | "vibe" | "copilot") {
         task.send("SAY: First half, \nEND: length\nSAY: second half.", "now");
         assert_ends(&task, None, "First half, second half.");
     }
@@ -32,9 +32,14 @@ pub fn is_whole_and_without_what_was_withdrawn(cli: &str) {
     task.send(&format!("SAY: BROKEN-HALF \nWAIT: {gate}\nEND: cut\nSAY: The whole answer."), "now");
     until("the first half", || task.said().contains("BROKEN"));
     fs::write(gate, "").unwrap();
-    if matches!(cli, "qwen" | "gemini") {
+    if matches!(cli, "qwen" | "gemini" | "goose") {
         // They do not try again.
         task.fails_as("provider");
+    } else if cli == "kilo" {
+        // It tries again only once it can reach the internet, which it cannot here.
+        let script = "SAY: half\nEND: cut\nSAY: whole";
+        rig.start(script, json!({"stall_timeout": "40s"})).fails_as("stalled");
+        assert_eq!(task.status()["status"], "running");
     } else {
         assert_ends(&task, None, "The whole answer.");
         assert!(task.has_notice("withdrew"));
@@ -45,13 +50,14 @@ pub fn a_cut_or_filtered_reply_is_no_success(cli: &str) {
     // Gemini names the filter only as it retries.
     let rig = Rig::new(cli, if cli == "gemini" { &[] } else { &["impatient"] });
     // The others give no sign of it, as docs/agents.md says.
-    if matches!(cli, "claude" | "codex" | "vibe") {
+    if matches!(cli, "claude" | "codex" | "vibe" | "goose") {
         let task = rig.start("SAY: half\nEND: length", json!({}));
         task.fails_as("incomplete");
         assert!(task.status()["final"].as_str().unwrap().starts_with("half"));
     }
-    // These two tell only that the reply was empty.
-    let reason = if matches!(cli, "qwen" | "vibe") { "incomplete" } else { "blocked" };
+    // These tell only that the reply was empty.
+    let reason =
+        if matches!(cli, "qwen" | "vibe" | "copilot" | "goose") { "incomplete" } else { "blocked" };
     let task = rig.start("END: filter", json!({}));
     task.fails_as(reason);
     assert_eq!(task.status()["final"], "");

@@ -42,8 +42,9 @@ pub fn silent_retries_end_as_stalled(cli: &str) {
 
 pub fn each_refusal_has_its_reason(cli: &str) {
     let rig = Rig::new(cli, &["impatient"]);
-    // Vibe drops the words of a 403.
-    let spent_plan = if cli == "vibe" { "auth" } else { "rate_limit" };
+    // These drop the words of a 403.
+    let spent_plan =
+        if matches!(cli, "vibe" | "copilot" | "goose") { "auth" } else { "rate_limit" };
     for (refusal, reason) in [("402", "billing"), ("credit", "billing"), ("plan", spent_plan)] {
         let error = rig.start(&format!("FAIL: {refusal}"), json!({})).fails_as(reason);
         assert!(!error["message"].as_str().unwrap().contains('{'), "{error}");

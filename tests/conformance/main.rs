@@ -133,3 +133,10 @@ conformance!(
     failures::retries_show_as_activity,
     failures::waiting_out_a_limit_is_no_stall
 );
+conformance!(copilot, failures::retries_show_as_activity);
+conformance!(goose, users_setup::keeps_the_users_deny_rules);
+conformance!(
+    kilo,
+    users_setup::keeps_the_users_deny_rules,
+    users_setup::reaches_its_own_server_past_a_proxy
+);

@@ -14,8 +14,11 @@ pub fn keeps_the_users_deny_rules(cli: &str) {
     assert_eq!(task.done()["final"], "done");
 
     let written = rig.path("project/written");
-    let forbidden =
-        if cli == "vibe" { format!("WRITE: {written}") } else { "RUN: touch written".to_owned() };
+    let forbidden = if matches!(cli, "vibe" | "goose") {
+        format!("WRITE: {written}")
+    } else {
+        "RUN: touch written".to_owned()
+    };
     task.send(&format!("{forbidden}\nSAY: done"), "now");
     if task.pause()["status"] == "waiting" {
         // Claude's own rules have their say after ours.

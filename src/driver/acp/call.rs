@@ -28,6 +28,7 @@ pub struct ToolCall {
     first_title: Option<String>,
     /// `mcp__SERVER__TOOL`, if a permission request gave both parts.
     mcp_name: Option<String>,
+    named_tool: Option<Tool>,
     fields: ToolCallUpdateFields,
     /// Whether its [`Action::ToolCall`] is out.
     announced: bool,
@@ -36,7 +37,15 @@ pub struct ToolCall {
 impl ToolCall {
     pub fn new(id: String) -> Self {
         let fields = ToolCallUpdateFields::default();
-        Self { id, name: None, first_title: None, mcp_name: None, fields, announced: false }
+        Self {
+            id,
+            name: None,
+            first_title: None,
+            mcp_name: None,
+            named_tool: None,
+            fields,
+            announced: false,
+        }
     }
 
     pub fn update(&mut self, update: ToolCallUpdate) {
@@ -52,6 +61,11 @@ impl ToolCall {
         self.fields.locations = new.locations.or(old.locations);
         self.fields.raw_input = new.raw_input.or(old.raw_input);
         self.fields.raw_output = new.raw_output.or(old.raw_output);
+    }
+
+    /// Gives a call that has no kind the one that goes with its name.
+    pub fn classify(&mut self, quirks: &AcpQuirks) {
+        self.named_tool = self.name.as_ref().and_then(|name| quirks.tools.get(name)).copied();
     }
 
     /// Takes in a permission request, which may say less than is known already.
@@ -175,7 +189,7 @@ impl ToolCall {
             ToolKind::Edit | ToolKind::Delete | ToolKind::Move => Tool::Edit,
             ToolKind::Search => Tool::Search,
             ToolKind::Fetch => Tool::Fetch,
-            _ => Tool::Other,
+            _ => self.named_tool.unwrap_or(Tool::Other),
         }
     }
 
@@ -239,7 +253,17 @@ impl ToolCall {
     fn patch(&self) -> Option<String> {
         let ready_made = self.input()["diff"].as_str().filter(|_| self.tool() == Tool::Edit);
         let patch = ready_made.map_or_else(|| self.diffs().map(hunk).collect(), str::to_owned);
-        (!patch.is_empty()).then_some(patch)
+        (!patch.is_empty()).then_some(patch).or_else(|| self.patch_from_input())
+    }
+
+    /// For a CLI that shows no diff: a whole file, or one replacement.
+    fn patch_from_input(&self) -> Option<String> {
+        let text = |key| self.input()[key].as_str().filter(|_| self.named_tool == Some(Tool::Edit));
+        let new = match (text("content"), text("after")) {
+            (Some(new), None) | (None, Some(new)) => new,
+            _ => return None,
+        };
+        Some(hunk(&Diff::new(text("path")?, new).old_text(text("before").map(str::to_owned))))
     }
 
     fn text(&self) -> Option<String> {
@@ -268,7 +292,8 @@ fn quote(word: &str) -> String {
 }
 
 fn name_in(meta: &Meta) -> Option<String> {
-    ["toolName", "tool_name"].iter().find_map(|key| meta.get(*key)?.as_str()).map(str::to_owned)
+    let plain = ["toolName", "tool_name"].iter().find_map(|key| meta.get(*key));
+    plain.or_else(|| meta.get("goose")?.pointer("/toolCall/toolName"))?.as_str().map(str::to_owned)
 }
 
 fn mcp_name_in(meta: &Meta) -> Option<String> {

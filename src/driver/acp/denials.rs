@@ -10,10 +10,13 @@ use crate::driver::json::Lenient;
 
 /// OpenCode: the last rule that matches wins. So the user's rules, from the first denial on, follow
 /// ours again, with what they allow turned into what we would have done.
-pub fn opencode(config: &mut Value, users: &[Value]) {
-    let Some(Value::Object(ours)) = config.pointer_mut("/agent/build/permission") else { return };
+pub fn opencode(config: &mut Value, agent: &str, users: &[Value]) {
+    let Some(Value::Object(ours)) = config.pointer_mut(&format!("/agent/{agent}/permission"))
+    else {
+        return;
+    };
     let general = users.iter().map(|file| &file["permission"]);
-    let blocks = general.chain(users.iter().map(|file| &file["agent"]["build"]["permission"]));
+    let blocks = general.chain(users.iter().map(|file| &file["agent"][agent]["permission"]));
     let rules = blocks.flat_map(entries).flat_map(|(tool, rules)| {
         entries(rules).into_iter().map(move |(pattern, action)| (tool, pattern, action))
     });
@@ -80,6 +83,19 @@ pub fn gemini(users: &[Value]) -> String {
         }
     }
     toml::to_string(&json!({"rule": rules})).map(|text| format!("\n{text}")).unwrap_or_default()
+}
+
+/// Goose: our file replaces the user's, so it takes over the tools that are never allowed.
+pub fn goose(ours: &str, users: &[Value]) -> String {
+    let Ok(mut settings) = serde_json::from_str::<Value>(ours) else { return ours.to_owned() };
+    let never: Vec<_> = users.iter().flat_map(|file| file["user"]["never_allow"].items()).collect();
+    if let Some(Value::Array(tools)) = settings.pointer_mut("/user/always_allow") {
+        tools.retain(|tool| !never.contains(&tool));
+    }
+    if let Some(Value::Array(tools)) = settings.pointer_mut("/user/never_allow") {
+        tools.extend(never.into_iter().cloned());
+    }
+    settings.to_string()
 }
 
 /// Vibe: a tool that the user has set to `never` stays so.

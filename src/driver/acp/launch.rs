@@ -7,24 +7,29 @@ use serde_json::{Value, json};
 use super::{denials, options};
 use crate::{
     driver::{Invocation, Setup},
-    profile::{RuleDialect, SettingsFormat},
+    profile::{RuleDialect, SettingsFormat, locate::Env},
     task::{Failure, Reason},
 };
 
 pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
     let quirks = &setup.profile.acp;
     let dialect = quirks.deny_rules.as_ref().map(|rules| rules.dialect);
+    let root = setup.prompt_path.with_file_name("agent-home");
+    let mirror = quirks.mirror.as_ref().map(|spec| spec.at(&root, Env(&setup.profile.env)));
     let file = quirks.settings.as_ref().map(|settings| {
         let name = match settings.format {
             SettingsFormat::Json => "agent-settings.json",
             SettingsFormat::Toml => "agent-settings.toml",
         };
-        let denials =
-            (dialect == Some(RuleDialect::Gemini)).then(|| denials::gemini(&setup.users_rules));
-        (
-            setup.prompt_path.with_file_name(name),
-            settings.text.clone() + &denials.unwrap_or_default(),
-        )
+        let text = match dialect {
+            Some(RuleDialect::Gemini) => {
+                settings.text.clone() + &denials::gemini(&setup.users_rules)
+            }
+            Some(RuleDialect::Goose) => denials::goose(&settings.text, &setup.users_rules),
+            _ => settings.text.clone(),
+        };
+        let mirrored = mirror.as_ref().map(|mirror| mirror.settings.clone());
+        (mirrored.unwrap_or_else(|| setup.prompt_path.with_file_name(name)), text)
     });
     let settings = file.as_ref().map(|(path, _)| path.to_string_lossy()).unwrap_or_default();
     let fill = |text: &String| {
@@ -44,7 +49,11 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
         let mut value = users_json(setup, &name)?;
         let users = |variable| [&setup.users_rules[..], &[variable]].concat();
         match (dialect, &mut ours) {
-            (Some(RuleDialect::Opencode), ours) => denials::opencode(ours, &users(value.clone())),
+            (Some(RuleDialect::Opencode), ours) => denials::opencode(
+                ours,
+                quirks.mode.as_deref().unwrap_or("build"),
+                &users(value.clone()),
+            ),
             (Some(RuleDialect::Vibe), Value::Object(tools)) => {
                 denials::vibe(tools, &users(json!({"tools": value})));
             }
@@ -54,6 +63,7 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
         env.push((name, value.to_string()));
     }
     env.extend(bypass_proxy(setup));
+    env.extend(quirks.mirror.as_ref().map(|it| (it.variable.clone(), root.display().to_string())));
     let added_files = added.files.into_iter().map(|(name, content)| {
         let text = match content {
             Value::String(text) => text,
@@ -63,7 +73,7 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
         (options::files_dir(setup).join(name), text)
     });
     let files = file.into_iter().chain(added_files).collect();
-    Ok(Invocation { args, env, files, ..Invocation::default() })
+    Ok(Invocation { args, env, files, mirror, ..Invocation::default() })
 }
 
 /// The user's settings, from files and from the variables that we add to.

@@ -95,6 +95,8 @@ pub struct Acp {
     awaited: Option<u64>,
     last_ask: AskId,
     warned_of_usage: bool,
+    /// The last total, for [`UsageSource::Process`].
+    spent: Usage,
     unknown: Unknown,
 }
 
@@ -136,6 +138,7 @@ impl Acp {
             awaited: None,
             last_ask: 0,
             warned_of_usage: false,
+            spent: Usage::default(),
             unknown: Unknown::default(),
         }
     }
@@ -302,6 +305,7 @@ impl Acp {
         match self.setup.profile.acp.usage {
             UsageSource::Chunks => {}
             UsageSource::Session => out.push(Action::SpentInSession(tokens)),
+            UsageSource::Process => out.push(Action::Spent(self.spent.advance_to(tokens))),
             UsageSource::Turn => out.push(Action::Spent(tokens)),
             UsageSource::LastCall => {
                 out.push(Action::Spent(tokens));

@@ -83,6 +83,7 @@ impl Session {
         match choice.find(model) {
             Some(value) if value == choice.current => Ok(None),
             Some(value) if !by_variable => Ok(Some(self.choose(&choice, value))),
+            None if setup.profile.acp.takes_any_model => Ok(Some(self.choose(&choice, model))),
             _ => {
                 let known = choice.values().join(", ");
                 let message = format!("the CLI did not take the model {model:?}; it has {known}");

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     driver::{Action, Ask, AskId, Ending, Reply, service, speech::Speech},
-    profile::AcpQuirks,
+    profile::{AcpQuirks, Aside},
     task::{Failure, Reason, Span, text},
 };
 
@@ -43,6 +43,8 @@ pub struct Turn {
     /// Whether the text may hold the start of a reply that the CLI gave up.
     pub in_doubt: bool,
 
+    /// A chunk that seems to tell of a failure, and does if it is the prompt's last.
+    complaint: Option<(String, Failure)>,
     /// The message that the last text was part of.
     message: Option<MessageId>,
     /// Whether the text has stopped for as long as a retry takes.
@@ -78,6 +80,12 @@ impl Turn {
         let Some(text) = call::text_of(&chunk.content).filter(|text| !text.is_empty()) else {
             return;
         };
+        if let Some((aside, words)) =
+            quirks.asides.iter().find_map(|it| Some((it, it.words(text)?)))
+        {
+            return self.aside(aside, text, words, out);
+        }
+        self.go_on(out);
         let retried = self.retry.take().is_some();
         if self.message != chunk.message_id {
             self.message.clone_from(&chunk.message_id);
@@ -93,6 +101,29 @@ impl Turn {
         out.extend(quirks.retry_pause.and_then(Span::duration).map(Action::WakeAfter));
     }
 
+    fn aside(&mut self, aside: &Aside, text: &str, words: &str, out: &mut Vec<Action>) {
+        match aside {
+            Aside::Failure(_) => {
+                self.go_on(out);
+                self.complaint = Some((text.to_owned(), service::failure(None, words)));
+            }
+            Aside::Retry(_) => {
+                self.go_on(out);
+                self.speech.withdraw(out);
+                self.retrying(words.to_owned(), out);
+            }
+            Aside::Notice(_) => out.push(Action::Notice(words.to_owned())),
+            Aside::Noise(_) => {}
+        }
+    }
+
+    /// The prompt goes on, so what seemed a complaint was the model's own text.
+    fn go_on(&mut self, out: &mut Vec<Action>) {
+        if let Some((text, _)) = self.complaint.take() {
+            self.speech.say(&text, out);
+        }
+    }
+
     pub fn retrying(&mut self, why: String, out: &mut Vec<Action>) {
         let failure = self.retry.insert(service::failure(None, &why)).clone();
         out.push(Action::Retrying(why));
@@ -105,7 +136,8 @@ impl Turn {
     /// broken reply in this way.
     pub fn hidden_failure(&mut self) -> Option<Failure> {
         let is_final = |it: &Failure| matches!(it.reason, Reason::Blocked | Reason::Incomplete);
-        self.objection.take().or(self.retry.take().filter(is_final))
+        let complaint = self.complaint.take().map(|(_, failure)| failure);
+        self.objection.take().or(complaint).or(self.retry.take().filter(is_final))
     }
 
     pub fn call_changed(
@@ -122,6 +154,7 @@ impl Turn {
         }
         let call = self.call(&id);
         call.update(update);
+        call.classify(quirks);
         if call.is_draft(quirks) {
             return;
         }
@@ -256,6 +289,7 @@ impl Turn {
         if let Some(announcement) = self.call(id).announce(quirks) {
             (self.began, self.used_tools) = (true, true);
             (self.retry, self.in_doubt) = (None, false);
+            self.go_on(out);
             self.speech.tool_call();
             out.push(announcement);
         }

@@ -6,13 +6,14 @@ from conversation import Call, Json
 
 SHELLS = ("Bash", "exec_command", "run_shell_command", "bash", "shell")
 
-# The tools that can serve each verb, best first. Codex reads and patches through its shell.
+# The tools that can serve each verb, best first. Codex reads and patches through its shell, and
+# Goose reads through its own.
 CANDIDATES = {
     "RUN": SHELLS,
     "SPAWN": SHELLS,
     "ESCALATE": SHELLS,
-    "READ": ("Read", "read_file", "read", "exec_command"),
-    "WRITE": ("Write", "write_file", "write", "exec_command"),
+    "READ": ("Read", "read_file", "read", "view", "exec_command", "shell"),
+    "WRITE": ("Write", "write_file", "write", "create", "exec_command"),
     "ASK": ("AskUserQuestion", "request_user_input", "ask_user_question", "ask_user", "question"),
 }
 VERBS = (*CANDIDATES, "TOOL")
@@ -40,6 +41,7 @@ def every_spelling(verb: str, argument: str) -> Json:
     """The arguments for a verb, under each name that some CLI has for them."""
     path = {"file_path": argument, "filePath": argument, "path": argument}
     command = {"command": argument, "cmd": argument}
+    text = {"content": "hello\n", "file_text": "hello\n"}
     patch = f"*** Begin Patch\n*** Add File: {argument}\n+hello\n*** End Patch"
     options = [{"label": label, "description": label.lower()} for label in ("Red", "Blue")]
     question = {"id": "colour", "header": "Colour", "question": argument, "options": options}
@@ -56,8 +58,8 @@ def every_spelling(verb: str, argument: str) -> Json:
             "sandbox_permissions": "require_escalated",
             "justification": "the script says so",
         },
-        "READ": {**path, "cmd": f"cat '{argument}'"},
-        "WRITE": {**path, "content": "hello\n", "cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"},
+        "READ": {**path, **dict.fromkeys(command, f"cat '{argument}'")},
+        "WRITE": {**path, **text, "cmd": f"apply_patch <<'EOF'\n{patch}\nEOF"},
         "ASK": {"questions": [question]},
     }
     return spellings[verb]
