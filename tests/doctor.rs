@@ -315,7 +315,8 @@ fn a_damaged_file_is_named_and_spoils_nothing_else() {
     ] {
         assert_says(&report["warnings"], words);
     }
-    assert_eq!(named(&report["mcp_servers"], "ok")["registered"].as_array().unwrap().len(), 2);
+    let registered = named(&report["mcp_servers"], "ok")["registered"].as_array().unwrap();
+    assert_eq!(support::pluck(registered, "agent"), json!(["opencode", "gemini", "kilo"]));
     assert!(!report.to_string().contains("hush"));
 }
 

@@ -7,7 +7,7 @@ use regex_lite::{Captures, Regex};
 use serde_json::{Value, json};
 
 use super::{expand, options::key_value};
-use crate::{api::Start, doctor, http, task::McpServer};
+use crate::{api::Start, http, profile::jsonc, task::McpServer};
 
 /// `NAME=VALUE`, or the `NAME` of one of our own.
 pub fn variable(given: &str) -> Result<(String, String)> {
@@ -21,7 +21,7 @@ pub fn variable(given: &str) -> Result<(String, String)> {
 pub fn read_json(path: &Path) -> Result<Value> {
     let (text, name) = (fs_err::read_to_string(expand(path))?, path.display());
     let text = text.trim_start_matches('\u{feff}');
-    let json = doctor::parse_settings(text).with_context(|| format!("{name} is not JSON"))?;
+    let json = jsonc::parse(text).with_context(|| format!("{name} is not JSON"))?;
     ensure!(!json.is_null(), "{name} is empty");
     Ok(json)
 }

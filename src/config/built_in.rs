@@ -11,6 +11,9 @@ macro_rules! profiles {
 }
 
 /// With no `default_agent`, the first one here that is installed is used.
-pub const PROFILES: &str = profiles!(
-    "claude", "codex", "qwen", "opencode", "gemini", "vibe", "copilot", "goose", "kilo", "shell"
-);
+pub const PROFILES: &str =
+    profiles!("claude", "codex", "qwen", "opencode", "gemini", "vibe", "shell");
+
+/// Users had profiles of their own for these before they were built in. So one that names its
+/// `protocol` takes the place of ours, and each of theirs comes first as the default.
+pub const YIELDING: &str = profiles!("copilot", "goose", "kilo");

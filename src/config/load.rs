@@ -8,7 +8,7 @@ use std::{
 use etcetera::{BaseStrategy, base_strategy::Xdg};
 use toml::{Table, Value, de::DeTable};
 
-use super::Config;
+use super::{Config, built_in};
 use crate::{driver::Capabilities, profile::Profile, task::text};
 
 #[derive(Debug, thiserror::Error)]
@@ -76,8 +76,9 @@ impl Config {
         };
         // The file is checked by itself first, because merging loses the line numbers.
         toml::from_str::<Self>(source).map_err(malformed)?;
-        let mut table: Table = super::built_in::PROFILES.parse().map_err(malformed)?;
+        let mut table: Table = built_in::PROFILES.parse().map_err(malformed)?;
         merge(&mut table, source.parse().map_err(malformed)?);
+        add_yielding(&mut table, built_in::YIELDING.parse().map_err(malformed)?);
 
         let declared = table.get("agents").and_then(Value::as_table).cloned().unwrap_or_default();
         let mut config: Self = table.try_into().map_err(malformed)?;
@@ -157,6 +158,22 @@ fn merge(base: &mut Table, over: Table) {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
             (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+/// See [`built_in::YIELDING`].
+fn add_yielding(config: &mut Table, mut yielding: Table) {
+    let (Some(Value::Table(agents)), Some(Value::Table(ours))) =
+        (config.get_mut("agents"), yielding.remove("agents"))
+    else {
+        return;
+    };
+    for (name, profile) in ours {
+        if agents.get(&name).is_none_or(|users| users.get("protocol").is_none()) {
+            let users = agents.remove_entry(&name).into_iter().collect();
+            agents.insert(name, profile);
+            merge(agents, users);
         }
     }
 }

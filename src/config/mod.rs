@@ -33,7 +33,7 @@ pub struct Config {
     /// The file that was read, or would have been.
     #[serde(skip)]
     pub path: PathBuf,
-    /// The agents' names as declared, built-in ones first: the order in which a default is sought.
+    /// The agents' names in the order in which a default is sought.
     #[serde(skip)]
     pub order: Vec<String>,
 }

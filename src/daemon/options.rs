@@ -10,8 +10,8 @@ use reqwest::{
 use super::{Caller, Daemon};
 use crate::{
     api::{Code, Refusal},
-    driver::Capabilities,
-    life::output::OutputSchema,
+    driver::{Capabilities, takes_prose},
+    life::schema::OutputSchema,
     profile::Profile,
     task::{McpServer, McpTransport, Mode, PrivateOption, PrivateOptions, Span, Spec, text},
 };
@@ -35,8 +35,10 @@ impl Daemon {
         if can(&Capabilities::of(profile)) {
             return Ok(());
         }
-        let able = self.config.profiles().filter(|(name, profile)| {
-            can(&Capabilities::of(profile)) && caller.may_use_agent(name).is_ok()
+        let able = self.config.profiles().filter(|(name, other)| {
+            // A shell is no stand-in for an agent that takes words.
+            let stands_in = takes_prose(other) || !takes_prose(profile);
+            stands_in && can(&Capabilities::of(other)) && caller.may_use_agent(name).is_ok()
         });
         let (installed, missing): (Vec<_>, Vec<_>) = able.partition(|it| it.1.locate().is_some());
         let names = |all: &[(&str, _)]| all.iter().map(|it| it.0).collect::<Vec<_>>().join(" or ");
@@ -57,7 +59,7 @@ impl Daemon {
     ) -> Result<(), Refusal> {
         let (agent, modes) = ((&*spec.agent, profile), Capabilities::of(profile).modes);
         let own: Vec<_> = modes.iter().map(Mode::to_string).collect();
-        let mode = format!("`mode` {}, only {}", spec.mode, own.join(" or "));
+        let mode = format!("`mode` {} (use {} with it)", spec.mode, own.join(" or "));
         self.require(caller, agent, &mode, |can| can.modes.contains(&spec.mode))?;
         let forks = spec.session.as_ref().is_some_and(|session| session.fork);
         let needs: [(&str, bool, Can); 11] = [

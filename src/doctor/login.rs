@@ -16,7 +16,7 @@ use super::{
     settings::{self, Cli},
 };
 use crate::profile::{
-    Profile,
+    Profile, jsonc,
     locate::{Env, Found},
 };
 
@@ -222,7 +222,7 @@ impl Credentials<'_> {
     fn opencode(&mut self, program: &str, host: &str) -> Option<Login> {
         let own = program.to_uppercase();
         let inline = self.env.get(&format!("{own}_CONFIG_CONTENT"));
-        self.files.extend(inline.and_then(|inline| settings::json(inline.to_str()?).ok()));
+        self.files.extend(inline.and_then(|inline| jsonc::parse(inline.to_str()?).ok()));
         let data = self.env.path(&["$XDG_DATA_HOME", "~/.local/share"]).join(program);
         let stored = settings::read(&data.join("auth.json")).unwrap_or_default();
         let providers = |table: &Value, place: &str| {

@@ -24,7 +24,6 @@ use std::{
 
 use examine::Inventory;
 pub use report::*;
-pub use settings::json as parse_settings;
 pub use system_checks::Port;
 use tokio::{runtime::Handle, task::spawn_blocking};
 

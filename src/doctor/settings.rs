@@ -5,11 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jsonc_parser::{ParseOptions, errors::ParseError};
 use serde_json::Value;
 
 use crate::{
-    profile::{Profile, locate::Env},
+    profile::{Profile, jsonc, locate::Env},
     task::text,
 };
 
@@ -141,42 +140,7 @@ pub fn read(file: &Path) -> Result<Value, String> {
     } else if file.extension().is_some_and(|extension| extension == "yaml") {
         yaml_serde::from_str(content).map_err(|error| error.location().map_or(1, |at| at.line()))
     } else {
-        json(content).map_err(|error| error.line_display())
+        jsonc::parse(content).map_err(|error| error.line_display())
     };
     parsed.map_err(|line| warning(format!("is damaged at line {line}")))
-}
-
-/// JSON, perhaps with comments and trailing commas. The rest of JSON5 counts as damage.
-pub fn json(content: &str) -> Result<Value, ParseError> {
-    let options = ParseOptions {
-        allow_comments: true,
-        allow_trailing_commas: true,
-        allow_loose_object_property_names: false,
-        allow_missing_commas: false,
-        allow_single_quoted_strings: false,
-        allow_hexadecimal_numbers: false,
-        allow_unary_plus_numbers: false,
-        allow_bare_decimal_point_numbers: false,
-        allow_non_finite_numbers: false,
-        allow_extended_string_escapes: false,
-    };
-    jsonc_parser::parse_to_serde_value(content, &options)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn comments_and_trailing_commas_go_and_strings_stay() {
-        let content = "{ // one\n\"a\": \"http://x/*\\\",}\", /* two\n */ \"b\": [1, /**/ ], }";
-        let expected = serde_json::json!({"a": "http://x/*\",}", "b": [1]});
-        assert_eq!(super::json(content).unwrap(), expected);
-        assert_eq!(super::json("/*\n*/\n{]").unwrap_err().line_display(), 3);
-    }
-
-    #[test]
-    fn looser_syntax_and_endless_nesting_are_errors() {
-        for content in ["{a: 1}", "[1 2]", "['a']", "[0x1]", &"[{\"a\":".repeat(100_000)] {
-            assert!(super::json(content).is_err(), "{content:.20}");
-        }
-    }
 }

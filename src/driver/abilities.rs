@@ -17,6 +17,8 @@ pub struct Abilities {
     pub steers: bool,
     /// It asks before it acts.
     pub approvals: bool,
+    /// A request says which tool it is for.
+    pub names_tools: bool,
     pub questions: bool,
     /// The CLI remembers a conversation after its process has ended.
     pub resumes: bool,
@@ -57,6 +59,7 @@ impl Abilities {
         output: OutputKind::Json,
         steers: false,
         approvals: true,
+        names_tools: true,
         questions: false,
         resumes: true,
         chooses_model: true,
@@ -78,6 +81,7 @@ impl Abilities {
     pub(super) const BARE: Self = Self {
         output: OutputKind::Plain,
         approvals: false,
+        names_tools: false,
         resumes: false,
         chooses_model: false,
         images: false,
@@ -200,7 +204,7 @@ impl Capabilities {
             effort: can.effort,
             add_dirs: approvals,
             mcp_servers: can.mcp_servers,
-            allow_tools: can.approvals,
+            allow_tools: can.names_tools,
             commands: can.commands,
             native_schema: can.native_schema,
             list_models: can.lists_models,

@@ -101,5 +101,5 @@ fn only_the_conversations_of_the_directory_are_listed() {
     let listed = list(projects.path(), "/a/b".as_ref()).unwrap();
     let mut titles: Vec<_> = listed.into_iter().filter_map(|session| session.title).collect();
     titles.sort();
-    assert_eq!(titles, ["/shipit", "Make jam", "Mine"]);
+    assert_eq!(titles, ["/shipit", "Make…", "Mine"]);
 }

@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     time::Duration,
 };
@@ -18,7 +18,7 @@ use super::{filled, items};
 use crate::{
     driver::{self, Action, Invocation, Prompt, Setup},
     os,
-    profile::Profile,
+    profile::{Profile, mirror::Mirror},
     task::{Failure, Mode, Protocol, Reason, text},
 };
 
@@ -59,7 +59,7 @@ impl<'a> Exchange<'a> {
         let scratch =
             tempfile::Builder::new().prefix("subagentd-").tempdir().map_err(not_started)?;
         let (invocation, opening) = opening(profile, cwd, scratch.path())?;
-        write_files(&invocation.files, scratch.path()).map_err(not_started)?;
+        write_files(&invocation, scratch.path()).map_err(not_started)?;
         let command = command(profile, cwd, start, &invocation)?;
         let mut child = tokio::process::Command::from(command).spawn().map_err(not_started)?;
         let (Some(stdin), Some(stdout), Some(stderr)) =
@@ -204,10 +204,11 @@ fn opening(profile: &Profile, cwd: &Path, scratch: &Path) -> Result<(Invocation,
     Err(Failure::new(Reason::Protocol, "it speaks no protocol"))
 }
 
-fn write_files(files: &[(PathBuf, String)], scratch: &Path) -> io::Result<()> {
+fn write_files(invocation: &Invocation, scratch: &Path) -> io::Result<()> {
     // A CLI may be told at its start that it can read there.
     fs::create_dir(scratch.join("attachments"))?;
-    for (path, content) in files {
+    invocation.mirror.iter().try_for_each(Mirror::build)?;
+    for (path, content) in &invocation.files {
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::write(path, content)?;
     }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::{Config, Limits, Lists},
     driver::{self, Abilities, Invocation, Setup},
-    life::{Attempt, Settings, output::OutputSchema},
+    life::{Attempt, Settings, schema::OutputSchema},
     os::{self, environment},
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},

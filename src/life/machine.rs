@@ -20,9 +20,10 @@ use super::{
     approvals::Approvals,
     ending::{Cause, RunEnd},
     mailbox::Mailbox,
-    output::{Corrections, OutputSchema},
+    output::Corrections,
     recorder::Recorder,
     run::Run,
+    schema::OutputSchema,
     session::Replacement,
     turn::Turn,
 };

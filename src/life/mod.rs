@@ -11,10 +11,11 @@ mod interface;
 mod machine;
 mod mailbox;
 
-pub mod output;
+mod output;
 mod recorder;
 pub mod recovery;
 mod run;
+pub mod schema;
 mod session;
 #[cfg(test)]
 mod simulation;

@@ -13,7 +13,7 @@ use super::{
     ending::Cause,
     machine::{Life, Phase},
     mailbox::Mailbox,
-    output::OutputSchema,
+    schema::OutputSchema,
     session::{Replacement, Why},
     turn::Turn,
 };
@@ -469,6 +469,9 @@ impl Life {
     }
 
     fn mark_delivered(&mut self, mut ids: Vec<MessageId>) {
+        if ids.contains(&Mailbox::OWN) {
+            self.recorder.notice("The agent is asked to correct its answer");
+        }
         ids.retain(|id| *id != Mailbox::OWN);
         // A turn that has started over gets its messages a second time.
         ids.retain(|id| !self.turn.message_ids.contains(id) && !self.turn.unsent_ids.contains(id));

@@ -1,5 +1,6 @@
 //! Profiles: all that differs from one CLI to the next, and finding that CLI on this machine.
 
+pub mod jsonc;
 pub mod locate;
 pub mod mirror;
 mod quirks;

@@ -60,6 +60,8 @@ pub struct AcpQuirks {
     pub tool_name: NameSource,
     /// How it names the tool of an MCP server, if not `mcp__{server}__{tool}`.
     pub mcp_tool_name: Option<String>,
+    /// Where the user's MCP servers are named, if not in the files of `deny_rules`.
+    pub mcp_files: Vec<String>,
 
     pub usage: UsageSource,
     /// A prompt that does nothing but make it report what the session has cost.
@@ -179,6 +181,8 @@ pub enum NameSource {
     Title,
     /// In its id, before `__`.
     Id,
+    /// So no tool can be allowed by its name.
+    Nowhere,
 }
 
 /// What a chunk means that matches the pattern. Its first group, if any, holds the words to report.

@@ -77,3 +77,21 @@ fn a_mistake_names_the_file_the_line_and_the_remedy() {
     assert!(!machine.path("home").exists());
     assert!(!machine.cli(&["config", "check", "missing.toml"]).status.success());
 }
+
+#[test]
+fn a_users_own_profile_outranks_one_that_was_built_in_later() {
+    let config = "[agents.goose]\nprotocol = 'text'\ncommand = ['cat']\n\
+                  [agents.copilot]\ncommand = ['cat']\n\
+                  [agents.zed]\nprotocol = 'text'\ncommand = ['cat']";
+    let all = Machine::new(config).serve().get("/v1/agents").expect(200);
+    let agents = all["agents"].as_array().unwrap();
+    let agent = |name: &str| agents.iter().find(|it| it["name"] == name).unwrap();
+    assert_eq!(all["default_agent"], "goose");
+    assert_eq!(agent("goose")["protocol"], "text");
+    assert_eq!(agent("goose")["capabilities"]["model"], false);
+    assert_eq!(agent("copilot")["protocol"], "acp");
+
+    let without_goose = config.replace("agents.goose]", "agents.goose]\nenabled = false");
+    let all = Machine::new(&without_goose).serve().get("/v1/agents").expect(200);
+    assert_eq!(all["default_agent"], "zed");
+}

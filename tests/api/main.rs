@@ -1,6 +1,7 @@
 //! The real binary over HTTP, with `shell` and with scripted agents.
 
 #[path = "../support/mod.rs"]
+mod abilities;
 mod support;
 
 mod bad_input;

@@ -104,20 +104,24 @@ fn what_an_agent_cannot_do_is_refused_with_one_that_can() {
 
 #[test]
 fn an_added_directory_counts_as_cwd_does() {
-    let daemon = Daemon::new("");
-    daemon.machine.run_script("mkdir ../lib ../other");
+    let daemon = Daemon::new(PUPPET);
+    daemon.machine.run_script("mkdir ../lib ../other; echo one | tee ../lib/a ../other/a");
     let options = json!({"mode": "edit", "add_dirs": [daemon.path("lib")], "request_timeout": 0});
-    let task = daemon.shell("echo one > ../lib/a; cat ../lib/a", options);
+    let writes = "write ../lib/b; write ../lib/.mcp.json; write ../other/b; result over";
+    let written = daemon.wait(&daemon.puppet(writes, options.clone()), "success");
+    let said = "wrote ../lib/b.spared ../lib/.mcp.json.spared ../other/b.";
+    assert!(written["stdout_tail"].as_str().unwrap().contains(said), "{written:#}");
+
+    let task = daemon.shell("cat ../lib/a", options);
     assert_eq!(daemon.wait(&task, "success")["final"], "one\n");
     let is_denied = |script: &str| {
         daemon.send(&task, script, "now");
         assert_eq!(daemon.wait(&task, "error")["reason"], "denied", "{script}");
     };
-    is_denied("echo x > ../other/a");
-    is_denied("echo x > ../lib/.mcp.json");
+    is_denied("cat ../other/a");
     fs::remove_dir_all(daemon.path("lib")).unwrap();
     symlink("other", daemon.path("lib")).unwrap();
-    is_denied("echo x > ../lib/a");
+    is_denied("cat ../lib/a");
 }
 
 #[test]

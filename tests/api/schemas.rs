@@ -9,6 +9,7 @@ use crate::support::{Daemon, Reply, assert_has, id, pluck};
 /// Gives the replies that the test has written, one a turn, and keeps what it was told.
 const READER: &str = r#"
 [agents.reader]
+protocol = "text"
 command = ["bash", "-c", """
 n=$(ls | grep -c told); cat > told.$n
 until [ -e reply.$n ]; do sleep 0.01; done; cat reply.$n"""]
@@ -76,7 +77,7 @@ fn each_message_gets_two_corrections_and_no_more() {
 fn a_message_waits_for_the_correction_and_a_stop_does_not() {
     let daemon = Daemon::new(READER);
     let task = ask(&daemon, &[]);
-    daemon.wait(&task, "running");
+    daemon.wait_until(&task, "the turn", |task| task["turn"] == 1);
     daemon.send(&task, "and the others?", "next");
     daemon.machine.run_script(
         "echo '{\"count\": 1}' > reply.1; echo no > reply.2; echo no > draft; mv draft reply.0",
@@ -115,29 +116,26 @@ fn a_schema_that_cannot_be_used_is_refused() {
 }
 
 #[test]
-fn no_schema_brings_the_daemon_down_or_holds_off_a_stop() {
+fn a_schema_may_recur_but_not_ask_for_endless_work() {
     let daemon = Daemon::new("");
     let chain = |length: usize, link: &dyn Fn(Value) -> Value| {
         let to = |n: usize| json!({"$ref": format!("#/$defs/{n}")});
         let mut all: Map<_, _> = (0..length).map(|n| (n.to_string(), link(to(n + 1)))).collect();
-        all.insert(length.to_string(), json!({"type": "string"}));
+        all.insert(length.to_string(), json!({"type": "integer"}));
         json!({"$ref": "#/$defs/0", "$defs": all})
     };
-    for schema in
-        [json!({"$ref": "#"}), chain(3000, &|next| next), chain(2000, &|next| json!({"not": next}))]
-    {
-        let reply = start_with(&daemon, schema);
-        if reply.status == 202 {
-            let ended = daemon
-                .wait_until(&id(&reply.json()), "the end", |it| it["finished_at"].is_string());
-            assert_ne!(ended["reason"], "lost");
-        } else {
-            reply.refused(400, "invalid_value", "`output_schema`");
-        }
+    let endless = [
+        json!({"$ref": "#"}),
+        chain(3000, &|next| next),
+        chain(2000, &|next| json!({"not": next})),
+        chain(40, &|next| json!({"anyOf": [next, next]})),
+    ];
+    for schema in endless {
+        start_with(&daemon, schema).refused(400, "invalid_value", "`output_schema`");
     }
-    let task =
-        id(&start_with(&daemon, chain(60, &|next| json!({"anyOf": [next, next]}))).expect(202));
-    daemon.wait_until(&task, "its answer", |task| task["stdout_tail"] == "1\n");
-    let stopped = daemon.post(&format!("/v1/tasks/{task}/stop"), &json!({"grace": 0})).expect(200);
-    assert!(stopped["finished_at"].is_string());
+    let tree = json!({"anyOf": [{"type": "integer"}, {"items": {"$ref": "#"}}]});
+    for schema in [tree, chain(30, &|next| next), chain(2000, &|next| json!({"items": next}))] {
+        let task = id(&start_with(&daemon, schema).expect(202));
+        assert_eq!(daemon.wait(&task, "success")["output"], 1);
+    }
 }

@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// A second agent that takes words. Its answer is all that it was told.
-const PARROT: &str = "[agents.parrot]\ncommand = ['cat']\n";
+const PARROT: &str = "[agents.parrot]\nprotocol = 'text'\ncommand = ['cat']\n";
 
 fn point(client: &Client, key: &str, task: &str) -> Reply {
     let body = json!({"task_id": task}).to_string();
@@ -103,7 +103,7 @@ fn a_queued_task_starts_with_its_new_agent() {
 #[test]
 fn a_change_that_cannot_hold_changes_nothing() {
     let daemon = Daemon::new(&format!("{PARROT}{PUPPET}"));
-    let limits = ["bot", "--max-mode", "edit", "--no-answer", "--agents", "puppet"];
+    let limits = ["bot", "--max-mode", "edit", "--no-answer", "--agent", "puppet"];
     let bot = token(&daemon, &limits);
     let task = id(&bot.start(&json!({"prompt": "result done", "instructions": "be brief"})));
     let before = daemon.wait(&task, "success");
@@ -152,7 +152,7 @@ fn a_key_is_pointed_at_another_task() {
     let mut daemon = Daemon::new(PUPPET);
     let first = say(&daemon, "c", "gate never");
     let second = daemon.puppet("result two", json!({}));
-    daemon.wait(&first, "running");
+    daemon.wait_for_session(&first);
     for _ in 0..2 {
         assert_eq!(point(&daemon, "c", &second[..8]).expect(200)["conversation"], "c");
     }

@@ -140,7 +140,9 @@ pub fn runs_its_own_commands_and_still_asks(cli: &str) {
     }
     assert!(!Value::from(rig.all_requests()).to_string().contains("treacle"));
     task.send("/shipit v2.8", "now");
-    assert_eq!(task.done()["final"], "shipped");
+    // Vibe tells the model that it has the skill's text already.
+    let said = task.done()["final"].as_str().unwrap().to_owned();
+    assert!(said == "shipped" || said.contains("Skill 'shipit' is already loaded"), "{said}");
     assert!(rig.last_heard().contains("v2.8"));
 
     if let Some(compact) = &rig.ways.compact {
@@ -187,7 +189,7 @@ pub fn keeps_to_a_schema_across_a_change_of_model(cli: &str) {
 }
 
 pub fn lists_forks_and_adopts_a_session_of_the_users(cli: &str) {
-    let rig = Rig::new(cli, &["trusting"]);
+    let rig = Rig::new(cli, &["trusting", "headless"]);
     let can = rig.capabilities();
     let list = |what: &str| {
         let (reply, is_able) = (rig.inquire(what), can[format!("list_{what}")] == true);
@@ -204,7 +206,7 @@ pub fn lists_forks_and_adopts_a_session_of_the_users(cli: &str) {
 
     // Only a list tells the id of the user's session. Without one, a task's has to serve.
     let id = if can["list_sessions"] == true {
-        rig.run_headless("Remember this.\nSAY: apple");
+        rig.run_headless("Remember this.\nSAY: apple\nThank you.");
         let [session] = list("sessions").unwrap().try_into().expect("one session");
         assert!(session["title"].is_string() && session["updated_at"].is_string(), "{session}");
         session["id"].clone()

@@ -25,6 +25,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 /// The scenarios of `options.rs` add these, if the CLI has them:
 /// - `thinking`: the default model is one that takes an effort.
 /// - `trusting`: the user trusts the project.
+/// - `headless`: the user can run it without us.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
 /// - `commanding`: the user has a command or skill `shipit`, whose text has the line `SAY: shipped`.
 #[derive(Default, Deserialize)]
@@ -100,8 +101,8 @@ impl Rig {
         let online = interfaces.iter().any(|(name, it)| name != "lo" && it.sent_packets > 0);
         assert!(!online, "the CLIs phone home: run them with tests/conformance/run");
 
-        // The daemon would spend seconds on probing the others.
-        let mut config = "policy.deny = ['mkfifo']\n".to_owned();
+        // The daemon would spend seconds on probing the CLIs, and no scenario needs the result.
+        let mut config = format!("policy.deny = ['mkfifo']\nagents.{cli}.probe_timeout = '1ms'\n");
         for other in built_in().keys().filter(|name| *name != cli) {
             config += &format!("agents.{other}.enabled = false\n");
         }

@@ -47,8 +47,10 @@ fn every_start_option_is_in_the_schema_a_flag_and_a_parameter() {
     let parameters = &tools[2]["inputSchema"]["properties"];
     for name in options.keys().filter(|name| *name != "prompt") {
         let flag = name.replace("attachments", "attach").replace('_', "-");
+        let flag = flag.trim_end_matches('s');
         assert!(help.contains(&format!("--{flag}")), "{name} has no flag");
-        let withheld = ["parent", "attachments", "webhook", "metadata"].contains(&name.as_str());
+        let withheld = "parent attachments webhook metadata env mcp_servers session";
+        let withheld = withheld.split(' ').any(|it| it == name);
         assert_eq!(parameters[name].is_null(), withheld, "{name}");
     }
     assert_has(&parameters["mode"], json!({"enum": ["read-only", "ask", "edit", "full"]}));

@@ -110,7 +110,7 @@ impl Client {
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        if method == "POST" {
+        if ["POST", "PUT", "PATCH"].contains(&method) {
             self.agent.run(request.body(body)?)
         } else {
             self.agent.run(request.body(())?)

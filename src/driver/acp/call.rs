@@ -198,6 +198,7 @@ impl ToolCall {
             NameSource::Name => self.name.as_deref(),
             NameSource::Title => self.first_title.as_deref(),
             NameSource::Id => self.id.split_once("__").map(|(name, _)| name),
+            NameSource::Nowhere => None,
         }
     }
 

@@ -47,7 +47,7 @@ use super::{
     unknown::Unknown,
 };
 use crate::{
-    profile::{Offer, Profile, UsageSource},
+    profile::{NameSource, Offer, Profile, UsageSource},
     task::{Failure, Span, Usage},
 };
 
@@ -57,6 +57,7 @@ pub fn abilities(profile: &Profile) -> Abilities {
     let offers = |offer| profile.acp.offers.contains(&offer);
     Abilities {
         steers: profile.acp.steer_method.is_some(),
+        names_tools: profile.acp.tool_name != NameSource::Nowhere,
         questions: offers(Offer::Questions),
         instructions: offers(Offer::Instructions),
         effort: offers(Offer::Effort),

@@ -20,8 +20,8 @@ impl McpNames {
         let Some((before, after)) = affixes else { return Self::default() };
         let mut servers: BTreeSet<_> = setup.mcp_servers.keys().cloned().collect();
         for settings in launch::users_settings(setup) {
-            servers
-                .extend(settings["mcp"].as_object().into_iter().flat_map(|it| it.keys().cloned()));
+            let tables = ["mcp", "extensions"].map(|key| settings[key].as_object());
+            servers.extend(tables.into_iter().flatten().flat_map(|it| it.keys().cloned()));
             let listed = settings["mcp_servers"].items().iter();
             servers.extend(listed.filter_map(|it| it["name"].filled()).map(str::to_owned));
         }

@@ -70,10 +70,15 @@ impl Session {
 
     /// `None` if the model is already chosen.
     pub fn set_model(&self, setup: &Setup) -> Result<Option<Call>, Failure> {
-        let Some(model) = setup.model.as_deref().filter(|_| setup.profile.model_args.is_empty())
-        else {
-            return Ok(None);
-        };
+        let Some(model) = setup.model.as_deref() else { return Ok(None) };
+        if !setup.profile.model_args.is_empty() {
+            // A resumed session may keep its old model in spite of the flag.
+            let choice = self.choice(&Category::Model).filter(|_| setup.session.is_some());
+            return Ok(choice.and_then(|choice| {
+                let value = choice.find(model).filter(|value| *value != choice.current)?;
+                Some(self.choose(&choice, value))
+            }));
+        }
         let by_variable = setup.profile.acp.model_env.is_some();
         let Some(choice) = self.choice(&Category::Model) else {
             // From a draft of the protocol, which has no types but is all that some CLIs know.
@@ -97,7 +102,8 @@ impl Session {
     pub fn set_effort(&self, setup: &Setup) -> Result<Option<Call>, Failure> {
         let Some(effort) = &setup.effort else { return Ok(None) };
         let refuse = |message: String, hint| Failure::new(Reason::Spawn, message).with_hint(hint);
-        let Some(choice) = self.choice(&Category::ThoughtLevel) else {
+        let vibes = || self.choice(&Category::Other("thinking".to_owned()));
+        let Some(choice) = self.choice(&Category::ThoughtLevel).or_else(vibes) else {
             let hint = "leave out `effort`, or choose a model that the CLI's settings declare, and \
                         that reasons";
             return Err(refuse("the CLI offers no effort for this model".to_owned(), hint));

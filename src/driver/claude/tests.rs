@@ -154,6 +154,7 @@ fn an_unknown_session_is_reported_as_forgotten() {
 #[test]
 fn tools_are_judged_by_what_they_can_touch() {
     let read = |paths: &[&str]| Operation::Read(paths.iter().map(Into::into).collect());
+    let tool = |name: &str| Operation::Tool(name.to_owned());
     let unsandboxed = Operation::Unsandboxed { script: "ls".into(), dir: Some("/p".into()) };
     for (name, input, expected) in [
         ("Grep", json!({"pattern": "/x/.."}), read(&["/p"])),
@@ -163,8 +164,8 @@ fn tools_are_judged_by_what_they_can_touch() {
         ("Read", json!({}), read(&[])),
         ("NotebookEdit", json!({"notebook_path": "/n"}), Operation::Edit(vec!["/n".into()])),
         ("Bash", json!({"command": "ls", "dangerouslyDisableSandbox": true}), unsandboxed),
-        ("Agent", json!({"isolation": "worktree"}), Operation::Other),
-        ("mcp__files__read", json!({"file_path": "/p/a"}), Operation::Other),
+        ("Agent", json!({"isolation": "worktree"}), tool("Agent")),
+        ("mcp__files__read", json!({"file_path": "/p/a"}), tool("mcp__files__read")),
     ] {
         let call = Call { id: "1", name, input: &input };
         let Ask::Approval { operation, .. } = call.approval(Some("/p".as_ref())) else { panic!() };

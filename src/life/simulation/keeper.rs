@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     driver::Prompt,
-    life::{Cli, Effect, Git, Input, Machine, Output, Settings, output::OutputSchema},
+    life::{Cli, Effect, Git, Input, Machine, Output, Settings, schema::OutputSchema},
     policy::Verdict,
     task::{Changes, Command, Event, Failure, Operation, Reason, Span, Write},
 };
