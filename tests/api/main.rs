@@ -1,9 +1,9 @@
 //! The real binary over HTTP, with `shell` and with scripted agents.
 
 #[path = "../support/mod.rs"]
-mod abilities;
 mod support;
 
+mod abilities;
 mod bad_input;
 mod bots;
 mod config;
