@@ -5,12 +5,14 @@
 //! understood is [`Class::Other`], so the user is asked and nothing is written unasked.
 //! Nothing here runs a program or reads a clock, and the work on any input is bounded.
 
+mod awk;
 mod denied;
 mod disk;
 mod parser;
 mod paths;
 mod readers;
 mod script;
+mod substitutions;
 mod syntax;
 #[cfg(test)]
 mod tests;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::{
-    Finding, in_list,
+    Finding, awk, in_list,
     paths::Access,
     quote,
     word::{Arg, Certainty},
@@ -156,15 +156,25 @@ const FIND_TEXT: &str = "-name -iname -path -ipath -wholename -regex -iregex -pr
 pub fn reading(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     let (name, rest) = (args[0].program(), &args[1..]);
     let reader = READERS.iter().find(|reader| in_list(reader.names, name));
-    if !is_system_program(&args[0]) || reader.is_none() && !in_list("git find", name) {
+    if !is_system_program(&args[0]) || reader.is_none() && !in_list("git find awk gawk mawk", name)
+    {
         return Err(unlisted(&args[0].text));
     }
     let is_text = reader.is_some_and(|reader| reader.operands == Operands::Text);
     let tolerated = if is_text { Certainty::Status } else { Certainty::Glob };
-    if rest.iter().any(|arg| arg.certainty > tolerated) {
+    let is_for_git = |arg: &Arg| name == "git" && arg.certainty == Certainty::Commit;
+    if rest.iter().any(|arg| arg.certainty > tolerated && !is_for_git(arg)) {
         return Err(unknown_arguments(name));
     }
-    let Some(reader) = reader else { return if name == "git" { git(rest) } else { find(rest) } };
+    let reader = match (reader, name) {
+        (Some(reader), _) => reader,
+        (None, "git") => return git(rest),
+        (None, "find") => return find(rest),
+        (None, _) => {
+            let paths = awk::files(rest).ok_or_else(|| may_write(name))?;
+            return Ok(Reading { paths, access: Access::Read, repository: None });
+        }
+    };
     let (reading, operands) = reader.read(name, rest)?;
     let only_reads = match name {
         // It would write to a second operand.
@@ -193,7 +203,7 @@ fn may_write(words: &str) -> Finding {
     Finding::other(format!("{} can do more than read here", quote(words)))
 }
 
-fn pattern(source: &str) -> Regex {
+pub fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the pattern is fixed and tested")
 }
 
@@ -372,7 +382,7 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
     };
     let reader = match verb {
         "log" | "show" => &GIT_HISTORY,
-        "diff" => &GIT_DIFF,
+        "diff" | "diff-index" | "diff-files" => &GIT_DIFF,
         "grep" => &GIT_GREP,
         "branch" | "tag" if rest.iter().all(lists) => &GIT,
         "remote" if rest.len() < 2 && (first.is_empty() || first == "-v") || first == "get-url" => {
@@ -385,5 +395,13 @@ fn git(args: &[Arg]) -> Result<Reading<'_>, Finding> {
         _ if in_list(GIT_READS, verb) => &GIT,
         _ => return Err(unlisted(&name)),
     };
+    // A commit may come out as no argument, which must not change what the others are.
+    let is_commit = |arg: &Arg| arg.certainty == Certainty::Commit;
+    let takes_commits = in_list("diff diff-index log show rev-list", verb)
+        && !args[..args.len() - rest.len()].iter().any(is_commit)
+        && !rest.iter().any(|arg| reader.option(&arg.text).0);
+    if !takes_commits && args.iter().any(is_commit) {
+        return Err(unknown_arguments(&name));
+    }
     Ok(Reading { repository: Some(dir), ..reader.read(&name, rest)?.0 })
 }

@@ -10,6 +10,7 @@ use super::{
     paths::{Access, PathResolver, is_stream, normalize},
     quote,
     readers::{self, Reading},
+    substitutions,
     syntax::{self, Input, Scope, Step},
     word::{self, Arg},
     wrappers::{self, Inner, Wrapped},
@@ -153,7 +154,10 @@ impl Judge<'_> {
         if self.args_seen > MAX_ARGS {
             return vec![Arg::unknown()];
         }
-        let args = word::expand(word, self.resolver, &self.at.possible);
+        let args = match substitutions::value(word) {
+            Some(arg) => vec![arg],
+            None => word::expand(word, self.resolver, &self.at.possible),
+        };
         self.args_seen += args.len();
         args
     }

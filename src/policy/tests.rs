@@ -6,6 +6,8 @@ use proptest::prelude::*;
 
 use super::*;
 
+mod idioms;
+
 const STATE: &str = "/home/me/.local/state/subagentd";
 const TASK: &str = "/home/me/.local/state/subagentd/tasks/1";
 const MODES: [Mode; 4] = [Mode::ReadOnly, Mode::Ask, Mode::Edit, Mode::Full];
@@ -52,7 +54,15 @@ fn policy(cwd: &str) -> Policy {
         add_dirs: Vec::new(),
         user_home: Some("/home/me".into()),
         allow_tools: Vec::new(),
-        allow: strings(&["cargo test", "./check", "CI=1 make", "sudo ls", "cp", "cat /etc/hosts"]),
+        allow: strings(&[
+            "cargo test",
+            "git commit",
+            "./check",
+            "CI=1 make",
+            "sudo ls",
+            "cp",
+            "cat /etc/hosts",
+        ]),
         deny: strings(&["git push", "curl"]),
         protected: vec![STATE.into(), "/home/me/.config/subagentd/config.toml".into()],
         workspace: format!("{TASK}/workspace").into(),
@@ -240,7 +250,7 @@ fn options_and_redirections_that_write_are_anything_else() {
           printf -v PATH x
           printf %n PATH
           set -a
-          git commit -m x
+          git add x
           git branch new
           git branch -D old
           git tag v1
@@ -420,7 +430,7 @@ fn the_deny_list_holds_in_every_mode_and_wherever_a_command_hides() {
            cd "$DIR" && rm -rf *
            find ~ -name '*.pyc' -delete
            git pushed
-           git commit -m 'git push'"#,
+           git tag -m 'git push' v1"#,
     );
 }
 

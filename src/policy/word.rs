@@ -23,6 +23,8 @@ pub enum Certainty {
     Glob,
     /// It has `$?` in it: some number.
     Status,
+    /// The id of some commit, or no argument at all.
+    Commit,
     /// `text` is a guess, good only for finding a reason to deny.
     Unknown,
 }
