@@ -1,4 +1,4 @@
-//! The doctor with the six real CLIs. Run it with `tests/conformance/offline`.
+//! The doctor with the real CLIs. Run it with `tests/conformance/offline`.
 
 mod examination;
 mod support;
@@ -10,13 +10,17 @@ use support::Machine;
 const CLIS: [&str; 6] = ["claude", "codex", "qwen", "opencode", "gemini", "vibe"];
 
 fn with_clis() -> Machine {
+    with(&CLIS)
+}
+
+fn with(clis: &[&str]) -> Machine {
     let interfaces = procfs::net::dev_status().unwrap();
     let online = interfaces.iter().any(|(name, it)| name != "lo" && it.sent_packets > 0);
     assert!(!online, "the CLIs phone home: run them with tests/conformance/offline");
     // Six at once are slow on a small machine.
-    let patient = CLIS.map(|name| format!("agents.{name}.probe_timeout = '60s'\n"));
-    let machine = Machine::new(&patient.concat());
-    for name in CLIS.iter().chain(&["node", "vibe-acp"]) {
+    let patient = clis.iter().map(|name| format!("agents.{name}.probe_timeout = '60s'\n"));
+    let machine = Machine::new(&patient.collect::<String>());
+    for name in clis.iter().chain(&["node", "vibe-acp"]) {
         let installed = format!("{}/.tools/bin/{name}", env!("CARGO_MANIFEST_DIR"));
         machine.link(&format!("bin/{name}"), installed);
     }
@@ -107,4 +111,31 @@ fn what_each_cli_registers_is_found() {
     assert_eq!(server("shared")["runtime_present"], false);
     assert_eq!(report["warnings"], serde_json::json!([]));
     assert!(!report.to_string().contains("hush"));
+}
+
+#[test]
+#[ignore = "needs the real CLIs"]
+fn copilot_goose_and_kilo_are_examined_too() {
+    let clis = ["copilot", "goose", "kilo"];
+    let machine = with(&clis);
+    let logins =
+        |report: &Value| clis.map(|name| named(&report["agents"], name)["login"]["state"].clone());
+    assert_eq!(logins(&machine.report(&[])), ["logged_out", "logged_out", "unknown"]);
+
+    let url = format!("http://127.0.0.1:{}/mcp", serve_mcp(axum::Router::new()));
+    run(&machine, &format!("copilot mcp add --transport http web {url}"));
+    let goose = format!(
+        "GOOSE_PROVIDER: openai\nextensions:\n  todo: {{type: platform}}\n  \
+         web: {{type: streamable_http, uri: '{url}'}}"
+    );
+    machine.plant("user/.config/goose/config.yaml", &goose);
+    let report = machine.report(&[("GH_TOKEN", "dummy"), ("OPENAI_API_KEY", "dummy")]);
+    assert_eq!(logins(&report), ["logged_in"; 3]);
+    for name in clis {
+        let tested = &support::built_in()[name]["tested_version"];
+        assert_eq!(&named(&report["agents"], name)["version"], tested);
+    }
+    let [web] = &report["mcp_servers"].as_array().unwrap()[..] else { panic!("{report:#}") };
+    let agents = support::pluck(web["registered"].as_array().unwrap(), "agent");
+    assert_eq!(agents, serde_json::json!(["copilot", "goose"]));
 }

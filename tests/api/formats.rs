@@ -77,7 +77,7 @@ fn a_home_of_format_1_opens_whole() {
 }
 
 #[test]
-fn a_task_of_format_2_opens_and_only_a_new_reason_needs_that_format() {
+fn a_task_of_format_2_opens_and_only_a_new_reason_or_option_needs_that_format() {
     let machine = Machine::new(PUPPET);
     let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-2");
     let copied = machine.program("cp").arg("-r").arg(fixture).arg(machine.path("home")).status();
@@ -88,9 +88,18 @@ fn a_task_of_format_2_opens_and_only_a_new_reason_needs_that_format() {
         &daemon.status(&stored),
         json!({"status": "error", "reason": "incomplete", "stdout_tail": "$ ls\na.txt\n"}),
     );
+    let shaped = id(&daemon.get("/v1/tasks?metadata.case=options").json()["tasks"][0]);
+    assert_eq!(daemon.status(&shaped)["output"], json!({"fruit": "quince"}));
+    daemon.send(&shaped, r#"echo "{\"fruit\": \"$FRUIT jam\"}""#, "now");
+    assert_eq!(daemon.wait(&shaped, "success")["output"], json!({"fruit": "quince jam"}));
 
-    for (script, status, format) in [("result done", "success", 1), ("result", "error", 2)] {
-        let task = daemon.puppet(script, json!({}));
+    let runs = [
+        ("result done", json!({"model": "small"}), "success", 1),
+        ("result done", json!({"effort": "low"}), "success", 2),
+        ("result", json!({}), "error", 2),
+    ];
+    for (script, options, status, format) in runs {
+        let task = daemon.puppet(script, options);
         daemon.wait(&task, status);
         let record = fs::read(daemon.file(&task, "session.json")).unwrap();
         assert_eq!(serde_json::from_slice::<Value>(&record).unwrap()["format"], format);

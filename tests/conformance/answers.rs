@@ -20,7 +20,9 @@ pub fn is_whole_and_without_what_was_withdrawn(cli: &str) {
     let rig = Rig::new(cli, &[]);
     // Qwen takes 20 s to accept an empty reply.
     let task = warm(&rig, "SAY: The port is 8443.\nRUN: ls\nSAY:");
-    assert_ends(&task, None, "The port is 8443.");
+    // Copilot takes no empty reply, and has the model say more.
+    let nudged = "HEARD: Please continue from where you left off.";
+    assert_ends(&task, None, if cli == "copilot" { nudged } else { "The port is 8443." });
 
     // The others do not have the model go on.
     if matches!(cli, "claude" | "qwen" | "vibe" | "copilot") {
