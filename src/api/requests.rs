@@ -120,10 +120,10 @@ pub struct Patch {
     /// defaults unless they are given too.
     #[arg(short, long)]
     pub agent: Option<String>,
-    /// The model; "" for the CLI's default.
+    /// The model, by the CLI's name for it.
     #[arg(long)]
     pub model: Option<String>,
-    /// How hard the model thinks; "" for the CLI's default.
+    /// How hard the model thinks.
     #[arg(long, value_name = "LEVEL")]
     pub effort: Option<String>,
     /// What it may do unasked.

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueHint;
-use reqwest::Method;
+use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -17,6 +17,7 @@ use super::{
     options::absolute,
     output::{self, DIM},
     show,
+    temporary::Temporary,
 };
 use crate::{
     api::{self, Task, task_id},
@@ -40,7 +41,15 @@ pub struct Inquiry {
 
 impl Inquiry {
     async fn ask<T: DeserializeOwned>(&self, places: &Places, what: &str) -> Result<T> {
-        let client = Client::connect(places)?;
+        if let Some(client) = Client::find(places)? {
+            return self.ask_on(&client, what).await;
+        }
+        let (daemon, client) = Temporary::start(places).await?;
+        let answer = self.ask_on(&client, what).await;
+        daemon.end().await.and(answer)
+    }
+
+    async fn ask_on<T: DeserializeOwned>(&self, client: &Client, what: &str) -> Result<T> {
         let agent = match &self.agent {
             Some(agent) => agent.clone(),
             None => {
@@ -127,17 +136,23 @@ impl Attach {
         ensure!(io::stdin().is_terminal(), "attach needs a terminal; `subagentd send` needs none");
         let client = Client::connect(places)?;
         let task: Task = client.json(client.task(Method::GET, &self.id, "")).await?;
-        if self.stop || task.summary.status == Status::Idle {
+        let (config, it) = (places.config()?, task.summary);
+        let dir = TaskDir::new(it.dir);
+        let record = dir.read_record().context("attach works only on the daemon's machine")?;
+        let attach = || {
+            let body = api::Attach { pid: std::process::id() };
+            client.task(Method::POST, &self.id, "/attach").json(&body)
+        };
+        // The task is stopped only if nothing else stands in the way.
+        if (self.stop && !it.status.is_finished() || it.status == Status::Idle)
+            && attach().send().await?.status() == StatusCode::CONFLICT
+        {
             client.send(client.task(Method::POST, &self.id, "/stop")).await?;
         }
-        let attach = client.task(Method::POST, &self.id, "/attach");
-        let task: Task = client.json(attach.json(&api::Attach { pid: std::process::id() })).await?;
-        let (config, it) = (places.config()?, task.summary);
+        let it = client.json::<Task>(attach()).await?.summary;
         let profile = config.agents.get(&it.agent).filter(|profile| !profile.attach.is_empty());
         let profile =
             profile.context("the agent has no `attach` here; pass the daemon's --config")?;
-        let dir = TaskDir::new(it.dir);
-        let record = dir.read_record().context("attach works only on the daemon's machine")?;
 
         let mut command = terminal_command(profile, &it.session_id.unwrap_or_default())?;
         command.envs(dir.options(record.spec())?.env).env("PWD", &it.cwd).current_dir(&it.cwd);

@@ -30,13 +30,17 @@ pub fn read_json(path: &Path) -> Result<Value> {
 pub fn read_servers(path: &Path) -> Result<BTreeMap<String, McpServer>> {
     let mut file = read_json(path)?;
     let servers = file.get_mut("mcpServers").map(Value::take).unwrap_or(file);
-    let start = json!({"prompt": "", "mcp_servers": servers});
-    let start = fill_in(start.to_string())
-        .and_then(|json| Ok(http::body::convert::<Start>(serde_json::from_str(&json)?)?));
-    Ok(start
-        .with_context(|| format!("cannot use {}", path.display()))?
-        .mcp_servers
-        .unwrap_or_default())
+    let read = || {
+        let filled: BTreeMap<String, Value> = serde_json::from_str(&fill_in(servers.to_string())?)?;
+        let mut all = BTreeMap::new();
+        for (name, server) in filled {
+            let start = http::body::convert(json!({"prompt": "", "mcp_servers": {&name: server}}));
+            let start: Start = start.with_context(|| format!("the server {name:?}"))?;
+            all.extend(start.mcp_servers.into_iter().flatten());
+        }
+        anyhow::Ok(all)
+    };
+    read().with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// Such files keep their secrets in `${NAME}` or `${NAME:-default}`.

@@ -109,7 +109,7 @@ impl Caller {
     }
 
     /// For an option with which a task can do what `mode` allows, whatever its own mode is.
-    fn may_widen_by(&self, option: &str, mode: Mode) -> Result<(), Refusal> {
+    pub(super) fn may_widen_by(&self, option: &str, mode: Mode) -> Result<(), Refusal> {
         self.may_use_mode(mode).map_err(|Refusal { code, detail, .. }| {
             code.because(format!("{option} takes the right to mode {mode}, but {detail}"))
         })

@@ -187,8 +187,8 @@ impl ChangeLock {
             differing.iter().find(|it| ["agent", "cwd", "mode"].contains(&it.as_str()))
         {
             return Err(Code::ConversationChanged.because(format!(
-                "`{field}` differs from this conversation's; DELETE the conversation to start afresh, \
-                 or use another key"
+                "`{field}` differs from this conversation's; leave it out, change the task with PATCH \
+                 (`subagentd set`), DELETE the conversation to start afresh, or use another key"
             )));
         }
         if start.allow.is_some_and(|allow| !allow.is_empty()) {

@@ -37,8 +37,8 @@ impl Daemon {
         let listed = Handle::current().block_on(inquiry::sessions(profile, cwd));
         let mut sessions = listed.map_err(|failure| failed(agent, failure))?;
         for other in self.registry.all(|entry| !caller.sees(entry)) {
-            let hidden = other.record().state().session_id.clone();
-            sessions.retain(|session| Some(&session.id) != hidden.as_ref());
+            let record = other.record();
+            sessions.retain(|session| !record.state().has_had_session(&session.id));
         }
         Ok(sessions)
     }

@@ -15,7 +15,7 @@ use crate::{
     inquiry,
     os::{self, Process},
     store::{self, TaskDir},
-    task::Record,
+    task::{Mode, Record},
 };
 
 /// The process that `attach` has become. The file stays, and means nothing once that is gone.
@@ -84,6 +84,10 @@ impl Daemon {
         if !tasks.is_empty() && tasks.iter().all(|task| caller.sees(task)) {
             return tasks.iter().try_for_each(|task| caller.may_continue(task));
         }
+        if self.config.agents.get(&spec.agent).is_some_and(|it| it.acp.keeps_mcp_servers) {
+            caller
+                .may_widen_by("`session`, which on this agent brings MCP servers,", Mode::Full)?;
+        }
         let listed = self.list_sessions(caller, &spec.agent, &spec.asked_cwd())?;
         caller.may_adopt(listed.iter().any(|session| session.id == wanted.id))
     }
@@ -106,6 +110,9 @@ impl ChangeLock {
         let (agent, id) = (&state.record.spec().agent, entry.id);
         let profile = daemon.installed_profile(agent)?;
         daemon.require(caller, (agent, profile), "`attach`", |can| can.attach)?;
+        let elsewhere =
+            || Refusal::invalid("pid", "is no process on the daemon's machine; attach there");
+        let Process { started, .. } = Process::find(pid).ok_or_else(elsewhere)?;
         if !state.is_finished() {
             let status = state.status();
             return Err(Code::WrongState
@@ -114,9 +121,6 @@ impl ChangeLock {
             return Err(Code::WrongState
                 .because(format!("task {id} has no session with {agent} yet; send it a message")));
         }
-        let elsewhere =
-            || Refusal::invalid("pid", "is no process on the daemon's machine; attach there");
-        let Process { started, .. } = Process::find(pid).ok_or_else(elsewhere)?;
         let _only = daemon.claim_session(&state.record)?;
         let terminal = serde_json::json!(Terminal { pid, started, boot_id: os::boot_id() });
         Ok(store::replace(&entry.dir.file(TaskDir::ATTACHED), terminal.to_string().as_bytes())?)
@@ -125,7 +129,7 @@ impl ChangeLock {
 
 fn in_terminal(pid: u32) -> Refusal {
     Code::SessionBusy.because(format!(
-        "the session is open in a terminal (process {pid}); leave the CLI there, or start a task \
-         with `session.fork`"
+        "the session is open in a terminal (process {pid}); leave the CLI there and give it a \
+         minute to let go, or start a task with `session.fork`"
     ))
 }

@@ -6,7 +6,8 @@ use super::{Caller, ChangeLock, Daemon, Entry};
 use crate::{
     api::{Code, Patch, Refusal},
     driver::{Abilities, takes_prose},
-    store::RecordError,
+    profile::Profile,
+    store::{RecordError, TaskDir},
     task::{Command, SettingsChange, Spec, text},
 };
 
@@ -77,12 +78,34 @@ impl ChangeLock {
                 change.stall_timeout = (old.timeouts.stall == was && is != was).then_some(is);
                 change.protocol = Some(profile.protocol);
             }
+            self.check_reset(&change, profile)?;
             let mut new = old.clone();
             change.apply_to(&mut new);
             caller.may_start(&new, None)?;
             daemon.check_spec(caller, &new, profile)?;
         }
+        let was_attached = self.entry.dir.file(TaskDir::ATTACHED).exists();
+        if change.agent.is_some() && (old.session.is_some() || was_attached) {
+            let warning = "the new agent is given only this task's own turns, not what was said in \
+                           the session before them or in a terminal";
+            self.warn(warning.to_owned());
+        }
         (!change.is_empty()).then(|| self.post_settings(caller, change)).transpose()
+    }
+
+    /// A resumed session keeps its model and its effort unless it is told others.
+    fn check_reset(&self, change: &SettingsChange, profile: &Profile) -> Result<(), Refusal> {
+        let record = self.entry.record();
+        let has_session = record.session_to_open().is_some() || record.status().is_live();
+        let keeps = has_session && change.agent.is_none() && Abilities::of_agent(profile).resumes;
+        let fields = [("model", &change.model), ("effort", &change.effort)];
+        match fields.into_iter().find(|(_, value)| keeps && value.as_deref() == Some("")) {
+            Some((field, _)) => Err(Refusal::invalid(
+                field,
+                "cannot be emptied, as the CLI's session keeps the last one; name the one to use",
+            )),
+            None => Ok(()),
+        }
     }
 
     /// Also keeps the index of conversations true.

@@ -232,6 +232,8 @@ pub enum Action {
     /// The CLI no longer waits for this answer.
     Withdraw(AskId),
 
+    /// The turn is a command that the CLI runs by itself, so what it prints is no model's answer.
+    OwnCommand,
     /// The CLI began a turn by itself. Ignored if one is open.
     TurnBegan,
     /// With no `answer`, the keeper takes the turn's text since the last tool call. A prompt that

@@ -11,14 +11,17 @@ use regex_lite::{Captures, Regex};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::framing::{Framer, Line};
+use super::{
+    framing::{Framer, Line},
+    mask::Mask,
+};
 use crate::{
     config::Limits,
     life::Output,
     os,
     store::{self, TaskDir},
     task::{
-        Failure, Pointer, Reason,
+        Failure, Pointer, PrivateOptions, Reason,
         json::{self, Shrinker},
         text::{self, Joiner},
     },
@@ -40,6 +43,7 @@ pub struct Capture {
     limits: Limits,
     /// For a protocol's lines. Other output is stored as it comes.
     framer: Option<Framer>,
+    mask: Mask,
     joiner: Joiner,
     skipped: u32,
     /// The lines of one read, which are written together.
@@ -47,7 +51,12 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn open(dir: &TaskDir, limits: &Limits, json_lines: bool) -> io::Result<Self> {
+    pub fn open(
+        dir: &TaskDir,
+        limits: &Limits,
+        json_lines: bool,
+        options: &PrivateOptions,
+    ) -> io::Result<Self> {
         let stdout = store::open_for_append(&dir.file(TaskDir::STDOUT))?;
         let stderr = store::private().append(true).open(dir.file(TaskDir::STDERR))?;
         Ok(Self {
@@ -57,6 +66,8 @@ impl Capture {
             stderr,
             limits: *limits,
             framer: json_lines.then(|| Framer::new(dir.path().to_owned(), limits.line_bytes)),
+            // Any other output is the task's result, which is not ours to change.
+            mask: if json_lines { Mask::new(options)? } else { Mask::default() },
             joiner: Joiner::default(),
             skipped: 0,
             unwritten: Vec::new(),
@@ -85,7 +96,7 @@ impl Capture {
 
     pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
         self.stderr_bytes += bytes.len() as u64;
-        self.stderr.write_all(bytes)
+        self.stderr.write_all(&self.mask.pass(bytes))
     }
 
     /// Stores part of the stream, and returns what it completes.
@@ -110,6 +121,7 @@ impl Capture {
             }
         };
         self.write()?;
+        self.stderr.write_all(&self.mask.finish())?;
         self.stdout.sync_data().and(self.stderr.sync_data()).map(|()| outputs)
     }
 
@@ -153,10 +165,13 @@ impl Capture {
         line.push(b'\n');
         let is_object = line.trim_ascii_start().starts_with(b"{");
         let parsed = is_object.then(|| parse(&line)).flatten();
-        let verbatim = match &parsed {
-            Some((_, is_json)) => *is_json,
-            None => is_json(&line),
+        // The driver gets the line as it was: a path or a command in it must stay true.
+        let covered = self.mask.cover(&line);
+        let verbatim = match (&parsed, &covered) {
+            (Some((_, is_json)), None) => *is_json,
+            _ => is_json(covered.as_ref().unwrap_or(&line)),
         };
+        let line = covered.unwrap_or(line);
         if verbatim {
             self.unwritten.extend_from_slice(&line);
         } else if line.len() <= PIECE_BYTES {

@@ -46,7 +46,7 @@ impl CliProcess {
     ) -> Result<(Option<Self>, Cli), Failure> {
         let abilities = Abilities::of_agent(&launch.profile);
         let capture = write_inputs(dir, invocation, abilities)
-            .and_then(|()| Capture::open(dir, &launch.limits, abilities.speaks_json()));
+            .and_then(|()| Capture::open(dir, &launch.limits, abilities.speaks_json(), options));
         let mut capture = capture.map_err(|error| Failure::storage(&error))?;
         capture.check_limit()?;
         let command = launch.cli_command(dir, (record.spec(), options), invocation);

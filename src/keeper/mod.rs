@@ -9,6 +9,7 @@ mod cli;
 mod find;
 mod framing;
 mod launch;
+mod mask;
 mod prompt;
 mod runner;
 

@@ -21,7 +21,8 @@ impl Life {
         if !self.turn.message_ids.is_empty() {
             self.corrections.count = 0;
         }
-        let why = match self.settings.output_schema.as_ref().map(|schema| schema.check(&answer)) {
+        let schema = self.settings.output_schema.as_ref().filter(|_| !self.turn.is_own_command);
+        let why = match schema.map(|schema| schema.check(&answer)) {
             Some(Err(why)) => why,
             checked => {
                 let answer = checked.and_then(Result::ok).unwrap_or(answer);

@@ -405,6 +405,7 @@ impl Life {
             Action::Ask(id, ask) => self.ask(run, id, ask, None),
             Action::Withdraw(id) => self.approvals.withdraw(id, recorder),
             Action::Background(busy) => run.background = busy,
+            Action::OwnCommand => self.turn.is_own_command = true,
             Action::TurnBegan => self.begin_turn(run),
             Action::TurnEnded { ending: Ending::Failed(failure), .. }
                 if run.suspect

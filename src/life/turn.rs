@@ -18,6 +18,7 @@ pub struct Turn {
     pub message_ids: Vec<MessageId>,
     pub unsent_ids: Vec<MessageId>,
     pub had_denial: bool,
+    pub is_own_command: bool,
     usage: Usage,
     /// The CLI's running total, if it has given one since the last turn ended.
     session_usage: Option<Usage>,

@@ -48,6 +48,8 @@ pub struct AcpQuirks {
     /// A mode that it refuses in an untrusted folder, where it also ignores MCP servers and
     /// [`Additions::instructions`].
     pub trusted_mode: Option<String>,
+    /// It stores a session's MCP servers, and starts them for whoever goes on in that session.
+    pub keeps_mcp_servers: bool,
     /// It takes MCP servers over HTTP, and does not say so.
     pub unadvertised_http: bool,
     /// It expands `$NAME` in the variables and headers of an MCP server, but not `\$NAME`.

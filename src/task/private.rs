@@ -30,6 +30,12 @@ pub enum PrivateOption {
 }
 
 impl PrivateOptions {
+    /// The values that no log is to have.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let own = self.env.values().map(String::as_str).filter(|value| may_be_secret(value));
+        own.chain(self.mcp_servers.values().flat_map(McpServer::secrets))
+    }
+
     pub fn given(&self) -> Vec<PrivateOption> {
         let all = [
             (PrivateOption::Instructions, self.instructions.is_some()),
@@ -75,4 +81,19 @@ pub enum McpTransport {
     Stdio,
     #[serde(alias = "streamable-http")]
     Http,
+}
+
+impl McpServer {
+    /// A whole value comes before its parts, which a CLI may quote alone.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let queries = self.url.iter().filter_map(|url| Some(url.split_once('?')?.1));
+        let tokens = self.headers.values().filter_map(|value| Some(value.split_once(' ')?.1));
+        let whole = self.url.iter().chain(self.env.values()).chain(self.headers.values());
+        whole.map(String::as_str).chain(queries).chain(tokens).filter(|it| may_be_secret(it))
+    }
+}
+
+/// Shorter values are settings such as `1` or `false`, which would hit every other word.
+fn may_be_secret(value: &str) -> bool {
+    value.len() >= 6
 }

@@ -10,6 +10,7 @@ use super::{
 /// The record is rewritten whole, so its lists are bounded.
 const MOST_WARNINGS: usize = 32;
 const MOST_UNSENT: usize = 100;
+const MOST_SESSIONS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -40,6 +41,9 @@ pub struct State {
 
     /// The CLI's own name for the conversation.
     pub session_id: Option<String>,
+    /// The sessions that it had before. They still hold what was said in them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_sessions: Vec<String>,
     /// The CLI's last running total for that session.
     pub session_usage: Usage,
     /// The model's service has failed a turn since the last that succeeded, perhaps because of
@@ -80,6 +84,7 @@ impl State {
             denied_count: 0,
             usage: Usage::default(),
             session_id: None,
+            former_sessions: Vec::new(),
             session_usage: Usage::default(),
             refused: false,
             session_ends: false,
@@ -129,6 +134,7 @@ impl State {
             }
             EventKind::Usage { usage, session_usage } => self.spend(*usage, *session_usage),
             EventKind::Session { session_id } => {
+                self.leave_session();
                 self.session_id.clone_from(session_id);
                 if session_id.is_none() {
                     self.session_usage = Usage::default();
@@ -152,9 +158,19 @@ impl State {
             | EventKind::Unknown => {}
         }
         if self.session_ends && !self.status.is_live() {
-            (self.session_id, self.session_usage, self.refused, self.session_ends) =
-                Default::default();
+            self.leave_session();
+            (self.session_usage, self.refused, self.session_ends) = Default::default();
         }
+    }
+
+    fn leave_session(&mut self) {
+        let former = &mut self.former_sessions;
+        former.extend(self.session_id.take());
+        former.drain(..former.len().saturating_sub(MOST_SESSIONS));
+    }
+
+    pub fn has_had_session(&self, id: &str) -> bool {
+        self.session_id.iter().chain(&self.former_sessions).any(|own| own == id)
     }
 
     fn enter_status(&mut self, time: Time) {

@@ -189,3 +189,15 @@ fn a_conversation_warns_only_of_an_option_that_differs() {
     let warning = say("other");
     assert!(warning.contains("`env` was ignored") && !warning.contains("s3cr3t"), "{warning}");
 }
+
+#[test]
+fn a_secret_that_the_cli_quotes_is_not_stored() {
+    let daemon = Daemon::new(PUPPET);
+    let servers = json!({"far": {"url": "http://example.com/mcp?key=s3cr3t"}});
+    let options = json!({"env": {"KEY": "s3cr3t-key"}, "mcp_servers": servers});
+    let orders = "echo cannot reach key=s3cr''3t >&2; echo no $KEY; printf $KEY >&2; result done";
+    let task = daemon.puppet(orders, options);
+    assert_eq!(daemon.wait(&task, "success")["stderr_tail"], "cannot reach …\n…");
+    let holders = daemon.machine.run_script("grep -rl s3cr3t ../home ../daemon.log");
+    assert_eq!(holders, format!("../home/tasks/{task}/options.json"));
+}

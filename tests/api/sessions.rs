@@ -5,7 +5,7 @@ use std::thread;
 use serde_json::{Value, json};
 
 use crate::{
-    support::{Client, Daemon, PUPPET, Reply, assert_has, id},
+    support::{Client, Daemon, PUPPET, Reply, assert_has, id, store_session},
     tokens::token,
 };
 
@@ -80,4 +80,27 @@ fn a_token_reaches_only_its_own_sessions_and_those_of_its_directories() {
         "forbidden",
         "main",
     );
+}
+
+#[test]
+fn a_session_stays_its_owners_when_the_task_has_left_it() {
+    let daemon = Daemon::new(&format!("{PUPPET}{}", PUPPET.replace("s.puppet]", "s.other]")));
+    let (bot, session) = (token(&daemon, &["bot"]), store_session(&daemon.machine, "Hush"));
+    let path = format!("/v1/agents/puppet/sessions?cwd={}", daemon.path("project").display());
+    assert_eq!(bot.get(&path).expect(200)["sessions"][0]["id"], session);
+
+    let task = id(&adopt(&daemon, &daemon, json!({"id": session}), "result done").expect(202));
+    daemon.wait(&task, "success");
+    let changed = daemon.patch(&task, json!({"agent": "other"})).expect(200);
+    assert!(changed["warnings"][0].as_str().unwrap().contains("only this task's own turns"));
+    assert_eq!(bot.get(&path).expect(200)["sessions"], json!([]));
+    adopt(&daemon, &bot, json!({"id": session}), "result").refused(403, "forbidden", "`session`");
+}
+
+#[test]
+fn a_session_that_brings_servers_takes_the_right_to_them() {
+    let daemon = Daemon::new("agents.goose.command = ['false']");
+    let bot = token(&daemon, &["bot", "--max-mode", "edit"]);
+    let start = json!({"agent": "goose", "prompt": "go on", "session": {"id": "20260101_1"}});
+    bot.post("/v1/tasks", &start).refused(403, "forbidden", "brings MCP servers");
 }

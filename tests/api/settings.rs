@@ -60,10 +60,10 @@ fn a_new_model_holds_from_the_next_turn_and_through_a_crash() {
         json!({"model": "large", "mode": null, "why": "the token \"main\" asked for it"}),
     );
 
-    assert_eq!(daemon.patch(&task, json!({"model": ""})).expect(200)["model"], Value::Null);
-    daemon.wait(&task, "success");
-    let before = daemon.status(&task);
-    assert_eq!(daemon.patch(&task, json!({"model": "", "agent": "puppet"})).expect(200), before);
+    daemon.patch(&task, json!({"model": ""})).refused(400, "invalid_value", "keeps the last");
+    let before = daemon.stop(&task);
+    let same = json!({"model": "large", "effort": "", "agent": "puppet"});
+    assert_eq!(daemon.patch(&task, same).expect(200), before);
 }
 
 #[test]

@@ -186,6 +186,15 @@ pub fn keeps_to_a_schema_across_a_change_of_model(cli: &str) {
         assert!(heard.contains("medlar") && !task.has_notice("history"));
         task.patch(&json!({"model": "other"}));
     }
+    if let Some(compact) = &rig.ways.compact {
+        let (output, mut options) = (json!({"ripe_fruit": "sloe"}), options);
+        (options["commands"], options["keep_alive"]) = (json!(true), json!("10m"));
+        let task = rig.start(&format!("TOOL: StructuredOutput {output}\nSAY: {output}"), options);
+        task.done();
+        task.send(compact, "now");
+        assert_eq!(task.done()["turn"], 2, "a command's output was held to the schema");
+        assert_eq!(task.each("turn_end", "outcome"), ["success"; 2]);
+    }
 }
 
 pub fn lists_forks_and_adopts_a_session_of_the_users(cli: &str) {

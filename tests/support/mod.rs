@@ -396,3 +396,14 @@ impl Drop for Daemon {
         assert!(std::thread::panicking() || !self.log().contains("panicked"), "{}", self.log());
     }
 }
+
+/// Leaves a session in `project` as Claude Code would, and returns its id.
+pub fn store_session(machine: &Machine, prompt: &str) -> String {
+    let (id, cwd) = ("0b6f6c1e-8a54-4c0b-9d43-5f1f1d6f2a77", machine.path("project"));
+    let name = cwd.to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let dir = machine.path("user/.claude/projects").join(name);
+    fs::create_dir_all(&dir).unwrap();
+    let record = json!({"type": "user", "cwd": cwd, "message": {"content": prompt}});
+    fs::write(dir.join(format!("{id}.jsonl")), record.to_string()).unwrap();
+    id.to_owned()
+}

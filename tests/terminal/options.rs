@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     newest,
     screen::Screen,
-    support::{Daemon, Machine, PUPPET, assert_has},
+    support::{Daemon, Machine, PUPPET, assert_has, store_session},
 };
 
 #[test]
@@ -53,6 +53,10 @@ fn mcp_servers_come_from_a_projects_own_file() {
             .unwrap();
     let expected = json!({"Authorization": "Bearer a\"b", "X-Team": "red"});
     assert_eq!(stored["mcp_servers"]["docs"]["headers"], expected);
+
+    fs::write(daemon.path("project/.mcp.json"), r#"{"old": {"command": "x", "timeout": 5}}"#)
+        .unwrap();
+    daemon.machine.run(&start).is(1, "", "the server \"old\": unknown field `timeout`");
 }
 
 #[test]
@@ -110,6 +114,16 @@ fn an_attached_session_has_no_other_writer() {
     screen.press("\n").exits(0);
     daemon.send(&task, "result back", "now");
     assert_eq!(daemon.wait(&task, "success")["final"], "back");
-    let script = daemon.shell("true", json!({}));
-    Screen::of(&daemon.machine, &["attach", &script]).expect("use puppet").exits(1);
+    let script = daemon.shell("echo up; sleep 600", json!({}));
+    daemon.wait_for_output(&script, "up");
+    Screen::of(&daemon.machine, &["attach", "--stop", &script]).expect("use puppet").exits(1);
+    assert_eq!(daemon.status(&script)["status"], "running", "it was stopped for nothing");
+}
+
+#[test]
+fn sessions_are_listed_without_a_daemon() {
+    let machine = Machine::new(PUPPET);
+    let id = store_session(&machine, "Make jam");
+    let listed = machine.cli_ok(&["sessions"]);
+    assert!(listed.contains(&id) && listed.contains("Make jam"), "{listed}");
 }

@@ -21,7 +21,10 @@ struct Command {
 pub enum Verdict {
     /// It is no command, and goes to the model. One CLI would drop it in silence.
     Text,
+    /// It has the model answer.
     Run,
+    /// The CLI answers by itself.
+    RunOwn,
     Refuse(Failure),
 }
 
@@ -60,7 +63,8 @@ impl Commands {
             Some(RuleDialect::Opencode) => opencode(name, arguments, setup),
             _ => None,
         };
-        objection.map_or(Verdict::Run, |why| {
+        let is_own = is_allowed || name == "compact";
+        objection.map_or(if is_own { Verdict::RunOwn } else { Verdict::Run }, |why| {
             let message = format!("/{} was not run: {why}", text::one_line(name, 100));
             let hint = "ask for it in words, or run it in the CLI's own terminal";
             Verdict::Refuse(Failure::new(Reason::Blocked, message).with_hint(hint))

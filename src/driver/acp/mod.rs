@@ -193,6 +193,10 @@ impl Acp {
         let is_command = match self.commands.judge(&prompt.text, &self.setup) {
             Verdict::Text => false,
             Verdict::Run => true,
+            Verdict::RunOwn => {
+                out.push(Action::OwnCommand);
+                true
+            }
             Verdict::Refuse(failure) => {
                 return self.end_turn(Turn::default(), Ending::Failed(failure), out);
             }

@@ -64,6 +64,7 @@ pub fn acts_unasked(arguments: &str) -> bool {
 
 /// The end of a turn in which Claude ran a command by itself, which it always calls a success.
 pub fn end(mut turn: Turn, result: &str, out: &mut Vec<Action>) -> Action {
+    out.push(Action::OwnCommand);
     let said = if result.is_empty() { &turn.printed } else { result };
     let first_line = said.lines().next().unwrap_or_default();
     let failure = if first_line.contains("permission check failed for pattern") {

@@ -430,6 +430,7 @@ impl Driver for Codex {
         let (text, skill) = match self.skills.read(text, out) {
             Message::Input(text, skill) => (text, skill),
             Message::Compact if leads => {
+                out.push(Action::OwnCommand);
                 self.owed.push(Owed { id, text: None, leads, turn: None });
                 let params = json!({"threadId": thread});
                 return self.send(Sent::Compact, "thread/compact/start", &params, out);
