@@ -34,14 +34,9 @@ pub fn is_whole_and_without_what_was_withdrawn(cli: &str) {
     task.send(&format!("SAY: BROKEN-HALF \nWAIT: {gate}\nEND: cut\nSAY: The whole answer."), "now");
     until("the first half", || task.said().contains("BROKEN"));
     fs::write(gate, "").unwrap();
-    if matches!(cli, "qwen" | "gemini" | "goose") {
+    if matches!(cli, "qwen" | "gemini" | "goose" | "kilo") {
         // They do not try again.
         task.fails_as("provider");
-    } else if cli == "kilo" {
-        // It tries again only once it can reach the internet, which it cannot here.
-        let script = "SAY: half\nEND: cut\nSAY: whole";
-        rig.start(script, json!({"stall_timeout": "40s"})).fails_as("stalled");
-        assert_eq!(task.status()["status"], "running");
     } else {
         assert_ends(&task, None, "The whole answer.");
         assert!(task.has_notice("withdrew"));
