@@ -70,7 +70,8 @@ impl Daemon {
             task.check_detached()?;
         }
         let profile = self.config.agents.get(&record.spec().agent);
-        let holder = profile.and_then(|profile| inquiry::holder(profile, id));
+        let adopted_in = adopts(record).then_some(&*record.spec().cwd);
+        let holder = profile.and_then(|profile| inquiry::holder(profile, id, adopted_in));
         holder.map_or(Ok(Some(only)), |pid| Err(in_terminal(pid)))
     }
 

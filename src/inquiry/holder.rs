@@ -16,7 +16,10 @@ const FORKING: &[&str] = &["--fork", "--fork-session"];
 const INTERPRETERS: &[&str] = &["bash", "bun", "node", "python", "sh"];
 
 /// A live process of the CLI that has this session open, as far as can be seen. Blocks.
-pub fn holder(profile: &Profile, session: &str) -> Option<u32> {
+///
+/// Some agents give every session the same name. So a task's process, perhaps of another daemon,
+/// counts only for a session that is adopted, and only in the directory where it is.
+pub fn holder(profile: &Profile, session: &str, adopted_in: Option<&Path>) -> Option<u32> {
     let registry = claude::config_dir(profile).join("sessions");
     let holds = |process: &Process| {
         let argv = || process.arguments();
@@ -35,7 +38,10 @@ pub fn holder(profile: &Profile, session: &str) -> Option<u32> {
             _ => resumes(profile, &argv(), session),
         }
     };
-    os::all_processes().find(|process| holds(process) && process.is_alive()).map(|it| it.pid)
+    let counts = |process: &Process| {
+        !process.is_in_a_task() || adopted_in.is_some() && process.cwd().as_deref() == adopted_in
+    };
+    os::all_processes().find(|it| holds(it) && counts(it) && it.is_alive()).map(|it| it.pid)
 }
 
 /// The session that a process of Claude Code says that it is in. Older versions keep no such file.

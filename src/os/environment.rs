@@ -13,7 +13,7 @@ use crate::task::{TaskId, text};
 
 /// The ids of the tasks that a process runs under, outermost first. A list, so that a daemon
 /// inside a task adds to it.
-const TASKS: &str = "SUBAGENTD_TASKS";
+pub(super) const TASKS: &str = "SUBAGENTD_TASKS";
 /// The same, each with a digest of its directory.
 const PLACES: &str = "SUBAGENTD_TASK_PLACES";
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ffi::OsStr,
     fmt,
     path::{Path, PathBuf},
     thread,
@@ -57,6 +58,16 @@ impl Process {
 
     pub fn arguments(&self) -> Vec<String> {
         open(self.pid).and_then(|process| process.cmdline().ok()).unwrap_or_default()
+    }
+
+    pub fn cwd(&self) -> Option<PathBuf> {
+        open(self.pid)?.cwd().ok()
+    }
+
+    /// Whether it bears the mark of a task, of any daemon.
+    pub fn is_in_a_task(&self) -> bool {
+        let variables = open(self.pid).and_then(|process| process.environ().ok());
+        variables.is_some_and(|all| all.contains_key(OsStr::new(super::environment::TASKS)))
     }
 
     pub fn leads_session(&self) -> bool {

@@ -1,6 +1,6 @@
 //! Going on in a session of the CLI's own, and that it never has two writers.
 
-use std::thread;
+use std::{process::Stdio, thread};
 
 use serde_json::{Value, json};
 
@@ -103,4 +103,24 @@ fn a_session_that_brings_servers_takes_the_right_to_them() {
     let bot = token(&daemon, &["bot", "--max-mode", "edit"]);
     let start = json!({"agent": "goose", "prompt": "go on", "session": {"id": "20260101_1"}});
     bot.post("/v1/tasks", &start).refused(403, "forbidden", "brings MCP servers");
+}
+
+#[test]
+fn a_session_is_busy_in_the_users_own_terminal_but_not_for_sharing_a_name() {
+    let daemon = Daemon::new(PUPPET);
+    let tasks = [(); 2].map(|()| daemon.puppet("result one", json!({})));
+    for task in &tasks {
+        assert_eq!(daemon.wait(task, "success")["session_id"], "session");
+        daemon.send(task, "say up; gate never", "now");
+        daemon.wait_for_output(task, "up");
+    }
+
+    let mut terminal =
+        daemon.machine.program(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/puppet"));
+    let mut terminal = terminal.arg("--resume=by-hand").stdin(Stdio::piped()).spawn().unwrap();
+    let go_on = || adopt(&daemon, &daemon, json!({"id": "by-hand"}), "result done");
+    go_on().refused(409, "session_busy", &format!("process {}", terminal.id()));
+    // Waiting closes its stdin, at which it leaves.
+    terminal.wait().unwrap();
+    go_on().expect(202);
 }
