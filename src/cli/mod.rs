@@ -177,7 +177,8 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
 fn block_on(command: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(command);
-    // A read of stdin cannot be cancelled, and must not keep the process.
-    runtime.shutdown_background();
+    // A read of stdin cannot be cancelled, and must not keep the process. Nor may a temporary
+    // daemon's blocking threads lose their timers, at which they would panic.
+    std::mem::forget(runtime);
     outcome
 }

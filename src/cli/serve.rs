@@ -54,7 +54,8 @@ impl Serve {
         let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
         let served = runtime.block_on(self.serve(places));
         // Whatever is under way is safe to cut off: the daemon must survive SIGKILL anyway.
-        runtime.shutdown_background();
+        // Shutting the runtime down would make a blocking thread that awaits a timer panic.
+        std::mem::forget(runtime);
         served.map(|()| ExitCode::SUCCESS)
     }
 
