@@ -5,7 +5,7 @@
 //! between any two effects. [`promises`] is checked after each step.
 //!
 //! ```sh
-//! LIVES=1000000 cargo test --bin subagentd simulation    # the long run
+//! LIVES=1000000 cargo test --release --bin subagentd simulation
 //! SEED=123 cargo test --bin subagentd simulation         # one life, step by step
 //! ```
 
