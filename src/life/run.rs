@@ -1,4 +1,6 @@
-//! One run of the CLI while it works: prompts, turns, requests and deadlines.
+//! One run of the CLI while it works: what it is handed next, and its deadlines.
+
+mod actions;
 
 use std::{
     collections::VecDeque,
@@ -15,15 +17,10 @@ use super::{
     mailbox::Mailbox,
     schema::OutputSchema,
     session::{Replacement, Why},
-    turn::Turn,
 };
 use crate::{
-    driver::{Action, Ask, AskId, Driver, Ending, Reply},
-    policy::Verdict,
-    task::{
-        Failure, Message, MessageId, Outcome, Reason, Span, Status, Timeouts, TurnOutcome, When,
-        json::Shrinker,
-    },
+    driver::{Action, Ask, AskId, Driver},
+    task::{Failure, Message, MessageId, Reason, Span, Status, Timeouts, When},
 };
 
 /// What an interrupt gets beyond the grace period: enough for a CLI that is still starting.
@@ -349,184 +346,5 @@ impl Life {
                 format!("the agent made no progress for {}", timeouts.stall),
             ),
         }
-    }
-
-    /// Carries out one of the driver's actions. Breaks if the run must end.
-    pub(super) fn act(&mut self, run: &mut Run, action: Action) -> ControlFlow<Cause> {
-        if action.is_from_model()
-            || matches!(action, Action::Retrying(_) | Action::TurnEnded { .. })
-        {
-            run.limit = None;
-        }
-        match &action {
-            Action::TurnEnded { ending: Ending::Success, .. } => self.trust_session(run),
-            // A CLI does not retry what the service refuses for good.
-            Action::Retrying(_) => run.suspect = false,
-            action if action.is_from_model() => self.trust_session(run),
-            _ => {}
-        }
-        let recorder = &mut self.recorder;
-        match action {
-            Action::Spawn(invocation) => {
-                run.awaited = Some(Awaited::Process);
-                self.effect(Effect::Spawn(invocation));
-            }
-            Action::Write(bytes) if bytes.is_empty() => {}
-            Action::Write(bytes) => self.effect(Effect::WriteStdin(bytes)),
-            Action::CloseStdin => self.effect(Effect::CloseStdin),
-            Action::KillCommands => self.effect(Effect::KillCommands),
-            Action::WakeAfter(delay) => run.wake_at = Some(self.now + delay),
-            Action::Session(id) => self.name_session(run, id),
-            Action::SessionForgotten => return Break(self.replace_session(run, Why::Forgotten)),
-            Action::FlagsRefused if std::mem::replace(&mut self.fewer_flags, true) => {}
-            Action::FlagsRefused => {
-                self.replacement = run.replacement.take();
-                return Break(self.start_over(run));
-            }
-            Action::Delivered(prompt) => self.delivered(run, prompt),
-            Action::Returned(prompt) => self.returned(prompt),
-            Action::Text(text) => self.turn.text(&text, None, recorder),
-            Action::Thinking(text) => Turn::thinking(&text, recorder),
-            Action::ToolCall { call_id, tool, name, summary } => {
-                self.turn.call(call_id, tool, &name, &summary, recorder);
-            }
-            Action::ToolResult { call_id, outcome, output } => {
-                self.turn.result(call_id, outcome, &output, recorder);
-            }
-            Action::Notice(text) | Action::Retrying(text) => recorder.notice(&text),
-            Action::Limited { failure, wait } => {
-                run.limit = Some(failure.resetting_at(wait.map(|wait| recorder.now.plus(wait))));
-            }
-            Action::Spent(usage) => self.turn.spend(usage),
-            // These totals are not the stored session's. A later one will include them.
-            Action::SpentInSession(_) if run.replacement.is_some() => {}
-            Action::SpentInSession(total) => self.turn.spend_up_to(total, recorder),
-            Action::SpentBefore(total) => self.turn.count_from(total),
-            Action::Ask(id, ask) => self.ask(run, id, ask, None),
-            Action::Withdraw(id) => self.approvals.withdraw(id, recorder),
-            Action::Background(busy) => run.background = busy,
-            Action::OwnCommand => self.turn.is_own_command = true,
-            Action::TurnBegan => self.begin_turn(run),
-            Action::TurnEnded { ending: Ending::Failed(failure), .. }
-                if run.suspect
-                    && failure.reason == Reason::Provider
-                    && !self.turn.message_ids.is_empty() =>
-            {
-                return Break(self.replace_session(run, Why::Refused));
-            }
-            Action::TurnEnded { ending, answer } if recorder.in_turn() => {
-                return self.turn_ended(run, ending, answer);
-            }
-            Action::TurnEnded { .. } => {}
-            Action::Fatal(failure) => return Break(Cause::Failed(failure)),
-        }
-        Continue(())
-    }
-
-    fn ask(&mut self, run: &mut Run, id: AskId, ask: Ask, mut verdict: Option<Verdict>) {
-        if let (Ask::Approval { operation, .. }, None) = (&ask, &verdict) {
-            if !run.line_was_shrunk {
-                self.effect(Effect::Judge(operation.clone()));
-                return run.awaited = Some(Awaited::Verdict(id, ask));
-            }
-            verdict = Some(Verdict::Deny("the request is too large to be checked".to_owned()));
-        }
-        let settled = self.approvals.ask(id, ask, verdict, self.now, &mut self.recorder);
-        self.reply(run, settled);
-    }
-
-    pub(super) fn reply(&mut self, run: &mut Run, settled: Option<Settled>) {
-        let Some(Settled { ask, call_id, reply }) = settled else { return };
-        if let Reply::Deny { note, .. } = &reply {
-            self.turn.deny(call_id, note.as_deref().unwrap_or("Denied by the caller."));
-        }
-        run.drive(|driver, out| driver.reply(ask, reply, out));
-    }
-
-    fn delivered(&mut self, run: &mut Run, prompt: MessageId) {
-        let ids = self.mailbox.receive(prompt);
-        if ids.is_empty() {
-            return;
-        }
-        self.begin_turn(run);
-        // The CLI has finished starting, and has run no command yet.
-        let is_first = self.turn.message_ids.first().is_none_or(|first| ids.contains(first));
-        self.turn.unsent_ids.append(&mut run.taken_along);
-        self.mark_delivered(ids);
-        if is_first {
-            self.spare_running();
-        }
-    }
-
-    fn returned(&mut self, prompt: MessageId) {
-        let ids = self.mailbox.receive(prompt);
-        match &mut self.stop {
-            Some(stop) => {
-                stop.dropped_work |= !ids.is_empty();
-                self.recorder.mark_dropped(&ids, false);
-            }
-            None => self.mailbox.put_back(ids),
-        }
-    }
-
-    fn mark_delivered(&mut self, mut ids: Vec<MessageId>) {
-        if ids.contains(&Mailbox::OWN) {
-            self.recorder.notice("The agent is asked to correct its answer");
-        }
-        ids.retain(|id| *id != Mailbox::OWN);
-        // A turn that has started over gets its messages a second time.
-        ids.retain(|id| !self.turn.message_ids.contains(id) && !self.turn.unsent_ids.contains(id));
-        self.recorder.mark_delivered(&ids);
-        self.turn.message_ids.extend(ids);
-    }
-
-    fn turn_ended(
-        &mut self,
-        run: &mut Run,
-        ending: Ending,
-        answer: Option<String>,
-    ) -> ControlFlow<Cause> {
-        let answer = self.turn.take_answer(answer);
-        let interrupted = run.interrupt_by.take().is_some() && ending == Ending::Interrupted;
-        let denied = || Failure::new(Reason::Denied, "a denial ended the turn without an answer");
-        let failure = match ending {
-            Ending::Failed(failure) => Some(failure),
-            Ending::Interrupted if interrupted => None,
-            Ending::Interrupted if self.turn.had_denial => Some(denied()),
-            Ending::Interrupted => {
-                Some(Failure::new(Reason::Protocol, "the CLI abandoned its turn"))
-            }
-            Ending::Success if run.any_line_was_shrunk && answer.contains(Shrinker::MARK) => Some(
-                Failure::new(Reason::OutputOverflow, "the answer was cut, as its line is too long")
-                    .with_hint("stdout.jsonl has the whole; raise `limits.line_bytes`"),
-            ),
-            Ending::Success => (self.turn.had_denial && answer.trim().is_empty()).then(denied),
-        };
-        if failure.is_some() {
-            self.approvals.withdraw_all(&mut self.recorder);
-            self.close_turn(TurnOutcome::Error, failure, answer);
-            // Some CLIs never recover from a failure, so the next turn gets a new process.
-            return Break(Cause::Done);
-        }
-        if interrupted {
-            self.close_turn(TurnOutcome::Interrupted, None, answer);
-        } else {
-            self.close_checked_turn(answer)?;
-        }
-        if run.background && !interrupted {
-            self.recorder.notice("Waiting for the agent's background work");
-        }
-        if self.settings.abilities.one_shot { Break(Cause::Done) } else { Continue(()) }
-    }
-
-    pub(super) fn close_turn(
-        &mut self,
-        how: TurnOutcome,
-        failure: Option<Failure>,
-        answer: String,
-    ) {
-        let problem = failure.as_ref().map(|failure| failure.problem.clone());
-        self.outcome = failure.map_or(Outcome::Success, Outcome::Failed);
-        self.turn.end(how, problem, answer, &mut self.recorder);
     }
 }
