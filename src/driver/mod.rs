@@ -13,7 +13,7 @@ mod asks;
 mod claude;
 mod codex;
 mod commands;
-mod json;
+pub mod json;
 mod mcp;
 #[cfg(test)]
 mod noise;

@@ -3,8 +3,11 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Exchange, MOST_SESSIONS, Model, Session, cannot, exchange::remedy, filled, items};
-use crate::task::{Failure, Time};
+use super::{Exchange, MOST_SESSIONS, Model, Session, cannot, exchange::remedy};
+use crate::{
+    driver::json::Lenient,
+    task::{Failure, Time},
+};
 
 pub async fn sessions(cli: &mut Exchange<'_>) -> Result<Vec<Session>, Failure> {
     if !offers(cli, "list") {
@@ -14,7 +17,7 @@ pub async fn sessions(cli: &mut Exchange<'_>) -> Result<Vec<Session>, Failure> {
     let all = cli.pages(("session/list", json!({"cwd": cwd})), "sessions", MOST_SESSIONS).await?;
     let session = |it: &Value| {
         let updated_at = Time::deserialize(&it["updatedAt"]).ok();
-        Some(Session::new(filled(&it["sessionId"])?, filled(&it["title"]), updated_at))
+        Some(Session::new(it["sessionId"].filled()?, it["title"].filled(), updated_at))
     };
     // A CLI may give those of the whole repository.
     Ok(all.iter().filter(|it| it["cwd"] == cwd).filter_map(session).collect())
@@ -41,15 +44,15 @@ fn offers(cli: &Exchange, what: &str) -> bool {
 }
 
 fn offered(session: &Value) -> Option<Vec<Model>> {
-    let setting = items(&session["configOptions"]).iter().find(|it| it["category"] == "model");
+    let setting = session["configOptions"].items().iter().find(|it| it["category"] == "model");
     let Some(setting) = setting else {
         // From a draft of the protocol.
         let models = session["models"]["availableModels"].as_array()?.iter();
         return Some(models.filter_map(|it| Model::new(&it["modelId"], &it["name"])).collect());
     };
     // An entry is an option, or a group of them.
-    let entries = items(&setting["options"]).iter();
-    let options = entries.flat_map(|entry| items(&entry["options"]).iter().chain([entry]));
+    let entries = setting["options"].items().iter();
+    let options = entries.flat_map(|entry| entry["options"].items().iter().chain([entry]));
     Some(options.filter_map(|option| Model::new(&option["value"], &option["name"])).collect())
 }
 

@@ -10,8 +10,9 @@ use fs_err as fs;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{Exchange, Model, Session, filled, items, transcripts};
+use super::{Exchange, Model, Session, transcripts};
 use crate::{
+    driver::json::Lenient,
     profile::{Profile, locate::Env},
     task::Failure,
 };
@@ -23,7 +24,7 @@ pub const ARGS: &[&str] = &["--no-session-persistence", "--strict-mcp-config"];
 const LONGEST_NAME: usize = 200;
 
 pub async fn models(cli: &mut Exchange<'_>) -> Result<Vec<Model>, Failure> {
-    let models = items(&cli.greeting["models"]).iter();
+    let models = cli.greeting["models"].items().iter();
     Ok(models.filter_map(|model| Model::new(&model["value"], &model["displayName"])).collect())
 }
 
@@ -61,7 +62,7 @@ fn title(path: &Path, cwd: &Path) -> Option<String> {
     let tail = transcripts::last_records(path)?;
     // A fork begins with the records of wherever its original was.
     let is_here = tail.iter().chain([&first]).any(|record| record["cwd"].as_str() == cwd.to_str());
-    let named = |key| tail.iter().rev().find_map(|record| filled(&record[key]));
+    let named = |key| tail.iter().rev().find_map(|record| record[key].filled());
     let title = ["customTitle", "aiTitle", "summary"].into_iter().find_map(named);
     let title = title.map(str::to_owned).or_else(|| prompt(&first));
     title.filter(|_| is_here && first["isSidechain"] != true)

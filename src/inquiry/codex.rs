@@ -2,8 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Exchange, MOST_MODELS, MOST_SESSIONS, Model, Session, filled};
-use crate::task::{Failure, Time};
+use super::{Exchange, MOST_MODELS, MOST_SESSIONS, Model, Session};
+use crate::{
+    driver::json::Lenient,
+    task::{Failure, Time},
+};
 
 pub async fn sessions(cli: &mut Exchange<'_>) -> Result<Vec<Session>, Failure> {
     let params = json!({
@@ -15,9 +18,9 @@ pub async fn sessions(cli: &mut Exchange<'_>) -> Result<Vec<Session>, Failure> {
         "sourceKinds": ["cli", "vscode", "exec", "appServer"],
     });
     let session = |thread: &Value| {
-        let title = filled(&thread["name"]).or(filled(&thread["preview"]));
+        let title = thread["name"].filled().or(thread["preview"].filled());
         let updated_at = thread["updatedAt"].as_i64().and_then(Time::from_seconds);
-        Some(Session::new(filled(&thread["id"])?, title, updated_at))
+        Some(Session::new(thread["id"].filled()?, title, updated_at))
     };
     let threads = list(cli, ("thread/list", params), MOST_SESSIONS).await?;
     let here = threads.iter().filter(|thread| thread["cwd"].as_str() == cli.cwd.to_str());

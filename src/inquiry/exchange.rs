@@ -14,11 +14,11 @@ use tokio::{
     process::{ChildStderr, ChildStdin, ChildStdout},
 };
 
-use super::{filled, items};
 use crate::{
-    driver::{self, Action, Invocation, Prompt, Setup},
+    driver::{self, Action, Invocation, Prompt, Setup, json::Lenient},
     os,
     profile::{Profile, mirror::Mirror},
+    store,
     task::{Failure, Mode, Protocol, Reason, text},
 };
 
@@ -108,8 +108,8 @@ impl<'a> Exchange<'a> {
         let mut all = Vec::new();
         for _ in 0..MOST_PAGES {
             let page = self.call(method, &params).await?;
-            all.extend_from_slice(items(&page[key]));
-            match filled(&page["nextCursor"]) {
+            all.extend_from_slice(page[key].items());
+            match page["nextCursor"].filled() {
                 Some(cursor) if all.len() < enough => params["cursor"] = json!(cursor),
                 _ => break,
             }
@@ -132,7 +132,7 @@ impl<'a> Exchange<'a> {
             // Claude Code's control protocol has the same parts under other names.
             if line["type"] == "control_response" {
                 let mut reply = line["response"].take();
-                return match filled(&reply["error"]) {
+                return match reply["error"].filled() {
                     Some(error) => Err(self.refused(&json!({"message": error}))),
                     None => Ok(reply.get_mut("response").map(Value::take).unwrap_or_default()),
                 };
@@ -173,7 +173,7 @@ impl<'a> Exchange<'a> {
 
     fn refused(&self, error: &Value) -> Failure {
         let words = [&error["message"], &error["data"]["details"], &error["data"]];
-        let message = words.into_iter().filter_map(filled).collect::<Vec<_>>().join(": ");
+        let message = words.into_iter().filter_map(Lenient::filled).collect::<Vec<_>>().join(": ");
         if self.profile.protocol != Protocol::Acp || error["code"] != AUTH_REQUIRED {
             return Failure::new(Reason::Protocol, message).with_hint(remedy(self.profile));
         }
@@ -208,11 +208,7 @@ fn write_files(invocation: &Invocation, scratch: &Path) -> io::Result<()> {
     // A CLI may be told at its start that it can read there.
     fs::create_dir(scratch.join("attachments"))?;
     invocation.mirror.iter().try_for_each(Mirror::build)?;
-    for (path, content) in &invocation.files {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        fs::write(path, content)?;
-    }
-    Ok(())
+    invocation.files.iter().try_for_each(|(path, content)| store::write_input(path, content))
 }
 
 fn command(

@@ -5,8 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Session, filled, transcripts};
+use super::{Session, transcripts};
 use crate::{
+    driver::json::Lenient,
     profile::{Profile, locate::Env},
     task::Failure,
 };
@@ -19,7 +20,7 @@ pub async fn sessions(profile: &Profile, cwd: &Path) -> Result<Vec<Session>, Fai
 
 fn chats(home: &Path, cwd: &Path) -> io::Result<Option<PathBuf>> {
     let projects = transcripts::document(&home.join("projects.json"))?;
-    let name = filled(&projects["projects"][&*cwd.to_string_lossy()]);
+    let name = projects["projects"][&*cwd.to_string_lossy()].filled();
     Ok(name.map(|name| home.join("tmp").join(name).join("chats")))
 }
 
@@ -34,6 +35,6 @@ fn describe(path: &Path) -> Option<(String, String)> {
         transcripts::texts(&record["content"]).find(is_typed).map(str::to_owned)
     })?;
     let last = transcripts::last_records(path)?;
-    let summary = last.iter().rev().find_map(|record| filled(&record["$set"]["summary"]));
-    Some((filled(&head["sessionId"])?.to_owned(), summary.map_or(first, str::to_owned)))
+    let summary = last.iter().rev().find_map(|record| record["$set"]["summary"].filled());
+    Some((head["sessionId"].filled()?.to_owned(), summary.map_or(first, str::to_owned)))
 }

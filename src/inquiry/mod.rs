@@ -19,6 +19,7 @@ use utoipa::ToSchema;
 
 use self::exchange::{Exchange, Start};
 use crate::{
+    driver::json::Lenient,
     profile::{Profile, SessionFiles},
     task::{Failure, Protocol, Reason, Time, text},
 };
@@ -51,8 +52,8 @@ impl Session {
 
 impl Model {
     fn new(id: &Value, name: &Value) -> Option<Self> {
-        let id = filled(id)?;
-        Some(Self { id: id.to_owned(), name: filled(name).unwrap_or(id).to_owned() })
+        let id = id.filled()?;
+        Some(Self { id: id.to_owned(), name: name.filled().unwrap_or(id).to_owned() })
     }
 }
 
@@ -111,12 +112,4 @@ async fn printed_models(cli: &mut Exchange<'_>) -> Result<Vec<Model>, Failure> {
 
 fn cannot(what: &str) -> Failure {
     Failure::new(Reason::Protocol, format!("the CLI does not list its {what}"))
-}
-
-fn filled(value: &Value) -> Option<&str> {
-    value.as_str().filter(|text| !text.is_empty())
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }

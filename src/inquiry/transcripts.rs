@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::{MOST_SESSIONS, Session};
 use crate::{
+    driver::json::Lenient,
     os,
     task::{Failure, Reason, Time},
 };
@@ -82,6 +83,6 @@ pub fn document(path: &Path) -> io::Result<Value> {
 
 /// The texts of a message's content, which is one or a list of blocks.
 pub fn texts(content: &Value) -> impl Iterator<Item = &str> {
-    let blocks = super::items(content).iter().map(|block| &block["text"]);
-    blocks.chain([content]).filter_map(super::filled)
+    let blocks = content.items().iter().map(|block| &block["text"]);
+    blocks.chain([content]).filter_map(Lenient::filled)
 }

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{self, Write},
+    io,
     time::{Duration, Instant},
 };
 
@@ -142,8 +142,7 @@ fn write_inputs(dir: &TaskDir, invocation: &Invocation, abilities: Abilities) ->
         mirror.build()?;
     }
     for (path, content) in &invocation.files {
-        path.parent().map_or(Ok(()), fs::create_dir_all)?;
-        store::private().write(true).truncate(true).open(path)?.write_all(content.as_bytes())?;
+        store::write_input(path, content)?;
     }
     // A CLI may be told at its start that it can read there.
     let attachments = dir.file(TaskDir::ATTACHMENTS);

@@ -21,9 +21,9 @@ pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,
 };
 pub use resources::{
-    free_space, hard_descriptor_limit, is_open_as, is_same_file, is_shortage, is_storage_full,
-    keep_large_blocks_mapped, open_plain, raise_descriptor_limit, release_memory, reserve_space,
-    try_again, write_behind,
+    create_private_dir, free_space, hard_descriptor_limit, is_open_as, is_same_file, is_shortage,
+    is_storage_full, keep_large_blocks_mapped, open_plain, raise_descriptor_limit, release_memory,
+    reserve_space, try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
 pub use tree::remove_tree;

@@ -1,6 +1,11 @@
 //! Descriptors, memory and disk space, and telling when they have run out.
 
-use std::{io, os::unix::fs::MetadataExt, path::Path, sync::OnceLock};
+use std::{
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::Path,
+    sync::OnceLock,
+};
 
 use fs_err::{File, os::unix::fs::OpenOptionsExt};
 use nix::{
@@ -120,4 +125,11 @@ pub fn try_again() -> io::Error {
 pub fn is_storage_full(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+/// Makes a directory and its parents, unless they are there.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
+        io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
+    })
 }

@@ -7,7 +7,6 @@
 use std::{
     collections::BTreeMap,
     io,
-    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
@@ -15,6 +14,7 @@ use fs_err::{self as fs, os::unix::fs::symlink};
 use serde::{Deserialize, Serialize};
 
 use super::locate::Env;
+use crate::os::create_private_dir;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -50,10 +50,10 @@ impl Mirror {
         if self.root.exists() {
             fs::remove_dir_all(&self.root)?;
         }
-        make_dir(self.settings.parent().unwrap_or(&self.root))?;
+        create_private_dir(self.settings.parent().unwrap_or(&self.root))?;
         for (ours, users) in &self.dirs {
             // Or what the CLI saves there would go with the mirror.
-            make_dir(users)?;
+            create_private_dir(users)?;
             if self.settings.parent() != Some(ours) {
                 symlink(users, ours)?;
                 continue;
@@ -68,13 +68,6 @@ impl Mirror {
         }
         Ok(())
     }
-}
-
-fn make_dir(path: &Path) -> io::Result<()> {
-    let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path);
-    made.map_err(|error| {
-        io::Error::new(error.kind(), format!("cannot make {}: {error}", path.display()))
-    })
 }
 
 #[test]

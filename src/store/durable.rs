@@ -2,17 +2,17 @@
 
 use std::{
     io::{self, Write},
-    os::unix::fs::DirBuilderExt,
     path::Path,
 };
 
 use fs_err::{self as fs, File, os::unix::fs::OpenOptionsExt};
 
-/// Makes a directory and its parents, unless they are there.
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|error| {
-        io::Error::new(error.kind(), format!("failed to create `{}`: {error}", path.display()))
-    })
+pub use crate::os::create_private_dir;
+
+/// Writes a file for a program to read, with its directories. It is not synced.
+pub fn write_input(path: &Path, content: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    private().write(true).truncate(true).open(path)?.write_all(content.as_bytes())
 }
 
 pub fn sync_dir(path: &Path) -> io::Result<()> {
