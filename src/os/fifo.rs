@@ -6,6 +6,7 @@
 
 use std::{
     io::{self, Read, Write},
+    mem::ManuallyDrop,
     os::fd::{AsFd, BorrowedFd},
     path::Path,
 };
@@ -79,9 +80,9 @@ fn open(path: &Path, read: bool) -> io::Result<File> {
     File::options().read(read).write(true).custom_flags(OFlag::O_NONBLOCK.bits()).open(path)
 }
 
-/// The keeper's end.
+/// The keeper's end. Only the exit of the process closes it, since the daemon takes that for one.
 #[derive(Debug)]
-pub struct FifoReader(std::fs::File);
+pub struct FifoReader(ManuallyDrop<std::fs::File>);
 
 impl FifoReader {
     /// What was written since the last call. Bytes from a later release count as [`Wake::Inbox`].
@@ -108,5 +109,5 @@ pub fn inherit_from_daemon() -> io::Result<(std::fs::File, FifoReader)> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null)?;
     dup2_stdout(&null)?;
-    Ok((lock.into(), FifoReader(fifo.into())))
+    Ok((lock.into(), FifoReader(ManuallyDrop::new(fifo.into()))))
 }
