@@ -16,6 +16,7 @@ mod net;
 mod os;
 mod policy;
 mod profile;
+mod sandbox;
 mod store;
 mod task;
 mod web;

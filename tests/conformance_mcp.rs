@@ -19,7 +19,7 @@ fn set_up(machine: &mut Machine, cli: &str, model: &str) {
     let text =
         fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml")).unwrap();
     let text = text.replace("{url}", model).replace("{root}", machine.path("").to_str().unwrap());
-    let layers: toml::Table = text.parse().unwrap();
+    let layers: toml::Table = text.replace("{chatty}", "false").parse().unwrap();
     let entries = |kind| {
         let table = layers["base"].get(kind).and_then(toml::Value::as_table).into_iter().flatten();
         table.map(|(name, value)| (name.clone(), value.as_str().unwrap().to_owned()))

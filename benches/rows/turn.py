@@ -40,6 +40,7 @@ def _set_up(lab: Lab, cli: str, url: str) -> Subagentd:
         raise BenchError(f"{cli} is not installed; run tests/conformance/install")
     ours = Subagentd(lab, cli)
     text = (CONFORMANCE / f"clis/{cli}.toml").read_text()
+    text = text.replace("{chatty}", "false")
     settings = tomllib.loads(text.replace("{url}", url).replace("{root}", str(ours.root)))["base"]
     ours.env |= {**settings["env"], "PATH": f"{TOOLS / 'bin'}:{ours.env['PATH']}"}
     for name, content in settings.get("files", {}).items():

@@ -7,5 +7,5 @@ mod views;
 
 pub use refusal::{Code, ProblemDetails, Refusal};
 pub use requests::*;
-pub use start::{Say, Start, task_id};
+pub use start::{Project, Say, Start, task_id};
 pub use views::*;

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::task::{Decision, Mode, Span, Time, When};
+use crate::task::{Decision, HostPattern, Mode, Scope, Span, Time, When};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,6 +32,10 @@ pub struct Respond {
     pub note: Option<String>,
     /// Allow the same command for the rest of the task.
     pub remember: Option<bool>,
+    /// Allow this, and from now on every command with this prefix, or this host.
+    pub rule: Option<String>,
+    /// For how long `rule` holds. Default: `task`. Without a `rule`, the request's `rules` count.
+    pub scope: Option<Scope>,
     pub answer: Option<String>,
     /// The person behind the caller.
     pub actor: Option<String>,
@@ -129,6 +133,12 @@ pub struct Patch {
     /// What it may do unasked.
     #[arg(short, long)]
     pub mode: Option<Mode>,
+    /// Whether it is confined in modes other than `auto`, from the next turn.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    pub sandbox: Option<bool>,
+    /// Replaces the hosts that it may reach from the sandbox.
+    #[arg(long = "host", alias = "hosts", value_name = "HOST", num_args = 0..=1, value_delimiter = ',')]
+    pub hosts: Option<Vec<HostPattern>>,
     /// Replaces the commands that it may run unasked.
     #[arg(long, value_name = "COMMAND", num_args = 0..=1)]
     pub allow: Option<Vec<String>>,

@@ -1,7 +1,7 @@
 //! The options of a start, each declared once.
 //!
 //! An option's entry here is its field in the HTTP bodies, its schema in `/openapi.json`, its flag
-//! of `start` and `run`, and its parameter of the MCP tool; its comment is the help in all four.
+//! of `start` and `run`, its parameter of the MCP tool, and its key in a project's table.
 //! To add one, add it here, to [`Spec`](crate::task::Spec), and to the daemon's `plan`.
 
 use std::collections::BTreeMap;
@@ -12,9 +12,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Upload, Webhook};
-use crate::task::{Adoption, McpServer, Metadata, Mode, Span, TaskId, When};
+use crate::task::{Adoption, HostPattern, McpServer, Metadata, Mode, Span, TaskId, When};
 
-/// Defines both bodies that take these options. They are not flattened from one struct, because
+/// Defines all that takes these options. They are not flattened from one struct, because
 /// serde then cannot name an unknown field or the path to a wrong one.
 macro_rules! start_options {
     ($($(#[$attribute:meta])* $name:ident: Option<$kind:ty>,)*) => {
@@ -37,6 +37,24 @@ macro_rules! start_options {
             $($(#[$attribute])* pub $name: Option<$kind>,)*
         }
 
+        /// A table under `[projects]`.
+        #[derive(Debug, Clone, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub struct Project {
+            pub path: std::path::PathBuf,
+            /// Prefixes of commands that may leave the sandbox unasked.
+            #[serde(default)]
+            pub outside: Vec<String>,
+            $(pub $name: Option<$kind>,)*
+        }
+
+        impl Project {
+            /// Gives `start` the project's value of each option that it lacks.
+            pub fn fill_in(&self, start: &mut Start) {
+                $(start.$name = start.$name.take().or_else(|| self.$name.clone());)*
+            }
+        }
+
         impl From<Start> for Say {
             fn from(start: Start) -> Self {
                 Self { message: start.prompt, when: None, $($name: start.$name,)* }
@@ -56,16 +74,31 @@ start_options! {
     #[arg(short, long)]
     agent: Option<String>,
 
+    /// A project in the daemon's config, whose options are the defaults and whose `path` is the
+    /// default `cwd`. Default: the project that `cwd` lies in.
+    #[arg(short, long, value_name = "NAME")]
+    project: Option<String>,
+
     /// The directory to work in, which must exist. Default: the caller's own on the command line
     /// and over MCP. Otherwise it must be absolute or `~/…`, and defaults to a scratch directory.
     #[arg(short = 'C', long, value_name = "DIR", value_hint = ValueHint::DirPath)]
     cwd: Option<String>,
 
     /// What it may do unasked: in `read-only` and `ask` it reads, in `edit` it also edits under
-    /// `cwd`, and in `full` it does anything. The rest is denied in `read-only`, and otherwise
-    /// needs approval. Default: `edit`; `full` for `shell`.
+    /// `cwd`, in `auto` it does anything within a sandbox, and in `full` anything at all. The rest
+    /// is denied in `read-only`, and otherwise needs approval. Default: `default_mode`, or else
+    /// `edit`, and `full` for `shell`.
     #[arg(short, long)]
     mode: Option<Mode>,
+
+    /// Confine it to the sandbox in any mode, as `auto` does.
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    sandbox: Option<bool>,
+
+    /// More hosts that it may reach from the sandbox, such as "example.com", "*.example.com" or
+    /// "localhost:5432". It takes the right to answer approvals.
+    #[arg(long = "host", alias = "hosts", value_name = "HOST", value_delimiter = ',')]
+    hosts: Option<Vec<HostPattern>>,
 
     /// Commands that it may run unasked, such as "cargo test". It takes the right to answer
     /// approvals.

@@ -6,12 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{
-    inquiry::{Model, Session},
-    task::{
-        Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
-        Worktree, or_unknown,
-    },
+use crate::task::{
+    Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
+    Worktree, or_unknown,
 };
 
 /// A task as the list shows it.
@@ -26,6 +23,11 @@ pub struct TaskSummary {
     pub agent: String,
     #[serde(deserialize_with = "or_unknown")]
     pub mode: Mode,
+    /// The kernel confines it.
+    #[serde(default)]
+    pub sandboxed: bool,
+    #[serde(default)]
+    pub project: Option<String>,
     pub model: Option<String>,
     #[serde(default)]
     pub effort: Option<String>,
@@ -89,6 +91,21 @@ pub struct Task {
     /// That answer as JSON, if it matches the task's `output_schema`. It is never cut.
     #[serde(default)]
     pub output: Value,
+}
+
+/// A conversation that the CLI has stored.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Session {
+    pub id: String,
+    pub title: Option<String>,
+    pub updated_at: Option<Time>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Model {
+    /// What a task's `model` takes.
+    pub id: String,
+    pub name: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -156,6 +173,8 @@ pub struct Grant {
     pub roots: Vec<PathBuf>,
     pub agents: Vec<String>,
     pub max_mode: Option<Mode>,
+    /// Every task of it is confined, and it cannot let one out.
+    pub sandboxed: bool,
     /// May not answer requests, nor pass `allow`.
     pub no_answer: bool,
     /// Prefixes of the URLs that it may give as a webhook.

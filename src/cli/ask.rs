@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::output::{BOLD, DIM, PLAIN, Page, YELLOW, escaped};
 use crate::{
     api::Respond,
-    task::{Decision, Request, RequestKind},
+    task::{Decision, Request, RequestKind, Scope, Tool},
 };
 
 /// The user's keyboard.
@@ -60,12 +60,18 @@ impl Keyboard {
 /// Shows a request in full.
 pub fn describe(page: &mut Page, request: &Request) {
     let title = match request.kind {
+        RequestKind::Approval if request.tool == Tool::Network => "The agent asks to reach a host:",
+        RequestKind::Approval if request.tool == Tool::Outside => {
+            "The agent asks to leave the sandbox:"
+        }
         RequestKind::Approval => "The agent asks for approval:",
         RequestKind::Question | RequestKind::Unknown => "The agent asks:",
     };
     page.line(YELLOW, title);
     let summary = request.summary.trim_end_matches('…');
-    let summary = Some(summary).filter(|summary| !request.detail.contains(summary));
+    let summary = Some(summary).filter(|it| {
+        !request.detail.contains(it) && ![Tool::Network, Tool::Outside].contains(&request.tool)
+    });
     for line in summary.into_iter().chain(request.detail.split_terminator('\n')) {
         page.line(BOLD, format!("  {}", escaped(line)));
     }
@@ -83,9 +89,22 @@ pub fn describe_with_command(page: &mut Page, task: &str, request: &Request) {
     let answer = if request.kind == RequestKind::Approval { "allow|deny" } else { "TEXT" };
     let number = request.request_id;
     page.line(PLAIN, format!("Answer with: subagentd answer {task} --request {number} {answer}"));
+    if !request.rules.is_empty() {
+        page.line(DIM, format!("Add --scope task|project to allow {} from now on", rules(request)));
+    }
+}
+
+fn rules(request: &Request) -> String {
+    escaped(&format!("`{}`", request.rules.join("`, `")))
 }
 
 pub fn prompt(page: &mut Page, request: &Request) {
+    if !request.rules.is_empty() {
+        page.line(
+            DIM,
+            format!("  [t] allows {} for this task, [p] for the project", rules(request)),
+        );
+    }
     let prompt = match request.kind {
         RequestKind::Approval => "Allow? [y]es, [a]lways, [n]o, or say what to do instead: ",
         _ if request.options.is_empty() => "Answer: ",
@@ -108,6 +127,12 @@ pub fn interpret(request: &Request, line: Option<&str>) -> Option<Respond> {
         (RequestKind::Approval, "y" | "yes") => decide(Decision::Allow),
         (RequestKind::Approval, "a" | "always") => {
             Respond { remember: Some(true), ..decide(Decision::Allow) }
+        }
+        (RequestKind::Approval, "t" | "task") if !request.rules.is_empty() => {
+            Respond { scope: Some(Scope::Task), ..decide(Decision::Allow) }
+        }
+        (RequestKind::Approval, "p" | "project") if !request.rules.is_empty() => {
+            Respond { scope: Some(Scope::Project), ..decide(Decision::Allow) }
         }
         (RequestKind::Approval, "n" | "no") => decide(Decision::Deny),
         (RequestKind::Approval, _) => {

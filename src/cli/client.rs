@@ -7,7 +7,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::{Places, output};
-use crate::{api::ProblemDetails, daemon::Tokens, net, store::Home};
+use crate::{api::ProblemDetails, daemon::Tokens, net, sandbox, store::Home};
 
 /// How long a command that follows a task waits for the daemon to come back.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
@@ -28,11 +28,16 @@ pub struct Client {
 struct Unreachable(String);
 
 impl Client {
-    /// The daemon at `SUBAGENTD_URL`, or else the one that holds the home, if one does.
+    /// The daemon at `SUBAGENTD_URL`, or else the one that holds the home, or else the one
+    /// whose sandbox this is.
     pub fn find(places: &Places) -> Result<Option<Self>> {
         let home = places.client_home()?;
         let named = std::env::var("SUBAGENTD_URL").ok().filter(|url| !url.is_empty());
-        let Some(url) = named.clone().or_else(|| home.daemon_url()) else { return Ok(None) };
+        let Some(url) = named.clone().or_else(|| home.daemon_url()) else {
+            // The gate puts the task's own token in.
+            let through_gate = |_| Self::new(&sandbox::gate::url(), "none".to_owned(), None);
+            return sandbox::enclosing_task().map(through_gate).transpose();
+        };
         let token = Tokens::open(&home).context("cannot read the token")?.main().to_owned();
         Self::new(&url, token, named.is_none().then_some(home)).map(Some)
     }

@@ -9,7 +9,7 @@ use reqwest::Method;
 use super::{Places, client::Client, output};
 use crate::{
     api::{self, Respond, Task, task_id},
-    task::{Decision, Request, RequestId, RequestKind, Span},
+    task::{Decision, Request, RequestId, RequestKind, Scope, Span},
 };
 
 /// Answer a task's approval or question
@@ -18,6 +18,7 @@ use crate::{
 
 Examples:
   subagentd answer 0b6f6c allow --remember
+  subagentd answer 0b6f6c allow --rule 'npm test' --scope project
   subagentd answer 0b6f6c --request 2 deny --note 'use the staging database'
   subagentd answer 0b6f6c 'the blue one'")]
 pub struct Answer {
@@ -36,6 +37,12 @@ pub struct Answer {
     /// Allow the same command for the rest of the task
     #[arg(long)]
     remember: bool,
+    /// Allow this prefix of commands, or this host, from now on
+    #[arg(long, value_name = "PREFIX")]
+    rule: Option<String>,
+    /// For how long; without --rule, for the rules that the request suggests [default: task]
+    #[arg(long)]
+    scope: Option<Scope>,
     /// Who answers, for the task's events
     #[arg(long, env = "USER", value_name = "NAME")]
     actor: Option<String>,
@@ -59,10 +66,12 @@ impl Answer {
             }
         };
         let (note, remember, actor) = (self.note, Some(self.remember), self.actor);
+        let (rule, scope) = (self.rule, self.scope);
         let route = format!("/requests/{}", request.request_id);
         let post = client.task(Method::POST, task.summary.task_id, &route);
-        let after: Task =
-            client.json(post.json(&Respond { decision, note, remember, answer, actor })).await?;
+        let after: Task = client
+            .json(post.json(&Respond { decision, note, remember, rule, scope, answer, actor }))
+            .await?;
         if self.json {
             output::print_json(&after)?;
         } else {

@@ -2,6 +2,7 @@
 
 mod agents;
 mod ask;
+mod attach;
 mod client;
 mod config;
 mod connect;
@@ -14,6 +15,7 @@ mod logs;
 mod options;
 mod outcome;
 mod output;
+mod outside;
 mod policy;
 mod progress;
 mod prune;
@@ -30,7 +32,7 @@ use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
-use crate::{config::Config, git, keeper, os, store::Home};
+use crate::{config::Config, git, keeper, os, sandbox::launcher, store::Home};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 
@@ -63,7 +65,8 @@ enum Command {
     Wait(run::Wait),
     Stop(control::Stop),
     Set(settings::Set),
-    Attach(agents::Attach),
+    Attach(attach::Attach),
+    Outside(outside::Outside),
     Conversation(settings::Conversation),
     Diff(logs::Diff),
     Rm(control::Remove),
@@ -126,8 +129,13 @@ pub fn main() -> ExitCode {
         [role, dir] if role == "keep" => {
             keeper::main(dir.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
-        [role, program, rest @ ..] if role == "contain" || role == "relay" => {
-            os::contain(program, rest, role == "relay").map_err(Into::into)
+        [role, program, rest @ ..]
+            if role == "contain" || role == "contain-gently" || role == "relay" =>
+        {
+            os::contain(role, program, rest).map_err(Into::into)
+        }
+        [role, job, channel] if role == launcher::ROLE => {
+            launcher::main([job, channel]).map_err(Into::into)
         }
         [role, job] if role == "git-job" => git::main(&job.to_string_lossy()).map_err(Into::into),
         [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),
@@ -155,6 +163,7 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
         Command::Stop(command) => block_on(command.run(&places)),
         Command::Set(command) => block_on(command.run(&places)),
         Command::Attach(command) => block_on(command.run(&places)),
+        Command::Outside(command) => block_on(command.run()),
         Command::Conversation(command) => block_on(command.run(&places)),
         Command::Sessions(command) => block_on(command.run(&places)),
         Command::Models(command) => block_on(command.run(&places)),

@@ -93,7 +93,7 @@ pub struct NewTask {
     #[command(flatten)]
     options: Start,
     /// Work in an empty directory that is deleted with the task
-    #[arg(long, conflicts_with_all = ["cwd", "worktree"])]
+    #[arg(long, conflicts_with_all = ["cwd", "project", "worktree"])]
     scratch: bool,
     /// Send to the task of this conversation, or start it under this key
     #[arg(long, value_name = "KEY")]
@@ -134,7 +134,8 @@ impl NewTask {
         let metadata = self.metadata.iter().map(|(key, value)| (key.clone(), value.clone().into()));
         let metadata: serde_json::Map<_, _> = metadata.collect();
         let (secret, progress) = (self.webhook_secret.clone(), self.webhook_progress);
-        let Start { cwd, add_dirs, .. } = &self.options;
+        let Start { cwd, add_dirs, project, .. } = &self.options;
+        let has_cwd = !self.scratch && (cwd.is_some() || project.is_none());
         let env: BTreeMap<_, _> = self.env.iter().map(|it| variable(it)).collect::<Result<_>>()?;
         let add_dirs = add_dirs.as_ref().map(|dirs| dirs.iter().map(|dir| absolute(dir)).collect());
         Ok(Start {
@@ -145,7 +146,7 @@ impl NewTask {
             mcp_servers: self.mcp_servers.as_deref().map(read_servers).transpose()?,
             attachments: self.words.attachments()?,
             prompt: self.words.text()?,
-            cwd: (!self.scratch).then(|| absolute(cwd.as_deref().unwrap_or("."))).transpose()?,
+            cwd: has_cwd.then(|| absolute(cwd.as_deref().unwrap_or("."))).transpose()?,
             webhook: self.webhook.clone().map(|url| Webhook { url, secret, progress }),
             metadata: (!metadata.is_empty()).then(|| metadata.into()),
             ..self.options.clone()

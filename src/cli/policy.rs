@@ -51,14 +51,15 @@ impl Policy {
     pub fn run(self, places: &Places) -> Result<ExitCode> {
         let Action::Check { command, mode, cwd, allow } = self.action;
         let (config, home) = (places.config()?, places.home()?);
-        let cwd = super::expand(&cwd);
+        let cwd = fs_err::canonicalize(super::expand(&cwd)).context("cannot use --cwd")?;
+        let projects = config.project_around(&cwd).and_then(|(_, it)| it.allow.clone());
         let policy = policy::Policy {
             mode,
-            cwd: fs_err::canonicalize(cwd).context("cannot use --cwd")?,
+            cwd,
             add_dirs: Vec::new(),
             allow_tools: Vec::new(),
             user_home: std::env::home_dir(),
-            allow: [config.policy.allow, allow].concat(),
+            allow: [config.policy.allow, projects.unwrap_or_default(), allow].concat(),
             deny: config.policy.deny,
             protected: vec![home.path().to_owned(), config.path],
             // There is no task, so no real directory is exempt.

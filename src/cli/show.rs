@@ -94,7 +94,8 @@ fn describe(task: &Task) -> Page {
 pub fn agent(task: &TaskSummary) -> String {
     let chosen = [("model", &task.model), ("effort", &task.effort)].into_iter();
     let chosen = chosen.filter_map(|(name, value)| Some(format!(", {name} {}", value.as_ref()?)));
-    format!("{}, mode {}{}", task.agent, task.mode, chosen.collect::<String>())
+    let confined = if task.sandboxed { ", sandboxed" } else { "" };
+    format!("{}, mode {}{confined}{}", task.agent, task.mode, chosen.collect::<String>())
 }
 
 pub fn worktree(Worktree { branch, changes, .. }: &Worktree) -> String {

@@ -48,7 +48,7 @@ enum Action {
 struct Create {
     name: String,
     /// It sees every task and changes nothing
-    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "webhook"])]
+    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "sandboxed", "webhook"])]
     read_only: bool,
     /// Its tasks work only under this directory (repeatable)
     #[arg(long, value_name = "DIR")]
@@ -59,6 +59,9 @@ struct Create {
     /// The widest mode that it may use
     #[arg(long, value_name = "MODE")]
     max_mode: Option<Mode>,
+    /// Every task of it is confined, and it cannot let a command out
+    #[arg(long)]
+    sandboxed: bool,
     /// It may not answer requests, nor pass `allow`
     #[arg(long)]
     no_answer: bool,
@@ -119,6 +122,7 @@ impl Create {
             read_only: self.read_only,
             agents: self.agent,
             max_mode: self.max_mode,
+            sandboxed: self.sandboxed,
             no_answer: self.no_answer,
         })
     }
@@ -131,6 +135,7 @@ fn limits(grant: &Grant) -> String {
     flags.extend(grant.roots.iter().map(|root| format!("--root {}", root.display())));
     flags.extend(grant.agents.iter().map(|agent| format!("--agent {agent}")));
     flags.extend(grant.max_mode.map(|mode| format!("--max-mode {mode}")));
+    flags.extend(grant.sandboxed.then(|| "--sandboxed".to_owned()));
     flags.extend(grant.no_answer.then(|| "--no-answer".to_owned()));
     flags.extend(grant.webhooks.iter().map(|prefix| format!("--webhook {prefix}")));
     flags.join(" ")

@@ -8,8 +8,12 @@ use std::{
 use etcetera::{BaseStrategy, base_strategy::Xdg};
 use toml::{Table, Value, de::DeTable};
 
-use super::{Config, built_in};
-use crate::{driver::Capabilities, profile::Profile, task::text};
+use super::{Config, built_in, projects};
+use crate::{
+    driver::Capabilities,
+    profile::{Needs, Profile},
+    task::text,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConfigError {
@@ -19,6 +23,12 @@ pub enum ConfigError {
     Invalid { path: PathBuf, line: usize, message: String },
     #[error("cannot find your home directory; set HOME")]
     NoHome,
+}
+
+impl ConfigError {
+    pub(super) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Unreadable { .. })
+    }
 }
 
 pub fn default_home() -> Result<PathBuf, ConfigError> {
@@ -84,6 +94,9 @@ impl Config {
         let mut config: Self = table.try_into().map_err(malformed)?;
         config.agents.retain(|_, profile| profile.enabled);
         config.agents.values_mut().for_each(expand_paths);
+        for project in config.projects.values_mut() {
+            project.path = expand_home(&project.path.to_string_lossy()).into();
+        }
         config.order = declared.keys().cloned().collect();
         config.path = path.to_owned();
         match config.first_mistake(&declared) {
@@ -99,6 +112,16 @@ impl Config {
             if let Some((key, message)) = self.profile_mistake(profile, has_protocol) {
                 return Some((vec!["agents", name, key], format!("agent {name:?} {message}")));
             }
+        }
+        for (name, project) in &self.projects {
+            let unknown = project.agent.as_ref().filter(|agent| !self.agents.contains_key(*agent));
+            let unknown = unknown.map(|it| ("agent", format!("has an unknown `agent`, {it:?}")));
+            if let Some((key, message)) = projects::mistake(project).or(unknown) {
+                return Some((vec!["projects", name, key], format!("project {name:?} {message}")));
+            }
+        }
+        if let Some((key, message)) = sandbox_mistake(&self.sandbox) {
+            return Some((vec!["sandbox", key], format!("the sandbox {message}")));
         }
         if let Some(name) = self.default_agent.as_ref().filter(|n| !self.agents.contains_key(*n)) {
             let known: Vec<_> = self.profiles().map(|(name, _)| name).collect();
@@ -132,14 +155,36 @@ impl Config {
         } else if !capabilities.modes.contains(&capabilities.default_mode) {
             let mode = capabilities.default_mode;
             ("default_mode", format!("has no mode `{mode}`; add it to its `modes`"))
+        } else if let Some((_, message)) = sandbox_mistake(&profile.sandbox) {
+            ("sandbox", message)
         } else {
             ("require", format!("requires {0:?}; define it as [capabilities.{0}]", unknown?))
         })
     }
 }
 
+fn sandbox_mistake(needs: &Needs) -> Option<(&'static str, String)> {
+    let mut paths =
+        needs.paths().into_iter().flat_map(|(key, all)| all.iter().map(move |it| (key, it)));
+    let holds_home =
+        |path: &str| std::env::home_dir().is_some_and(|it| it.starts_with(expand_home(path)));
+    let by_path = paths.find_map(|(key, path)| {
+        let remedy = match path {
+            _ if !path.starts_with(['/', '~', '$']) && !path.starts_with("{dir}") => {
+                "start it with /, ~/ or a $VARIABLE"
+            }
+            _ if holds_home(path) => "that is your whole home; name a directory in it",
+            _ => return None,
+        };
+        Some((key, format!("cannot have {path:?} in `{key}`; {remedy}")))
+    });
+    let with_value = || "takes only names in `env`; a name with its value goes in `set`".to_owned();
+    by_path
+        .or_else(|| needs.env.iter().any(|name| name.contains('=')).then(|| ("env", with_value())))
+}
+
 /// Accepts what editors on Windows write, too: a byte order mark, and UTF-16.
-fn decode(bytes: Vec<u8>) -> io::Result<String> {
+pub(super) fn decode(bytes: Vec<u8>) -> io::Result<String> {
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16(&units).ok()

@@ -2,28 +2,39 @@
 
 mod built_in;
 mod limits;
+mod live;
 mod load;
+mod projects;
 mod tools;
 
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
 pub use limits::{Limits, Retention};
+pub use live::Live;
 pub use load::{default_home, expand_home};
+pub use projects::add_to_project;
 use serde::{Deserialize, Serialize};
 pub use tools::*;
 
-use crate::{profile::Profile, task::Span};
+use crate::{
+    api::Project,
+    profile::{Needs, Profile},
+    task::{Mode, Span},
+};
 
-#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub max_running: NonZeroUsize,
     pub default_agent: Option<String>,
+    pub default_mode: Option<Mode>,
     pub cors_origins: Vec<String>,
     /// How long processes get between SIGTERM and SIGKILL.
     pub grace: Span,
     pub agents: BTreeMap<String, Profile>,
     pub policy: Lists,
+    pub projects: BTreeMap<String, Project>,
+    pub sandbox: Needs,
     pub limits: Limits,
     pub retention: Retention,
     pub mcp: McpRights,
@@ -43,10 +54,13 @@ impl Default for Config {
         Self {
             max_running: const { NonZeroUsize::new(8).unwrap() },
             default_agent: None,
+            default_mode: None,
             cors_origins: Vec::new(),
             grace: Span::secs(5),
             agents: BTreeMap::new(),
             policy: Lists::default(),
+            projects: BTreeMap::new(),
+            sandbox: Needs::default(),
             limits: Limits::default(),
             retention: Retention::default(),
             mcp: McpRights::default(),

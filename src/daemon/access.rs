@@ -12,7 +12,7 @@ use crate::{
     api::{Code, Grant, Refusal},
     config::McpRights,
     store::TaskDir,
-    task::{Mode, PrivateOption, Record, Spec},
+    task::{HostPattern, Mode, PrivateOption, Record, Spec, Tool},
 };
 
 /// The holder of a valid token, and whatever narrows its rights.
@@ -23,13 +23,15 @@ pub struct Caller {
     mcp: Option<McpRights>,
     /// The task that the call comes from, if what it hands on must keep within its own rights.
     parent: Option<Arc<Record>>,
+    /// The task out of whose sandbox the call comes.
+    confinement: Option<Arc<Record>>,
 }
 
 impl Caller {
     pub const MAIN: &str = "main";
 
     pub(super) fn new(grant: Grant) -> Self {
-        Self { grant: Arc::new(grant), mcp: None, parent: None }
+        Self { grant: Arc::new(grant), mcp: None, parent: None, confinement: None }
     }
 
     pub fn through_mcp(self, rights: McpRights) -> Self {
@@ -38,8 +40,23 @@ impl Caller {
 
     /// For a call through MCP that comes from inside the task `parent`.
     pub fn inside(&self, parent: Option<&Arc<Record>>) -> Self {
-        let binds = |parent: &&Arc<Record>| parent.spec().mode != Mode::Full && self.lacks_full();
+        let binds = |parent: &&Arc<Record>| {
+            parent.spec().mode != Mode::Full && self.lacks_full() && self.confinement.is_none()
+        };
         Self { parent: parent.filter(binds).cloned(), ..self.clone() }
+    }
+
+    pub(super) fn confined_to(self, task: Arc<Record>) -> Self {
+        Self { confinement: Some(task), ..self }
+    }
+
+    pub fn confinement(&self) -> Option<&Arc<Record>> {
+        self.confinement.as_ref()
+    }
+
+    /// Whether every task of it is confined.
+    pub(super) fn is_sandboxed(&self) -> bool {
+        self.grant.sandboxed || self.confinement.is_some()
     }
 
     pub fn grant(&self) -> &Arc<Grant> {
@@ -51,19 +68,36 @@ impl Caller {
     }
 
     pub fn is_main(&self) -> bool {
-        self.name() == Self::MAIN
+        self.name() == Self::MAIN && self.confinement.is_none()
     }
 
     pub fn sees_all(&self) -> bool {
-        self.is_main() || self.grant.read_only
+        self.is_main() || self.grant.read_only && self.confinement.is_none()
     }
 
     pub fn sees(&self, entry: &Entry) -> bool {
-        self.sees_all() || entry.peek(|state| state.record.spec().owner == self.name())
+        let is_own = |spec: &Spec| {
+            let is_child =
+                |parent: &Arc<Record>| spec.parent == Some(parent.id()) && spec.is_sandboxed();
+            spec.owner == self.name() && self.confinement.as_ref().is_none_or(is_child)
+        };
+        self.sees_all() || entry.peek(|state| is_own(state.record.spec()))
     }
 
     fn refuse(&self, what: impl std::fmt::Display) -> Result<(), Refusal> {
-        Err(Code::Forbidden.because(format!("the token {:?} {what}", self.name())))
+        Err(Code::Forbidden.because(match self.confinement {
+            Some(_) => format!("a sandboxed task {what}"),
+            None => format!("the token {:?} {what}", self.name()),
+        }))
+    }
+
+    pub fn may_use_route(&self, path: &str) -> Result<(), Refusal> {
+        let delegates =
+            ["/mcp", "/v1/agents", "/v1/token"].contains(&path) || path.starts_with("/v1/tasks");
+        match self.confinement {
+            Some(_) if !delegates => self.refuse("may only start tasks, and call on those"),
+            _ => Ok(()),
+        }
     }
 
     fn lacks_full(&self) -> bool {
@@ -101,6 +135,9 @@ impl Caller {
             return self.refuse(format_args!(
                 "may not answer requests or pass {option}; use another token for that"
             ));
+        } else if self.confinement.is_some() {
+            return self
+                .refuse(format_args!("may not approve, or pass {option}; the user does that"));
         } else if self.mcp.is_some_and(|rights| !rights.allow_answers) {
             let what = format!("{option} answers approvals in advance, which");
             return off_for_mcp(&what, "allow_answers");
@@ -126,7 +163,9 @@ impl Caller {
     pub fn may_use_mode(&self, mode: Mode) -> Result<(), Refusal> {
         if let Some(parent) = self.parent.as_ref().filter(|parent| mode > parent.spec().mode) {
             return beyond(parent.spec());
-        } else if let Some(max) = self.grant.max_mode.filter(|max| mode > *max) {
+        }
+        let limits = self.confinement.iter().map(|it| it.spec().mode).chain(self.grant.max_mode);
+        if let Some(max) = limits.min().filter(|max| mode > *max) {
             return self.refuse(format_args!("may not use `mode` {mode}; its widest is {max}"));
         } else if mode >= Mode::Full && self.lacks_full() {
             return off_for_mcp("mode `full`, for a new task or one that has it,", "allow_full");
@@ -135,9 +174,15 @@ impl Caller {
     }
 
     /// Whether a task may work in `dir`, or make a worktree from it. Blocks.
-    pub(super) fn may_reach(&self, dir: &Path) -> Result<(), Refusal> {
+    fn may_reach(&self, dir: &Path) -> Result<(), Refusal> {
         let roots = &self.grant.roots;
-        if !roots.is_empty() && !roots.iter().any(|root| lies_under(dir, root)) {
+        if let Some(parent) = &self.confinement {
+            // Its roots are as they were stored: it could have put a link in the place of one.
+            let real = dir.canonicalize().unwrap_or_default();
+            if !parent.spec().roots().any(|root| real.starts_with(root)) {
+                return self.refuse("may hand work on only within its own directories");
+            }
+        } else if !roots.is_empty() && !roots.iter().any(|root| lies_under(dir, root)) {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
             return self.refuse(format_args!(
                 "may have its `cwd` and `add_dirs` only under {}",
@@ -147,13 +192,67 @@ impl Caller {
         Ok(())
     }
 
+    /// A worktree can write to its repository, which a confined task can only from one of its own.
+    pub(super) fn may_branch_from(&self, repository: &Path) -> Result<(), Refusal> {
+        let is_own =
+            |it: &Arc<Record>| it.spec().worktree.as_ref().is_some_and(|it| it.path == repository);
+        match self.confinement.as_ref().is_none_or(is_own) {
+            true => self.may_reach(repository),
+            false => {
+                self.refuse("may ask for a `worktree` only of its own worktree; leave that out")
+            }
+        }
+    }
+
+    /// The CLI runs there with no sandbox, and a project's settings can make it run programs.
+    pub(super) fn may_inquire_in(&self, dir: &Path) -> Result<(), Refusal> {
+        match self.is_sandboxed() {
+            true => self.refuse("may not have a CLI run in a `cwd` outside the sandbox"),
+            false => self.may_write().and(self.may_work_in(dir)),
+        }
+    }
+
+    /// For an approval that opens the sandbox.
+    pub(super) fn may_let_out(&self, tool: Tool, hosts: &[HostPattern]) -> Result<(), Refusal> {
+        match self.is_sandboxed()
+            && (tool == Tool::Outside || hosts.iter().any(HostPattern::names_addresses))
+        {
+            true => self.refuse(
+                "may not let a task out to this machine or to an address; use another token",
+            ),
+            false => Ok(()),
+        }
+    }
+
+    fn may_confine_as(&self, spec: &Spec) -> Result<(), Refusal> {
+        // Its MCP servers and its variables could name any host and any file.
+        let unbounded = spec.has(PrivateOption::Env) || spec.has(PrivateOption::McpServers);
+        if self.is_sandboxed() && (!spec.is_sandboxed() || unbounded) {
+            return self.refuse(
+                "may have only tasks with `sandbox`, and none with `env` or `mcp_servers`",
+            );
+        }
+        match &self.confinement {
+            Some(it) if spec.project != it.spec().project || spec.session.is_some() => {
+                self.refuse("may not pass another `project`, or a `session`")
+            }
+            Some(it) if !spec.hosts.iter().all(|host| it.hosts().any(|own| own == *host)) => {
+                self.refuse("may pass on only its own `hosts`")
+            }
+            None if !spec.hosts.is_empty() => {
+                self.may_approve_by("`hosts`").and(self.may_let_out(Tool::Network, &spec.hosts))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn stays_within_parent(&self, dir: &Path) -> Result<(), Refusal> {
         let holds = |it: &Spec| it.add_dirs.iter().chain([&it.cwd]).any(|own| lies_under(dir, own));
         let parent = self.parent.as_ref().map(|parent| parent.spec());
         parent.filter(|parent| !holds(parent)).map_or(Ok(()), beyond)
     }
 
-    pub(super) fn may_work_in(&self, dir: &Path) -> Result<(), Refusal> {
+    fn may_work_in(&self, dir: &Path) -> Result<(), Refusal> {
         self.stays_within_parent(dir).and(self.may_reach(dir))
     }
 
@@ -165,6 +264,7 @@ impl Caller {
         }
         self.may_use_agent(&spec.agent)?;
         self.may_use_mode(spec.mode)?;
+        self.may_confine_as(spec)?;
         // A tool may write, and a command of the CLI's may run a script without asking.
         let unasked =
             [("`allow_tools`", !spec.allow_tools.is_empty()), ("`commands`", spec.commands)];
@@ -213,7 +313,9 @@ impl Caller {
             prefix.origin() == url.origin()
                 && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        if self.is_main()
+        if self.confinement.is_some() {
+            return self.refuse("may not use a `webhook`");
+        } else if self.is_main()
             || self.grant.webhooks.iter().filter_map(|prefix| prefix.parse().ok()).any(admits)
         {
             return Ok(());

@@ -183,8 +183,9 @@ impl ChangeLock {
         let (given, stored) = (json!(private), json!(self.entry.dir.options(record.spec())?));
         let names = private.given().into_iter().map(|option| option.to_string());
         differing.extend(names.filter(|name| given[name] != stored[name]));
-        if let Some(field) =
-            differing.iter().find(|it| ["agent", "cwd", "mode"].contains(&it.as_str()))
+        if let Some(field) = differing
+            .iter()
+            .find(|it| ["agent", "cwd", "mode", "project", "sandbox"].contains(&it.as_str()))
         {
             return Err(Code::ConversationChanged.because(format!(
                 "`{field}` differs from this conversation's; leave it out, change the task with PATCH \
@@ -218,6 +219,8 @@ fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal>
         "prompt" => true,
         "add_dirs" => add_dirs == spec.add_dirs,
         "allow_tools" => *given == json!(spec.allow_tools),
+        "sandbox" => *given == spec.is_sandboxed() || *given == spec.sandbox,
+        "hosts" => *given == json!(spec.hosts),
         "commands" => *given == spec.commands,
         "cwd" => cwd.as_ref().is_none_or(|cwd| *cwd == spec.cwd || *cwd == spec.asked_cwd()),
         "worktree" => *given == spec.worktree.is_some(),

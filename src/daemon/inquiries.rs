@@ -6,9 +6,9 @@ use tokio::runtime::Handle;
 
 use super::{Caller, Daemon, plan::resolve_dir};
 use crate::{
-    api::{Code, Refusal},
+    api::{Code, Model, Refusal, Session},
     driver::Capabilities,
-    inquiry::{self, Model, Session},
+    inquiry,
     profile::Profile,
     task::{Failure, Problem},
 };
@@ -33,7 +33,7 @@ impl Daemon {
     ) -> Result<Vec<Session>, Refusal> {
         let profile =
             self.able_to(caller, agent, "listing its sessions", |can| can.list_sessions)?;
-        caller.may_write().and(caller.may_work_in(cwd))?;
+        caller.may_inquire_in(cwd)?;
         let listed = Handle::current().block_on(inquiry::sessions(profile, cwd));
         let mut sessions = listed.map_err(|failure| failed(agent, failure))?;
         for other in self.registry.all(|entry| !caller.sees(entry)) {
@@ -56,7 +56,7 @@ impl Daemon {
                 daemon.able_to(&caller, &agent, "listing its models", |can| can.list_models)?;
             let cwd = cwd.map(|cwd| resolve_dir("cwd", &cwd)).transpose()?;
             // A project's settings can make the CLI run programs.
-            cwd.iter().try_for_each(|cwd| caller.may_write().and(caller.may_work_in(cwd)))?;
+            cwd.iter().try_for_each(|cwd| caller.may_inquire_in(cwd))?;
             let cwd = cwd.unwrap_or_else(|| daemon.home.staging());
             let listed = Handle::current().block_on(inquiry::models(profile, &cwd));
             listed.map_err(|failure| failed(&agent, failure))

@@ -10,6 +10,7 @@
 mod access;
 mod answer;
 mod attachments;
+mod confinement;
 mod conversation;
 mod entry;
 mod feed;
@@ -19,6 +20,7 @@ mod keyed;
 mod list;
 mod options;
 mod plan;
+mod projects;
 mod queue;
 mod readings;
 mod recovery;
@@ -39,7 +41,7 @@ mod worktree;
 
 use std::{
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool, mpsc},
 };
 
 pub use access::Caller;
@@ -58,7 +60,7 @@ pub use webhook::most_webhooks;
 
 use crate::{
     api::{Code, Refusal},
-    config::Config,
+    config::{Config, Live},
     store::{Claim, Home},
     task::Time,
 };
@@ -68,6 +70,10 @@ const READERS: usize = 8;
 
 pub struct Daemon {
     pub config: Arc<Config>,
+    /// For `[projects]`, `[sandbox]` and `default_mode`, which need no restart.
+    live: Live,
+    /// A sandbox has been tried, with success.
+    sandbox_works: AtomicBool,
     pub home: Home,
     pub tokens: Tokens,
     pub started_at: Time,
@@ -111,6 +117,8 @@ impl Daemon {
             let (registry, copies) = registry::Registry::load(&home)?;
             let (dispatcher, wakes) = mpsc::sync_channel(1);
             let daemon = Arc::new_cyclic(|daemon| Self {
+                live: Live::new(config.clone()),
+                sandbox_works: AtomicBool::new(false),
                 config,
                 home,
                 tokens,

@@ -124,6 +124,7 @@ fn check_values(spec: &Spec) -> Result<(), Refusal> {
             "takes up to 256 names of one tool each, such as \"mcp__github__get_*\"; commands go \
              in `allow`",
         ),
+        ("hosts", spec.hosts.len() <= MOST_ENTRIES, "takes up to 256 hosts"),
         ("add_dirs", spec.add_dirs.len() <= MOST_ENTRIES, "takes up to 256 directories"),
         ("timeout", spec.timeouts.turn != Span::ZERO, "is zero; give a duration, or \"never\""),
         (

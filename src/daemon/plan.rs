@@ -5,31 +5,34 @@ use std::{
     sync::Arc,
 };
 
-use super::{Caller, Daemon, options, supervise::SHARED_DIRECTORY};
+use super::{Caller, Daemon, options, projects::UsualMode, supervise::SHARED_DIRECTORY};
 use crate::{
     api::{Code, Refusal, Start},
     config,
-    driver::{Abilities, Capabilities, takes_prose},
+    driver::{Abilities, takes_prose},
     git::{self, Job},
     profile::Profile,
     store::TaskDir,
-    task::{Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, Worktree, text},
+    task::{Metadata, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, Worktree, text},
 };
 
 const SCRATCH: &str =
     "no `cwd` was given, so the task works in a scratch directory that is deleted with it";
+const UNCONFINED: &str =
+    "`hosts` limits nothing, as the task has no sandbox; use the mode `auto`, or `sandbox: true`";
 
 impl Daemon {
     /// Decides everything about a new task, and writes nothing. Blocks.
     pub(super) fn plan(
         &self,
         caller: &Caller,
-        start: &Start,
-        private: &PrivateOptions,
+        (start, private): (&Start, &PrivateOptions),
+        (usual, warning): (UsualMode, Option<String>),
         conversation: Option<String>,
     ) -> Result<Record, Refusal> {
         let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
-        let mode = start.mode.unwrap_or_else(|| default_mode(caller, profile));
+        let (mode, is_confined) =
+            start.mode.map_or_else(|| usual.for_agent(caller, profile), |it| (it, false));
         self.check_metadata(start.metadata.as_ref())?;
         let parent = start.parent.as_deref().map(|id| self.check_parent(caller, id)).transpose()?;
         let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
@@ -44,6 +47,9 @@ impl Daemon {
             protocol: profile.protocol,
             cwd: cwd.clone().unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
             mode,
+            sandbox: start.sandbox.unwrap_or(is_confined || caller.is_sandboxed()),
+            hosts: start.hosts.clone().unwrap_or_default(),
+            project: start.project.clone(),
             model: start.model.clone(),
             effort: start.effort.clone(),
             allow: start.allow.clone().unwrap_or_default(),
@@ -69,12 +75,21 @@ impl Daemon {
             final_file: dir.file(TaskDir::FINAL),
         };
         self.check_spec(caller, &spec, profile)?;
-        caller.may_start(&spec, cwd.as_deref())?;
+        caller.may_start(&spec, cwd.as_deref()).map_err(|refusal| match &spec.project {
+            Some(name) => refusal
+                .code
+                .because(format!("{refusal} (the options of the project {name:?} count as given)")),
+            None => refusal,
+        })?;
         options::check_private(private)?;
         if start.worktree == Some(true) {
-            (spec.cwd, spec.worktree) = self.plan_worktree(caller, task_id, cwd)?;
+            (spec.cwd, spec.worktree) = self.plan_worktree(caller, &spec, cwd)?;
         }
-        let mut warnings = Vec::new();
+        self.check_sandbox(caller, &spec, profile)?;
+        let mut warnings = Vec::from_iter(warning);
+        if !spec.hosts.is_empty() && !spec.is_sandboxed() {
+            warnings.push(UNCONFINED.to_owned());
+        }
         if start.cwd.is_none() {
             warnings.push(SCRATCH.to_owned());
         }
@@ -88,16 +103,21 @@ impl Daemon {
     fn plan_worktree(
         &self,
         caller: &Caller,
-        id: TaskId,
+        spec: &Spec,
         cwd: Option<PathBuf>,
     ) -> Result<(PathBuf, Option<Box<Worktree>>), Refusal> {
         let needs_cwd = || Refusal::invalid("worktree", "needs a `cwd` inside a git repository");
-        let (path, branch) =
-            (self.home.task(id).file(TaskDir::WORKSPACE), format!("subagentd/{}", id.short()));
+        let path = self.home.task(spec.task_id).file(TaskDir::WORKSPACE);
+        // In a directory of its own, the branch can be made writable and no other with it.
+        let branch = format!(
+            "subagentd/{}{}",
+            spec.task_id.short(),
+            if spec.is_sandboxed() { "/work" } else { "" }
+        );
         let job = Job::Plan { cwd: cwd.ok_or_else(needs_cwd)?, path, branch };
         let git::Plan { worktree, cwd } =
             self.run_git(job, Code::InvalidValue, "`worktree` cannot be made")?;
-        caller.may_reach(&worktree.repository)?;
+        caller.may_branch_from(&worktree.repository)?;
         Ok((cwd, Some(Box::new(worktree))))
     }
 
@@ -150,10 +170,13 @@ impl Daemon {
     }
 
     fn check_parent(&self, caller: &Caller, id: &str) -> Result<Arc<Record>, Refusal> {
-        let found = self.find(caller, id);
+        let found = caller
+            .confinement()
+            .cloned()
+            .map_or_else(|| self.find(caller, id).map(|it| it.record()), Ok);
         let parent = found
             .map_err(|refusal| Refusal::invalid("parent", format_args!("is wrong: {refusal}")))?;
-        let (parent, limit) = (parent.record(), self.config.limits.task_depth);
+        let limit = self.config.limits.task_depth;
         if parent.spec().depth + 1 >= limit {
             return Err(Code::TooDeep.because(format!(
                 "`parent` is already {limit} tasks deep, the limit; do the work in that task, or \
@@ -171,13 +194,6 @@ impl Daemon {
         }
         Ok(())
     }
-}
-
-/// The agent's own, or the widest below it that the caller may use.
-fn default_mode(caller: &Caller, profile: &Profile) -> Mode {
-    let Capabilities { modes, default_mode, .. } = Capabilities::of(profile);
-    let fits = |mode: &Mode| *mode <= default_mode && caller.may_use_mode(*mode).is_ok();
-    modes.into_iter().rfind(fits).unwrap_or(default_mode)
 }
 
 /// The options that go in `options.json`, not in the record.

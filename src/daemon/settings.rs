@@ -61,8 +61,10 @@ impl ChangeLock {
         caller.may_continue(&self.entry)?;
         patch.owner.iter().try_for_each(|name| daemon.check_owner(caller, name))?;
         let mut change = differences(patch, &old);
-        let reaches_agent =
-            change.needs_new_run() || change.allow.is_some() || change.allow_tools.is_some();
+        let reaches_agent = change.needs_new_run()
+            || change.hosts.is_some()
+            || change.allow.is_some()
+            || change.allow_tools.is_some();
         if reaches_agent {
             let profile = daemon.installed_profile(change.agent.as_ref().unwrap_or(&old.agent))?;
             if change.agent.is_some() {
@@ -81,12 +83,14 @@ impl ChangeLock {
             self.check_reset(&change, profile)?;
             let mut new = old.clone();
             change.apply_to(&mut new);
+            change.leaves_sandbox = old.is_sandboxed() && !new.is_sandboxed();
             caller.may_start(&new, None)?;
             daemon.check_spec(caller, &new, profile)?;
+            daemon.check_sandbox(caller, &new, profile)?;
         }
         let was_attached = self.entry.dir.file(TaskDir::ATTACHED).exists();
-        if change.agent.is_some() && (old.session.is_some() || was_attached) {
-            let warning = "the new agent is given only this task's own turns, not what was said in \
+        if change.ends_session() && (old.session.is_some() || was_attached) {
+            let warning = "the new session is given only this task's own turns, not what was said in \
                            the session before them or in a terminal";
             self.warn(warning.to_owned());
         }
@@ -141,6 +145,8 @@ fn differences(patch: Patch, spec: &Spec) -> SettingsChange {
         effort: name(patch.effort, &spec.effort),
         agent,
         mode: patch.mode.filter(|mode| *mode != spec.mode),
+        sandbox: patch.sandbox.filter(|sandbox| *sandbox != spec.sandbox),
+        hosts: patch.hosts.filter(|hosts| *hosts != spec.hosts),
         allow: patch.allow.filter(|allow| *allow != spec.allow),
         allow_tools: patch.allow_tools.filter(|tools| *tools != spec.allow_tools),
         // A key is its owner's, and the new owner may use the same one for another task.

@@ -51,10 +51,11 @@ impl Daemon {
             let files = Files::decode(start.attachments.take(), &daemon.config.limits)?;
             let field = if conversation.is_some() { "message" } else { "prompt" };
             daemon.check_text(field, &start.prompt, &files)?;
+            let defaults = daemon.apply_project(&caller, &mut start)?;
             start.webhook.iter().try_for_each(|webhook| webhook::check(&caller, webhook))?;
             daemon.check_home()?;
             let private = plan::take_private(&mut start);
-            let record = daemon.plan(&caller, &start, &private, conversation)?;
+            let record = daemon.plan(&caller, (&start, &private), defaults, conversation)?;
             daemon.check_adoption(&caller, &record)?;
             let first =
                 Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };

@@ -204,11 +204,9 @@ impl ChangeLock {
             io::Error::other(format!("`{}` is no longer installed", profile.program()))
         })?;
         let (fifo, keepers_end) = FifoWriter::create(&entry.dir.file(TaskDir::FIFO))?;
-        let command = Launch::new(&daemon.config, profile, found).keeper_command(
-            &entry.dir,
-            held,
-            keepers_end,
-        )?;
+        let command =
+            Launch::new([&daemon.config, &daemon.live.current().0], record.spec(), profile, found)
+                .keeper_command(&entry.dir, held, keepers_end)?;
         // The runtime reaps the guard once this handle is dropped.
         let spawned = tokio::process::Command::from(command).spawn();
         spawned.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))?;

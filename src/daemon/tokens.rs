@@ -11,7 +11,7 @@ use std::{
 };
 
 use fs_err as fs;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
 use super::{Caller, Daemon, lock};
@@ -48,9 +48,10 @@ fn wait_out_tick(changed: SystemTime) -> bool {
     changed.duration_since(UNIX_EPOCH).is_ok_and(|it| it.subsec_nanos() != 0) || age.as_secs() > 2
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Deserialize)]
 struct Stored {
     /// A token is 256 random bits, so a plain hash of it is as good as a slow one.
+    #[serde(alias = "sandboxed_sha256")]
     sha256: String,
     #[serde(flatten)]
     grant: Grant,
@@ -72,6 +73,14 @@ impl Tokens {
 
     pub fn main_caller(&self) -> Caller {
         self.main_caller.clone()
+    }
+
+    /// `None` if that token has been revoked.
+    pub(super) fn caller_named(&self, name: &str) -> io::Result<Option<Caller>> {
+        match name {
+            Caller::MAIN => Ok(Some(self.main_caller())),
+            _ => Ok(self.read(&self.path(name)?)?.map(|stored| Caller::new(stored.grant))),
+        }
     }
 
     fn named(&self, token: &str) -> io::Result<Option<Caller>> {
@@ -102,7 +111,10 @@ impl Tokens {
             )));
         }
         let token = Home::new_token()?;
-        let stored = Stored { sha256: text::digest(&[&token]), grant };
+        // An older release would not confine its tasks, so to that the file is damaged.
+        let key = if grant.sandboxed { "sandboxed_sha256" } else { "sha256" };
+        let mut stored = serde_json::json!(grant);
+        stored[key] = text::digest(&[&token]).into();
         store::create_private_dir(&self.dir)?;
         store::replace(&path, &serde_json::to_vec_pretty(&stored)?)?;
         Ok(token)
@@ -161,7 +173,11 @@ impl Daemon {
             return Ok(Some(self.tokens.main_caller()));
         }
         let token = token.to_owned();
-        self.read(move |daemon| Ok(daemon.tokens.named(&token)?)).await
+        let find = move |daemon: &Arc<Self>| match daemon.tokens.named(&token)? {
+            None => daemon.confined_caller(&token),
+            named => Ok(named),
+        };
+        self.read(find).await
     }
 
     /// For a stream that was opened earlier: revoking a token ends its streams too.
@@ -171,6 +187,6 @@ impl Daemon {
             let stored = daemon.tokens.read(&daemon.tokens.path(&grant.name)?)?;
             Ok(stored.is_some_and(|stored| stored.grant == *grant))
         };
-        caller.is_main() || self.read(check).await.unwrap_or(true)
+        caller.name() == Caller::MAIN || self.read(check).await.unwrap_or(true)
     }
 }

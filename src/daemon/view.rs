@@ -264,6 +264,8 @@ impl Entry {
             warnings,
             agent: spec.agent.clone(),
             mode: spec.mode,
+            sandboxed: spec.is_sandboxed(),
+            project: spec.project.clone(),
             model: spec.model.clone(),
             effort: spec.effort.clone(),
             session_id: state.session_id.clone().filter(|_| !state.session_ends),

@@ -10,7 +10,7 @@ use std::{
 use notify::Watcher;
 
 use super::{Check, reinstall::quoted};
-use crate::{config::Config, os, store};
+use crate::{config::Config, os, sandbox, store};
 
 const MIN_FREE_SPACE: u64 = 512 << 20;
 /// Room for clients' connections, on top of what live tasks take.
@@ -38,6 +38,7 @@ pub fn check(config: &Config, home: &Path, port: &Port) -> Vec<Check> {
         ("descriptors", descriptors(for_tasks.saturating_add(CLIENT_DESCRIPTORS))),
         ("port", Some(free_port(port))),
         ("user", user()),
+        ("sandbox", Some(sandbox(home))),
     ];
     let check = |(name, finding): (&str, Option<Finding>)| {
         let (detail, hint) = match finding.unwrap_or(Ok("unknown".to_owned())) {
@@ -113,4 +114,13 @@ fn user() -> Option<Finding> {
     let uid = os::user_id();
     let hint = "agents would have the whole machine; run the daemon as an ordinary user";
     Some(finding(uid != 0, if uid == 0 { "root".into() } else { format!("uid {uid}") }, hint))
+}
+
+fn sandbox(home: &Path) -> Finding {
+    let tried = store::make_dir(&home.join("tmp")).and_then(|scratch| sandbox::probe(&scratch));
+    tried.map_err(|error| {
+        let text = error.to_string();
+        let (cause, remedy) = text.split_once("; ").unwrap_or((&text, "mend that, then try again"));
+        (format!("mode auto is refused: {cause}"), remedy.to_owned())
+    })
 }

@@ -184,12 +184,17 @@ impl Capabilities {
     pub fn of(profile: &Profile) -> Self {
         let can = Abilities::of_agent(profile);
         let approvals = can.approvals || profile.script;
-        let modes = match (profile.modes.is_empty(), approvals) {
+        let mut modes = match (profile.modes.is_empty(), approvals) {
             (false, _) => profile.modes.keys().copied().collect(),
             (true, true) => vec![Mode::ReadOnly, Mode::Ask, Mode::Edit, Mode::Full],
             (true, false) => vec![Mode::Full],
         };
+        // The sandbox holds any program.
+        if let Err(place) = modes.binary_search(&Mode::Auto) {
+            modes.insert(place, Mode::Auto);
+        }
         let widest_up_to_edit = modes.iter().copied().rfind(|mode| *mode <= Mode::Edit);
+        let widest = modes.last().copied().unwrap_or(Mode::Full);
         Self {
             steer: can.steers,
             resume: can.resumes,
@@ -211,7 +216,7 @@ impl Capabilities {
             list_sessions: can.lists_sessions,
             fork: can.forks,
             attach: can.resumes && !profile.attach.is_empty(),
-            default_mode: profile.default_mode.or(widest_up_to_edit).unwrap_or(Mode::Full),
+            default_mode: profile.default_mode.or(widest_up_to_edit).unwrap_or(widest),
             modes,
         }
     }

@@ -49,6 +49,8 @@ pub struct Setup {
     /// Its `env` includes the task's.
     pub profile: Profile,
     pub mode: Mode,
+    /// It runs in our sandbox, where it cannot make one of its own.
+    pub sandboxed: bool,
     pub model: Option<String>,
     pub effort: Option<String>,
     /// To be added to the system prompt.
@@ -85,6 +87,7 @@ impl Setup {
         Self {
             profile,
             mode,
+            sandboxed: false,
             model: None,
             effort: None,
             instructions: None,

@@ -25,9 +25,31 @@ use crate::{os, task::Worktree};
 const BEING_MADE: &str = "subagentd is making it";
 const MESSAGE: &str = "Keep the uncommitted work of a deleted task";
 
+/// Where a repository keeps what belongs to one of its further worktrees.
+#[derive(Debug)]
+pub struct Linked {
+    /// The repository's `.git`.
+    pub common: PathBuf,
+    /// The worktree's directory under `worktrees/` in that.
+    pub admin: PathBuf,
+}
+
+impl Linked {
+    /// Follows the `.git` file in `dir`, if what it names points back. It runs no git.
+    pub fn find(dir: &Path) -> Option<Self> {
+        Self::claim(dir.join(read_path(&dir.join(".git"), "gitdir: ")?), dir)
+    }
+
+    fn claim(admin: PathBuf, dir: &Path) -> Option<Self> {
+        let admin = fs::canonicalize(admin).ok()?;
+        let dot_git = admin.join(read_path(&admin.join("gitdir"), "")?);
+        let common = admin.parent()?.parent()?.to_owned();
+        is_same(dot_git.parent()?, dir).then_some(Self { common, admin })
+    }
+}
+
 pub struct Checkout<'a> {
     worktree: &'a Worktree,
-    /// The repository's `.git`, and this worktree's directory under `worktrees/` in it.
     common: PathBuf,
     admin: PathBuf,
 }
@@ -35,20 +57,15 @@ pub struct Checkout<'a> {
 impl<'a> Checkout<'a> {
     /// `None` if it has not been made, or its repository is gone.
     pub fn find(worktree: &'a Worktree) -> Result<Option<Self>, Error> {
-        let claim = |admin: PathBuf| {
-            let admin = fs::canonicalize(admin).ok()?;
-            let dot_git = admin.join(read_path(&admin.join("gitdir"), "")?);
-            let common = admin.parent()?.parent()?.to_owned();
-            is_same(dot_git.parent()?, &worktree.path).then_some(Self { worktree, common, admin })
-        };
+        let checkout = |Linked { common, admin }| Self { worktree, common, admin };
         // This works also when the checkout that it was made from has been removed since.
-        let named = read_path(&worktree.path.join(".git"), "gitdir: ");
-        if let Some(found) = named.and_then(|admin| claim(worktree.path.join(admin))) {
-            return Ok(Some(found));
+        if let Some(found) = Linked::find(&worktree.path) {
+            return Ok(Some(checkout(found)));
         }
         if !worktree.repository.join(".git").exists() {
             return Ok(None);
         }
+        let claim = |admin| Linked::claim(admin, &worktree.path).map(checkout);
         Ok(registered(&common_dir(worktree)?).find_map(claim))
     }
 
@@ -203,6 +220,10 @@ impl<'a> Checkout<'a> {
         let update: &[&str] =
             if git.reaches(base, &last)? { &["-d", &reference] } else { &[&reference, &last] };
         let _lock = lock(&self.common)?;
+        // Git would append to these wherever the agent has made them lead.
+        let log = self.common.join("logs").join(&reference);
+        os::remove_tree(&self.admin.join("logs"))?;
+        log.is_symlink().then(|| fs::remove_file(log)).transpose()?;
         git.run(&[&["update-ref", "--no-deref"], update].concat()).map(drop)
     }
 

@@ -16,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub use checkout::Linked;
 use fs_err as fs;
 pub use job::{Job, JobError, main, read_reply};
 use serde::{Deserialize, Serialize};

@@ -33,7 +33,11 @@ impl FromRequestParts<App> for Caller {
                 .because(format!("{why}; send `Authorization: Bearer $(subagentd token)`"))
         };
         let known = async |token: &str| {
-            daemon.authenticate(token).await?.ok_or_else(|| refuse("the token is not valid"))
+            let caller = daemon
+                .authenticate(token)
+                .await?
+                .ok_or_else(|| refuse("the token is not valid"))?;
+            caller.may_use_route(parts.uri.path()).map(|()| caller)
         };
         if let Some(value) = parts.headers.get(header::AUTHORIZATION) {
             return match str::from_utf8(value.as_bytes())

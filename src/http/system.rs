@@ -43,9 +43,15 @@ pub async fn agents(
     _: Caller,
     Params(query): Params<Refresh>,
 ) -> Result<Json<Agents>, Refusal> {
-    let agents = doctor.agents(query.refresh == Some(true)).await;
-    let default_agent = daemon.read(|daemon| Ok(daemon.default_agent().map(str::to_owned))).await?;
-    Ok(Json(Agents { agents, default_agent }))
+    let mut agents = doctor.agents(query.refresh == Some(true)).await;
+    let complete = move |daemon: &Arc<Daemon>| {
+        for Agent { name, capabilities, .. } in &mut agents {
+            capabilities.default_mode =
+                daemon.default_mode(name).unwrap_or(capabilities.default_mode);
+        }
+        Ok(Agents { agents, default_agent: daemon.default_agent().map(str::to_owned) })
+    };
+    daemon.read(complete).await.map(Json)
 }
 
 /// Get the health report

@@ -17,7 +17,7 @@ use tokio::{
 use crate::{
     driver::{self, Action, Invocation, Prompt, Setup, json::Lenient},
     os,
-    profile::{Profile, mirror::Mirror},
+    profile::Profile,
     store,
     task::{Failure, Mode, Protocol, Reason, text},
 };
@@ -207,7 +207,7 @@ fn opening(profile: &Profile, cwd: &Path, scratch: &Path) -> Result<(Invocation,
 fn write_files(invocation: &Invocation, scratch: &Path) -> io::Result<()> {
     // A CLI may be told at its start that it can read there.
     fs::create_dir(scratch.join("attachments"))?;
-    invocation.mirror.iter().try_for_each(Mirror::build)?;
+    invocation.mirror.iter().try_for_each(|mirror| mirror.build(&store::make_dir))?;
     invocation.files.iter().try_for_each(|(path, content)| store::write_input(path, content))
 }
 

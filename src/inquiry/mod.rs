@@ -13,12 +13,11 @@ mod transcripts;
 use std::{cmp::Reverse, collections::HashSet, path::Path};
 
 pub use holder::holder;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use utoipa::ToSchema;
 
 use self::exchange::{Exchange, Start};
 use crate::{
+    api::{Model, Session},
     driver::json::Lenient,
     profile::{Profile, SessionFiles},
     task::{Failure, Protocol, Reason, Time, text},
@@ -27,21 +26,6 @@ use crate::{
 const MOST_SESSIONS: usize = 100;
 const MOST_MODELS: usize = 2000;
 const TITLE_BYTES: usize = 200;
-
-/// A conversation that the CLI has stored.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Session {
-    pub id: String,
-    pub title: Option<String>,
-    pub updated_at: Option<Time>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Model {
-    /// What a task's `model` takes.
-    pub id: String,
-    pub name: String,
-}
 
 impl Session {
     fn new(id: &str, title: Option<&str>, updated_at: Option<Time>) -> Self {

@@ -3,16 +3,19 @@
 use std::{
     fs::File,
     io,
+    path::{Path, PathBuf},
+    process::ExitStatus,
     time::{Duration, Instant},
 };
 
 use fs_err as fs;
 
-use super::{Launch, capture::Capture};
+use super::{Launch, capture::Capture, doors::Doors};
 use crate::{
     driver::{Abilities, Invocation},
     life::{Cli, Output},
     os::{self, Child, Process, Stream},
+    sandbox::{Occupant, Sandbox},
     store::{self, TaskDir},
     task::{EventKind, Failure, PrivateOptions, Processes, Reason, Record},
 };
@@ -24,6 +27,8 @@ const SCREEN_DELAY: Duration = Duration::from_millis(40);
 
 pub struct CliProcess {
     pub child: Child,
+    /// Set if it is confined.
+    pub doors: Option<Box<Doors>>,
     /// When the screen, which has changed, is to be stored.
     pub screen_due: Option<Instant>,
     dir: TaskDir,
@@ -45,25 +50,47 @@ impl CliProcess {
         invocation: &Invocation,
     ) -> Result<(Option<Self>, Cli), Failure> {
         let abilities = Abilities::of_agent(&launch.profile);
-        let capture = write_inputs(dir, invocation, abilities)
+        let command = launch.cli_command(dir, (record.spec(), options), invocation);
+        let occupant =
+            Occupant { rules: &launch.rules, profile: &launch.profile, dir, record, options };
+        let sandbox = record.spec().is_sandboxed().then(|| Sandbox::prepare(occupant, &command));
+        let sandbox = match sandbox.transpose() {
+            Ok(sandbox) => sandbox,
+            Err(error) => return not_confined(&error),
+        };
+        let make_dir = |path: &Path| {
+            sandbox.as_ref().map_or_else(|| store::make_dir(path), |it| it.make_dir(path))
+        };
+        let capture = write_inputs(dir, invocation, abilities, &make_dir)
             .and_then(|()| Capture::open(dir, &launch.limits, abilities.speaks_json(), options));
         let mut capture = capture.map_err(|error| Failure::storage(&error))?;
         capture.check_limit()?;
-        let command = launch.cli_command(dir, (record.spec(), options), invocation);
-        let child = match Child::spawn(command, invocation.terminal) {
-            Ok(child) => child,
+        let spawned = match sandbox {
+            // A command would let this pass for another argument until it is started itself.
+            Some(_) if invocation.prompt.as_ref().is_some_and(|it| it.contains('\0')) => {
+                Err(io::Error::new(io::ErrorKind::InvalidInput, "an argument has a NUL"))
+            }
+            Some(sandbox) => match sandbox.spawn(invocation.terminal) {
+                Ok(spawned) => spawned.map(|(child, confined)| (child, Some(confined))),
+                Err(error) => return not_confined(&error),
+            },
+            None => Child::spawn(command, invocation.terminal).map(|child| (child, None)),
+        };
+        let (child, confined) = match spawned {
+            Ok(spawned) => spawned,
             Err(error) => return Ok((None, not_spawned(launch, record, &error))),
         };
         let processes = Processes {
             command: launch.argv(record.spec(), invocation),
-            pid: Some(child.pid),
-            pid_started: Process::find(child.pid).map(|process| process.started),
+            pid: Some(child.program()),
+            pid_started: Process::find(child.program()).map(|process| process.started),
             boot_id: os::boot_id(),
             exit_code: None,
             ..record.processes
         };
         let process = Self {
             child,
+            doors: confined.map(|it| Box::new(Doors::new(it, launch.rules.outside.clone()))),
             screen_due: None,
             dir: dir.clone(),
             abilities,
@@ -73,6 +100,14 @@ impl CliProcess {
             _reserve: os::reserve_space(dir.path(), RESERVE_BYTES).ok(),
         };
         Ok((Some(process), Cli::Spawned(processes)))
+    }
+
+    /// How the CLI has ended, if its launcher has just said so or `reaped` is its process.
+    pub fn exit_status(&mut self, reaped: Option<(u32, ExitStatus)>) -> Option<ExitStatus> {
+        let reported = self.doors.as_mut().and_then(|doors| doors.sandbox.exit_status());
+        self.doors.as_mut().zip(reaped).map(|(doors, (pid, status))| doors.note_exit(pid, status));
+        let (pid, status) = reported.map(|status| (self.child.pid, status)).or(reaped)?;
+        self.child.note_exit(pid).then_some(status)
     }
 
     /// Reads once and stores what came. `None` if nothing was there.
@@ -133,16 +168,20 @@ impl CliProcess {
     }
 }
 
-/// Writes the files that the CLI will read.
-fn write_inputs(dir: &TaskDir, invocation: &Invocation, abilities: Abilities) -> io::Result<()> {
-    if let Some(prompt) = &invocation.prompt_file {
-        fs::write(dir.file(TaskDir::INPUT), prompt)?;
-    }
-    if let Some(mirror) = &invocation.mirror {
-        mirror.build()?;
-    }
-    for (path, content) in &invocation.files {
-        store::write_input(path, content)?;
+/// Writes the files that the CLI will read. `make_dir` says where one of its directories really is.
+fn write_inputs(
+    dir: &TaskDir,
+    invocation: &Invocation,
+    abilities: Abilities,
+    make_dir: &dyn Fn(&Path) -> io::Result<PathBuf>,
+) -> io::Result<()> {
+    invocation.mirror.iter().try_for_each(|mirror| mirror.build(make_dir))?;
+    let prompt = invocation.prompt_file.as_ref().map(|prompt| (dir.file(TaskDir::INPUT), prompt));
+    for (path, content) in invocation.files.iter().map(|it| (it.0.clone(), &it.1)).chain(prompt) {
+        let real = make_dir(&path.with_file_name(""))?.join(path.file_name().unwrap_or_default());
+        // An earlier run may have left a link there.
+        os::remove_tree(&real)?;
+        store::write_input(&real, content)?;
     }
     // A CLI may be told at its start that it can read there.
     let attachments = dir.file(TaskDir::ATTACHMENTS);
@@ -150,6 +189,15 @@ fn write_inputs(dir: &TaskDir, invocation: &Invocation, abilities: Abilities) ->
         fs::create_dir(attachments)?;
     }
     Ok(())
+}
+
+fn not_confined(error: &io::Error) -> Result<(Option<CliProcess>, Cli), Failure> {
+    if os::is_storage_full(error) {
+        return Err(Failure::storage(error));
+    }
+    let failure = Failure::new(Reason::Spawn, format!("the sandbox cannot be made: {error}"))
+        .with_hint("mend that and send a message; `subagentd doctor` tries a sandbox");
+    Ok((None, Cli::NotSpawned { failure, prompt_at_fault: false }))
 }
 
 fn not_spawned(launch: &Launch, record: &Record, error: &io::Error) -> Cli {

@@ -16,8 +16,9 @@ use crate::{
     os::{self, environment},
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},
+    sandbox::{Rules, briefing},
     store::{self, Home, TaskDir},
-    task::{PrivateOptions, Record, Spec},
+    task::{PrivateOptions, Record, Spec, Tool},
 };
 
 pub(super) const SUBCOMMAND: &str = "keep";
@@ -33,21 +34,28 @@ pub struct Launch {
     program: PathBuf,
     beside: Option<PathBuf>,
     lists: Lists,
-    config_file: PathBuf,
-    config_paths: Vec<String>,
+    pub(super) rules: Rules,
 }
 
 impl Launch {
-    pub fn new(config: &Config, profile: &Profile, found: Found) -> Self {
+    /// `current` is the config file as it is now, whose projects and sandbox count.
+    pub fn new(
+        [config, current]: [&Config; 2],
+        spec: &Spec,
+        profile: &Profile,
+        found: Found,
+    ) -> Self {
+        let project = spec.project.as_ref().and_then(|name| current.projects.get(name));
+        let mut lists = config.policy.clone();
+        lists.allow.extend(project.and_then(|it| it.allow.clone()).unwrap_or_default());
         Self {
             profile: profile.clone(),
             limits: config.limits,
             grace: config.grace(),
             program: found.path,
             beside: found.beside,
-            lists: config.policy.clone(),
-            config_file: config.path.clone(),
-            config_paths: config.agents.values().flat_map(|p| p.config_paths.clone()).collect(),
+            lists,
+            rules: Rules::new(current, spec.project.as_deref()),
         }
     }
 
@@ -75,8 +83,8 @@ impl Launch {
         Ok(serde_json::from_str(&json)?)
     }
 
-    pub(super) fn policy(&self, dir: &TaskDir, spec: &Spec) -> Policy {
-        let home = Home::of(dir);
+    pub(super) fn policy(&self, dir: &TaskDir, record: &Record) -> Policy {
+        let (home, spec) = (Home::of(dir), record.spec());
         let mut readable = vec![dir.file(TaskDir::ATTACHMENTS)];
         readable.extend(home.iter().flat_map(Home::tool_index));
         let skills =
@@ -84,19 +92,20 @@ impl Launch {
         readable.extend(skills.flat_map(|path| self.profile.find_paths(path, &spec.cwd)));
         // Another task's, if the caller has sent this one to work there.
         let workspace = home.as_ref().and_then(|home| home.workspace_around(&spec.cwd));
-        let homes = std::iter::successors(home, Home::outer).map(|home| home.path().to_owned());
+        let homes = home.into_iter().flat_map(Home::with_outer).map(|it| it.path().to_owned());
+        let allow = self.lists.allow.iter().chain(&spec.allow);
         Policy {
             mode: spec.mode,
             cwd: spec.cwd.clone(),
             add_dirs: spec.add_dirs.clone(),
             user_home: std::env::home_dir(),
-            allow: [&self.lists.allow[..], &spec.allow].concat(),
+            allow: allow.chain(record.state().rules_for(Tool::Shell)).cloned().collect(),
             allow_tools: spec.allow_tools.clone(),
             deny: self.lists.deny.clone(),
-            protected: homes.chain([self.config_file.clone()]).collect(),
+            protected: homes.chain([self.rules.config_file.clone()]).collect(),
             workspace: workspace.unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
             readable,
-            config_paths: self.config_paths.clone(),
+            config_paths: self.rules.config_paths.clone(),
         }
     }
 
@@ -104,15 +113,20 @@ impl Launch {
         let output_schema = options.output_schema.as_ref().map(OutputSchema::new).transpose();
         let (mut profile, task, given) = (self.profile.clone(), dir.clone(), options.clone());
         profile.env.extend(options.env.clone());
+        let (rules, takes_briefing) =
+            (self.rules.clone(), Abilities::of_agent(&profile).instructions);
         let new_driver = move |record: &Record, attempt: Attempt| {
             let (spec, session) =
                 (record.spec(), record.session_to_open().filter(|_| !attempt.new_session));
+            let briefing = (takes_briefing && spec.is_sandboxed()).then(|| briefing(spec, &rules));
+            let instructions = given.instructions.clone().into_iter().chain(briefing);
             driver::new(Setup {
                 profile: profile.clone(),
                 mode: spec.mode,
+                sandboxed: spec.is_sandboxed(),
                 model: spec.model.clone(),
                 effort: spec.effort.clone(),
-                instructions: given.instructions.clone(),
+                instructions: instructions.reduce(|own, more| format!("{own}\n\n{more}")),
                 add_dirs: spec.add_dirs.clone(),
                 mcp_servers: given.mcp_servers.clone(),
                 commands: spec.commands,
@@ -142,12 +156,28 @@ impl Launch {
         })
     }
 
+    /// What ends a run's first prompt, for a confined agent that takes no instructions. It is a
+    /// comment, in case the agent is some kind of shell.
+    pub(super) fn briefing_in_prompt(&self, spec: &Spec) -> Option<String> {
+        let is_needed =
+            driver::takes_prose(&self.profile) && !Abilities::of_agent(&self.profile).instructions;
+        (is_needed && spec.is_sandboxed()).then(|| format!("# {}", briefing(spec, &self.rules)))
+    }
+
+    /// For a command that may leave the sandbox. It gets nothing that the task has set.
+    pub(super) fn unconfined_command(&self, dir: &TaskDir, spec: &Spec, program: &str) -> Command {
+        let mut command = os::contained_with_grace(program);
+        environment::prepare(&mut command, false, None, &Default::default());
+        environment::Mark::new(spec.task_id, dir.path()).put_on(&mut command);
+        command
+    }
+
     /// The CLI's argv, with the prompt's placeholders left in.
     pub(super) fn argv(&self, spec: &Spec, invocation: &Invocation) -> Vec<String> {
         let profile = &self.profile;
         let mut argv = vec![self.program.display().to_string()];
         argv.extend(profile.command.iter().skip(1).cloned());
-        argv.extend(profile.modes.get(&spec.mode).into_iter().flatten().cloned());
+        argv.extend(profile.flags_for(spec.mode).iter().cloned());
         if let Some(model) = &spec.model {
             argv.extend(profile.model_args.iter().map(|word| word.replace("{model}", model)));
         }

@@ -2,10 +2,11 @@
 //!
 //! It is the CLI's parent and a subreaper, holds the task's lock, and needs nothing from the
 //! daemon once started. The [machine](crate::life) decides and [`runner`] acts: one thread, asleep
-//! in one `poll` while the task is silent.
+//! in one `poll` while the task is silent. A sandbox's gate has a second one.
 
 mod capture;
 mod cli;
+mod doors;
 mod find;
 mod framing;
 mod launch;

@@ -7,14 +7,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Launch, cli::CliProcess, prompt};
+use super::{
+    Launch,
+    cli::CliProcess,
+    doors::{Context, Doors},
+    prompt,
+};
 use crate::{
     git::{self, Job},
-    life::{Cli, Effect, Git, Input, Machine, Now, Output},
+    life::{Cli, Effect, Git, Input, Judgement, Machine, Now, Output},
     os::{self, Child, FifoReader, Signals, Stream, Sweep, Wake},
-    policy::{Disk, Policy},
+    policy::{Disk, Policy, Verdict},
     store::{Journal, TaskDir},
-    task::{Command, Failure, PrivateOptions, Reason, Time},
+    task::{Command, Failure, Mode, Operation, PrivateOptions, Reason, Time},
 };
 
 /// Reads between two looks at the inbox and the deadlines.
@@ -30,7 +35,7 @@ pub struct Runner<'a> {
     machine: Machine,
     journal: Journal,
     options: PrivateOptions,
-    /// Made when it is first needed, and again after the settings have changed.
+    /// Made when it is first needed, and again after new settings or rules.
     policy: Option<Policy>,
     signals: Signals,
     fifo: FifoReader,
@@ -87,6 +92,7 @@ impl<'a> Runner<'a> {
                 continue;
             }
             self.reap();
+            self.tend_doors();
             if self.machine.next_deadline().is_some_and(|at| at <= Instant::now()) {
                 self.feed(Input::Tick);
             }
@@ -127,7 +133,10 @@ impl<'a> Runner<'a> {
         match (effect, child) {
             (Effect::Store(write), _) => self.journal.perform(write).map_err(storage)?,
             (Effect::ReadInbox, _) => self.inbox_due = true,
-            (Effect::Compose(wanted), _) => {
+            (Effect::Compose(mut wanted), child) => {
+                wanted
+                    .addition
+                    .extend(self.launch.briefing_in_prompt(spec).filter(|_| child.is_none()));
                 // The history is read from the events.
                 self.journal.write_events().map_err(storage)?;
                 let prompt = prompt::compose(self.dir, &wanted, self.launch.profile.script);
@@ -136,8 +145,12 @@ impl<'a> Runner<'a> {
                 )));
             }
             (Effect::Judge(operation), _) => {
-                let policy = self.policy.get_or_insert_with(|| self.launch.policy(self.dir, spec));
-                return Ok(Some(Input::Cli(Cli::Judged(policy.judge(&operation, &Disk)))));
+                return Ok(Some(Input::Cli(Cli::Judged(self.judge(&operation)))));
+            }
+            (Effect::AnswerKnock(id, reply), _) => {
+                return Ok(self
+                    .at_doors(|doors, task, _| doors.answer(id, reply, task))
+                    .map(Input::Cli));
             }
             (Effect::Spawn(invocation), _) => {
                 let (task, news);
@@ -169,6 +182,43 @@ impl<'a> Runner<'a> {
         Ok(None)
     }
 
+    fn judge(&mut self, operation: &Operation) -> Judgement {
+        let record = self.machine.record();
+        let policy = self.policy.get_or_insert_with(|| self.launch.policy(self.dir, record));
+        // The settings may have changed to a sandbox that this run is not in.
+        let is_loose =
+            record.spec().is_sandboxed() && self.cli.as_ref().is_some_and(|it| it.doors.is_none());
+        policy.mode = record.spec().mode.min(if is_loose { Mode::Edit } else { Mode::Unknown });
+        match policy.judge(operation, &Disk) {
+            verdict @ Verdict::Ask(_) => {
+                Judgement { verdict, rules: policy.suggest(operation, &Disk) }
+            }
+            verdict => verdict.into(),
+        }
+    }
+
+    fn at_doors<T: Default>(
+        &mut self,
+        work: impl FnOnce(&mut Doors, &Context, &Machine) -> T,
+    ) -> T {
+        let Some(doors) = self.cli.as_mut().and_then(|cli| cli.doors.as_mut()) else {
+            return T::default();
+        };
+        let (launch, dir, record) = (self.launch, self.dir, self.machine.record());
+        let unconfined = &|program: &str| launch.unconfined_command(dir, record.spec(), program);
+        work(
+            doors,
+            &Context { record, policy: &|| launch.policy(dir, record), unconfined },
+            &self.machine,
+        )
+    }
+
+    fn tend_doors(&mut self) {
+        let news =
+            self.at_doors(|doors, task, machine| doors.tend(task, |id| machine.asks_about(id)));
+        news.into_iter().for_each(|news| self.feed(Input::Cli(news)));
+    }
+
     fn start_git(&mut self, job: Option<Job>, report: fn(&[u8]) -> Git) -> Option<Input> {
         let job = job.ok_or_else(|| io::Error::other("the task has no worktree"));
         let command = job.and_then(|job| job.command(self.launch.limits.git()));
@@ -184,7 +234,8 @@ impl<'a> Runner<'a> {
             let number = self.machine.record().inbox_seen + 1;
             match self.dir.command(number) {
                 Ok(Some(command)) => {
-                    self.policy.take_if(|_| matches!(command, Command::Settings(_)));
+                    self.policy
+                        .take_if(|_| matches!(command, Command::Settings(_) | Command::Answer(_)));
                     self.feed(Input::Command(number, command));
                 }
                 Ok(None) => break,
@@ -201,10 +252,15 @@ impl<'a> Runner<'a> {
     fn reap(&mut self) -> bool {
         let mut ended = Vec::new();
         let any_left = os::reap(|pid, status| ended.push((pid, status)));
-        for (pid, status) in ended {
-            if self.cli.as_mut().is_some_and(|cli| cli.child.note_exit(pid)) {
+        for ended in ended.into_iter().map(Some).chain([None]) {
+            if let Some(status) = self.cli.as_mut().and_then(|cli| cli.exit_status(ended)) {
                 self.feed(Input::Cli(Cli::Exited(status)));
-            } else if self.git.as_mut().is_some_and(|git| git.child.note_exit(pid)) {
+            } else if self
+                .git
+                .as_mut()
+                .zip(ended)
+                .is_some_and(|(git, it)| git.child.note_exit(it.0))
+            {
                 self.kill_at = Some(Instant::now());
             }
         }
@@ -222,10 +278,12 @@ impl<'a> Runner<'a> {
     /// Moves the end of the processes along, if it is due. Returns when to do so again.
     fn end_processes(&mut self) -> Option<Instant> {
         let kill_at = self.kill_at?;
-        let mut unkillable = None;
+        let mut warnings = Vec::new();
         if self.reap() {
             let Some(sweep) = &mut self.sweep else {
                 let sweep = self.sweep.insert(Sweep::begin(kill_at));
+                let child = self.cli.as_ref().map(|cli| &cli.child);
+                sweep.found.retain(|it| child.is_none_or(|child| !child.is_wrapper(it.pid)));
                 if !sweep.found.is_empty() {
                     let left = os::name_some(&sweep.found);
                     self.feed(Input::Cli(Cli::Leftovers(left)));
@@ -235,14 +293,18 @@ impl<'a> Runner<'a> {
             sweep.hurry(kill_at);
             match sweep.step() {
                 Ok(again) => return Some(again),
-                Err(survivors) => unkillable = Some(os::unkillable(&survivors)),
+                Err(survivors) => warnings.push(os::unkillable(&survivors)),
             }
         }
         let input = match self.git.take() {
             Some(mut git) => Input::Git((git.report)(
                 git.child.read(Stream::Err, &mut vec![0; Job::REPLY_BYTES]),
             )),
-            None => Input::Gone { stderr_tail: self.drain(), unkillable },
+            None => {
+                let doors = self.cli.as_mut().and_then(|cli| cli.doors.take());
+                warnings.extend(doors.into_iter().flat_map(|doors| doors.sandbox.close()));
+                Input::Gone { stderr_tail: self.drain(), warnings }
+            }
         };
         (self.kill_at, self.sweep, self.gather_until) = (None, None, None);
         self.feed(input);
@@ -269,12 +331,14 @@ impl<'a> Runner<'a> {
         let child = self.cli.as_ref().map(|cli| &cli.child);
         let output = |stream| child.and_then(|child| child.output(stream));
         let stdout = output(Stream::Out).filter(|_| self.gather_until.is_none());
-        let readers =
-            [Some(self.signals.as_fd()), Some(self.fifo.as_fd()), stdout, output(Stream::Err)];
+        let doors = self.cli.as_ref().and_then(|cli| cli.doors.as_ref());
+        let [launcher, logins, gate] = doors.map_or([None; 3], |doors| doors.sandbox.wakers());
+        let (signals, fifo) = (Some(self.signals.as_fd()), Some(self.fifo.as_fd()));
+        let readers = [signals, fifo, stdout, output(Stream::Err), launcher, logins, gate];
         let screen_due = self.cli.as_ref().and_then(|cli| cli.screen_due);
         let deadlines = [sweep_again, self.machine.next_deadline(), screen_due, self.gather_until];
         let deadline = deadlines.into_iter().flatten().min();
-        let [signalled, woken, out, err] =
+        let [signalled, woken, out, err, ..] =
             os::wait_for(readers, child.and_then(Child::awaited_stdin), deadline)?;
 
         self.cli.iter_mut().for_each(|cli| cli.child.flush());

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use super::recorder::Recorder;
+use super::{Judgement, KnockId, recorder::Recorder};
 use crate::{
     driver::{Ask, AskId, Reply},
     policy::Verdict,
@@ -19,34 +19,42 @@ pub struct Approvals {
     open: BTreeMap<RequestId, Open>,
 }
 
+/// Who waits for an answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Asker {
+    Driver(AskId),
+    Sandbox(KnockId),
+}
+
 #[derive(Debug)]
 struct Open {
-    ask: AskId,
+    ask: Asker,
     call_id: Option<String>,
     /// What `remember` would allow again; `None` for a question.
     fingerprint: Option<String>,
     expires: Option<Instant>,
 }
 
-/// What to tell the driver.
+/// What to tell the one who asked.
 #[derive(Debug)]
 pub struct Settled {
-    pub ask: AskId,
+    pub ask: Asker,
     pub call_id: Option<String>,
     pub reply: Reply,
 }
 
 impl Approvals {
     /// Returns the reply if the caller is not needed. What the policy allows leaves no event.
-    /// An approval comes with the policy's `verdict`.
+    /// An approval comes with the policy's `judgement`.
     pub fn ask(
         &mut self,
-        id: AskId,
+        id: Asker,
         ask: Ask,
-        verdict: Option<Verdict>,
+        judgement: Option<Judgement>,
         now: Instant,
         recorder: &mut Recorder,
     ) -> Option<Settled> {
+        let (verdict, rules) = judgement.map(|it| (it.verdict, it.rules)).unzip();
         let request_id = recorder.state().last_request_id + 1;
         let mut open = Open { ask: id, call_id: None, fingerprint: None, expires: None };
         let mut refusal = (self.open.len() >= MOST_OPEN)
@@ -88,8 +96,19 @@ impl Approvals {
         self.open.insert(request_id, open);
         let expires_at = patience.duration().map(|patience| recorder.now.plus(patience));
         let summary = text::one_line(&summary, 200);
-        let request =
-            Request { request_id, kind, tool, summary, detail, cwd, options, why, expires_at };
+        let rules = rules.unwrap_or_default();
+        let request = Request {
+            request_id,
+            kind,
+            tool,
+            summary,
+            detail,
+            cwd,
+            options,
+            rules,
+            why,
+            expires_at,
+        };
         recorder.emit(EventKind::Request(request));
         let (by, note) = match refusal {
             Some(why) => (Answer::BY_POLICY, format!("Denied by policy: {why}")),
@@ -132,8 +151,17 @@ impl Approvals {
         })
     }
 
-    pub fn withdraw(&mut self, ask: AskId, recorder: &mut Recorder) {
-        for (id, _) in self.open.extract_if(.., |_, open| open.ask == ask) {
+    /// Whether [text](Self::answer_for) would go to the sandbox, which cannot pass it on.
+    pub fn oldest_is_knock(&self) -> bool {
+        self.open.values().next().is_some_and(|open| matches!(open.ask, Asker::Sandbox(_)))
+    }
+
+    pub fn is_open(&self, ask: Asker) -> bool {
+        self.open.values().any(|open| open.ask == ask)
+    }
+
+    pub fn withdraw(&mut self, is_meant: impl Fn(Asker) -> bool, recorder: &mut Recorder) {
+        for (id, _) in self.open.extract_if(.., |_, open| is_meant(open.ask)) {
             recorder.emit(EventKind::Answer(Answer::blank(id, Answer::BY_AGENT)));
         }
     }

@@ -124,12 +124,15 @@ impl Life {
             (Cli::Leftovers(left), Step::Signalled { cli_left: true }) if self.stop.is_none() => {
                 self.recorder.notice(&format!("Ending what the agent left running: {left}"));
             }
+            (Cli::Notice(text), _) => self.recorder.notice(&text),
             // A code that our own signal caused says nothing about the task.
             (Cli::Exited(_) | Cli::Leftovers(_), _) => {}
             (
                 Cli::Composed(_)
                 | Cli::NotComposed(_)
                 | Cli::Judged(_)
+                | Cli::Knocked(..)
+                | Cli::KnockWithdrawn(_)
                 | Cli::Spawned(_)
                 | Cli::NotSpawned { .. },
                 _,

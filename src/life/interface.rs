@@ -9,7 +9,7 @@ use std::{process::ExitStatus, time::Instant};
 use serde_json::Value;
 
 use crate::{
-    driver::{Invocation, Prompt},
+    driver::{Ask, Invocation, Prompt, Reply},
     policy::Verdict,
     task::{
         Changes, Command, Failure, MessageId, Operation, Pointer, Processes, Reason, Time, Write,
@@ -43,7 +43,7 @@ pub enum Input {
     /// No process of the CLI is left, and its output is read and synced.
     Gone {
         stderr_tail: String,
-        unkillable: Option<String>,
+        warnings: Vec<String>,
     },
 }
 
@@ -52,7 +52,12 @@ pub enum Input {
 pub enum Cli {
     Composed(Prompt),
     NotComposed(Failure),
-    Judged(Verdict),
+    Judged(Judgement),
+    /// Something in the sandbox wants out, and only the caller can allow that.
+    Knocked(KnockId, Ask, Judgement),
+    /// It no longer waits.
+    KnockWithdrawn(KnockId),
+    Notice(String),
     Spawned(Processes),
     NotSpawned {
         failure: Failure,
@@ -63,6 +68,22 @@ pub enum Cli {
     Exited(ExitStatus),
     /// The processes that were still there when [`Effect::EndProcesses`] began.
     Leftovers(String),
+}
+
+/// The runner's own number for a knock.
+pub type KnockId = u64;
+
+#[derive(Debug)]
+pub struct Judgement {
+    pub verdict: Verdict,
+    /// What the caller could allow, so as not to be asked again.
+    pub rules: Vec<String>,
+}
+
+impl From<Verdict> for Judgement {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, rules: Vec::new() }
+    }
 }
 
 #[derive(Debug)]
@@ -97,6 +118,8 @@ pub enum Effect {
     Spawn(Invocation),
     WriteStdin(Vec<u8>),
     CloseStdin,
+    /// A knock whose request is withdrawn gets none: see [`super::Machine::asks_about`].
+    AnswerKnock(KnockId, Reply),
     /// A turn begins: what runs now is not one of its commands.
     SpareRunning,
     KillCommands,
@@ -126,6 +149,6 @@ pub struct Compose {
 impl Effect {
     /// Whether the CLI would act on something that the events must tell of first.
     pub fn reaches_cli(&self) -> bool {
-        matches!(self, Self::Spawn(_) | Self::WriteStdin(_))
+        matches!(self, Self::Spawn(_) | Self::WriteStdin(_) | Self::AnswerKnock(..))
     }
 }

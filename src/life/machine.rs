@@ -16,8 +16,8 @@ use std::{
 };
 
 use super::{
-    Effect, Git, Input, Now,
-    approvals::Approvals,
+    Effect, Git, Input, KnockId, Now,
+    approvals::{Approvals, Asker},
     ending::{Cause, RunEnd},
     mailbox::Mailbox,
     output::Corrections,
@@ -114,8 +114,8 @@ pub(super) struct Life {
     pub now: Instant,
     /// This keeper starts nothing more. A later message sends the task back to the queue.
     closed: bool,
-    /// The task has another agent now, and so needs another keeper.
-    agent_changed: bool,
+    /// The task has another agent now, or has left its sandbox, and so needs another keeper.
+    hands_over: bool,
     worktree: Worktree,
     effects: Vec<Effect>,
 }
@@ -162,7 +162,7 @@ impl Machine {
             now: now.instant,
             corrections: Corrections::default(),
             closed: false,
-            agent_changed: false,
+            hands_over: false,
             worktree: if has_worktree { Worktree::Unprepared } else { Worktree::Ready },
             effects: Vec::new(),
             recorder: Recorder::new(record, pending, now.time),
@@ -185,6 +185,11 @@ impl Machine {
 
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Finished)
+    }
+
+    /// Whether a request about this knock is open.
+    pub fn asks_about(&self, knock: KnockId) -> bool {
+        self.life.approvals.is_open(Asker::Sandbox(knock))
     }
 
     /// When the machine wants [`Input::Tick`].
@@ -238,8 +243,8 @@ impl Life {
             (Ending(run, ending), Input::Cli(news)) => self.hear_last(run, ending, news),
             (Ending(run, ending), Input::Tick) => self.wind_down(run, ending),
             (Ending(run, ending), Input::Failed(why)) => Ending(run, ending.failed(why)),
-            (Ending(run, ending), Input::Gone { stderr_tail, unkillable }) => {
-                unkillable.into_iter().for_each(|warning| self.recorder.warn(warning));
+            (Ending(run, ending), Input::Gone { stderr_tail, warnings }) => {
+                warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
                 self.conclude(run, ending, &stderr_tail);
                 self.requeue()
             }
@@ -311,8 +316,8 @@ impl Life {
         if let Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) = phase {
             run.outdated |= change.needs_new_run();
         }
-        self.agent_changed |= change.agent.is_some();
-        self.closed |= self.agent_changed;
+        self.hands_over |= change.ends_session();
+        self.closed |= self.hands_over;
     }
 
     // Between runs.
@@ -436,7 +441,7 @@ impl Life {
     fn finish(&mut self) -> Phase {
         let outcome = self.final_outcome();
         let goes_on = !self.recorder.state().pending.is_empty();
-        if !(goes_on && self.agent_changed && self.stop.is_none()) {
+        if !(goes_on && self.hands_over && self.stop.is_none()) {
             self.recorder.announce_end(outcome);
         }
         if goes_on {

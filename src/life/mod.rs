@@ -21,5 +21,5 @@ mod session;
 mod simulation;
 mod turn;
 
-pub use interface::{Cli, Compose, Effect, Git, Input, Now, Output};
+pub use interface::{Cli, Compose, Effect, Git, Input, Judgement, KnockId, Now, Output};
 pub use machine::{Attempt, Machine, Settings};

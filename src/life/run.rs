@@ -10,7 +10,7 @@ use std::{
 
 use super::{
     Cli, Compose, Effect, Output,
-    approvals::Settled,
+    approvals::{Asker, Settled},
     deadlines::{Deadlines, Expiry, Pace},
     ending::Cause,
     machine::{Life, Phase},
@@ -19,7 +19,7 @@ use super::{
     session::{Replacement, Why},
 };
 use crate::{
-    driver::{Action, Ask, AskId, Driver},
+    driver::{Action, Ask, AskId, Driver, Reply},
     task::{Failure, Message, MessageId, Reason, Span, Status, Timeouts, When},
 };
 
@@ -111,11 +111,24 @@ impl Life {
                 run.prompt_at_fault = true;
                 return self.end_run(run, Cause::Failed(failure));
             }
-            Cli::Judged(verdict) => {
+            Cli::Judged(judgement) => {
                 if let Some(Awaited::Verdict(id, ask)) = run.awaited.take() {
-                    self.ask(&mut run, id, ask, Some(verdict));
+                    self.ask(&mut run, id, ask, Some(judgement));
                 }
             }
+            Cli::Knocked(id, ..) if self.is_at_rest(&run) => {
+                let note = Some("Denied: the task is not at work.".to_owned());
+                self.effect(Effect::AnswerKnock(id, Reply::Deny { note, automatic: true }));
+            }
+            Cli::Knocked(id, ask, judgement) => {
+                let (asker, recorder) = (Asker::Sandbox(id), &mut self.recorder);
+                let settled = self.approvals.ask(asker, ask, Some(judgement), self.now, recorder);
+                self.reply(&mut run, settled);
+            }
+            Cli::KnockWithdrawn(id) => {
+                self.approvals.withdraw(|asker| asker == Asker::Sandbox(id), &mut self.recorder);
+            }
+            Cli::Notice(text) => self.recorder.notice(&text),
             Cli::Spawned(cli) => {
                 (run.awaited, run.spawned) = (None, true);
                 let limit = self.settings.start_timeout.duration();
@@ -179,7 +192,10 @@ impl Life {
             self.mailbox.hold(id, message.when);
             return None;
         };
-        self.mark_delivered(vec![id]);
+        match self.approvals.oldest_is_knock() && self.settings.prose {
+            true => self.mailbox.hold(id, message.when),
+            false => self.mark_delivered(vec![id]),
+        }
         self.approvals.answer(answer, &mut self.recorder)
     }
 
@@ -225,6 +241,11 @@ impl Life {
 
     pub(super) fn has_work(&self, run: &Run) -> bool {
         self.is_busy_with_a_prompt(run) || run.background || self.mailbox.has_held()
+    }
+
+    /// Whether nothing that the CLI does now is part of its work. On a terminal we cannot tell.
+    fn is_at_rest(&self, run: &Run) -> bool {
+        self.settings.abilities.speaks_json() && !self.has_work(run)
     }
 
     fn next_turn(&mut self, run: &mut Run) {
@@ -292,6 +313,10 @@ impl Life {
     }
 
     fn update_status(&mut self, run: &mut Run) -> ControlFlow<Cause> {
+        if self.is_at_rest(run) {
+            // Or a connection that the CLI made for itself would keep a finished task waiting.
+            self.approvals.withdraw(|asker| matches!(asker, Asker::Sandbox(_)), &mut self.recorder);
+        }
         let (status, pace) = if self.approvals.any_open() {
             (Status::Waiting, Pace::Waiting)
         } else if self.is_busy_with_a_prompt(run) && !self.turn.in_tool_call() {

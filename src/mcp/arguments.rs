@@ -77,6 +77,8 @@ pub struct Answer {
     pub note: Option<String>,
     /// With `allow`: also allow the same command for the rest of the task.
     pub remember: Option<bool>,
+    /// With `allow`: also allow this prefix of commands, or this host, for the rest of the task.
+    pub rule: Option<String>,
     /// How long to wait for the result. Default: 45.
     pub wait_seconds: Option<u64>,
 }

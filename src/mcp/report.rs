@@ -32,6 +32,7 @@ pub fn task(task: &Task, answer: Option<&str>, offset: usize, may_approve: bool)
         "error": it.error,
         "agent": it.agent,
         "mode": it.mode,
+        "sandboxed": it.sandboxed.then_some(true),
         "cwd": it.cwd,
         "activity": it.activity,
         "requests": requests,
@@ -58,6 +59,7 @@ fn request(request: &Request) -> Value {
         "summary": request.summary,
         "detail": (detail != request.summary).then_some(detail),
         "detail_truncated": (detail.len() < request.detail.len()).then_some(true),
+        "rules": request.rules,
         "options": options.collect::<Vec<_>>(),
     }))
 }

@@ -72,6 +72,9 @@ impl Relay {
 /// Makes `cwd` absolute, with our own directory, which is the agent's, as its default.
 fn locate(arguments: &mut JsonObject) {
     let given = match arguments.get("cwd") {
+        None | Some(Value::Null) if arguments.get("project").is_some_and(Value::is_string) => {
+            return;
+        }
         None | Some(Value::Null) => ".",
         Some(Value::String(path)) if !path.starts_with('~') => path,
         Some(_) => return,

@@ -75,7 +75,10 @@ impl Tools {
     #[tool]
     async fn start(&self, Parameters(given): Parameters<start::Arguments>) -> Reply {
         let (mut start, parent) = (given.start, self.parent().await?);
-        start.cwd = start.cwd.or_else(|| Some(parent.as_ref()?.spec().cwd.to_str()?.to_owned()));
+        if start.project.is_none() || self.caller.confinement().is_some() {
+            start.cwd =
+                start.cwd.or_else(|| Some(parent.as_ref()?.spec().cwd.to_str()?.to_owned()));
+        }
         start.parent = parent.as_ref().map(|parent| parent.id().to_string());
         let entry =
             self.daemon.start(self.caller.inside(parent.as_ref()), start, None).await?.entry;
@@ -87,7 +90,9 @@ impl Tools {
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn status(&self, Parameters(given): Parameters<arguments::Status>) -> Reply {
         let Some(id) = given.task_id else {
-            let parent = self.parent().await?.map(|parent| parent.id().to_string());
+            // A confined caller sees its children and nothing else, not even itself.
+            let parent = self.parent().await?.filter(|_| self.caller.confinement().is_none());
+            let parent = parent.map(|parent| parent.id().to_string());
             let filter = Filter { parent, limit: Some(RECENT_TASKS), ..Filter::default() };
             return Ok(report::list(&self.daemon.list(&self.caller, &filter, &[]).await?.tasks)
                 .to_string());
@@ -134,9 +139,10 @@ impl Tools {
     #[tool]
     async fn answer(&self, Parameters(given): Parameters<arguments::Answer>) -> Reply {
         let entry = self.daemon.find(&self.caller, &given.task_id)?;
-        let arguments::Answer { request_id, decision, note, remember, .. } = given;
+        let arguments::Answer { request_id, decision, note, remember, rule, .. } = given;
         let actor = Some("mcp".to_owned());
-        let respond = Respond { decision: Some(decision), note, remember, answer: None, actor };
+        let respond =
+            Respond { decision: Some(decision), note, remember, rule, actor, ..Respond::default() };
         self.daemon.answer(&self.caller, &entry, request_id, respond).await?;
         self.wait(&entry, given.wait_seconds, request_id).await;
         Ok(self.report(&entry, 0).await.to_string())
@@ -166,6 +172,9 @@ impl Tools {
 
     /// The task that the call comes from, if it is one of ours that the caller may see.
     async fn parent(&self) -> Result<Option<Arc<Record>>, Refusal> {
+        if let Some(confined) = self.caller.confinement() {
+            return Ok(Some(confined.clone()));
+        }
         let origin = self.origin;
         let id = self.daemon.blocking(move |_| Ok(origin.task())).await?;
         Ok(id.and_then(|id| Some(self.daemon.find(&self.caller, &id.to_string()).ok()?.record())))

@@ -34,6 +34,8 @@ pub enum Stream {
 #[derive(Debug)]
 pub struct Child {
     pub pid: u32,
+    /// If it is a wrapper: its child, and the program that this has started.
+    wrapped: Vec<u32>,
     exited: bool,
     stdin: Option<File>,
     outputs: [Option<File>; 2],
@@ -45,7 +47,20 @@ pub struct Child {
 
 impl Child {
     /// Starts `command` in a session of its own, on a terminal of these rows and columns if given.
-    pub fn spawn(mut command: Command, terminal: Option<(u16, u16)>) -> io::Result<Self> {
+    pub fn spawn(command: Command, terminal: Option<(u16, u16)>) -> io::Result<Self> {
+        Self::spawn_as(command, terminal, terminal.is_some())
+    }
+
+    /// The same for a program that starts the real one, which is then to control the terminal.
+    pub fn spawn_wrapper(command: Command, terminal: Option<(u16, u16)>) -> io::Result<Self> {
+        Self::spawn_as(command, terminal, false)
+    }
+
+    fn spawn_as(
+        mut command: Command,
+        terminal: Option<(u16, u16)>,
+        controls: bool,
+    ) -> io::Result<Self> {
         let master = match terminal {
             Some(size) => Some(attach_terminal(&mut command, size)?),
             None => {
@@ -53,17 +68,7 @@ impl Child {
                 None
             }
         };
-        let on_terminal = master.is_some();
-        let own_session = move || {
-            setsid()?;
-            if on_terminal {
-                rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
-            }
-            Ok(())
-        };
-        // SAFETY: the closure makes only async-signal-safe system calls.
-        unsafe { command.pre_exec(own_session) };
-        let mut child = reset_inheritance(&mut command).spawn()?;
+        let mut child = lead_session(reset_inheritance(&mut command), controls).spawn()?;
         let ends: [Option<OwnedFd>; 3] = match master {
             Some(master) => [Some(master.try_clone()?), Some(master), None],
             None => [
@@ -78,6 +83,7 @@ impl Child {
         let [stdin, stdout, stderr] = ends.map(|end| end.map(File::from));
         Ok(Self {
             pid: child.id(),
+            wrapped: Vec::new(),
             exited: false,
             stdin,
             outputs: [stdout, stderr],
@@ -85,6 +91,21 @@ impl Child {
             close_when_written: false,
             earlier: Vec::new(),
         })
+    }
+
+    /// For a wrapper whose program has just started.
+    pub fn find_wrapped(&mut self) {
+        self.wrapped = descendants(self.pid).iter().take(2).map(|it| it.pid).collect();
+    }
+
+    /// The pid of the real program.
+    pub fn program(&self) -> u32 {
+        self.wrapped.get(1).copied().unwrap_or(self.pid)
+    }
+
+    /// Whether the process is there only to run the real program.
+    pub fn is_wrapper(&self, pid: u32) -> bool {
+        self.wrapped.first().is_some_and(|inner| [self.pid, *inner].contains(&pid))
     }
 
     /// Returns whether the process that has ended is this one. Its number may then be reused.
@@ -160,7 +181,7 @@ impl Child {
 
     /// Kills the commands that the CLI has started since, each in a session of its own.
     pub fn kill_commands(&self) {
-        kill_commands(self.pid, &self.earlier);
+        kill_commands([self.pid, self.program()], &self.earlier);
     }
 }
 
@@ -175,9 +196,31 @@ fn attach_terminal(command: &mut Command, (rows, columns): (u16, u16)) -> io::Re
     Ok(terminal.master)
 }
 
+/// Gives the program a session of its own. With `controls`, its stdin is that session's terminal.
+pub fn lead_session(command: &mut Command, controls: bool) -> &mut Command {
+    let own_session = move || {
+        setsid()?;
+        if controls {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        Ok(())
+    };
+    // SAFETY: the closure makes only async-signal-safe system calls.
+    unsafe { command.pre_exec(own_session) }
+}
+
+/// Lets this process and its children go on at Ctrl-C and Ctrl-\, until they
+/// [reset](reset_inheritance) that.
+pub fn ignore_keyboard() {
+    for each in [Signal::SIGINT, Signal::SIGQUIT] {
+        // SAFETY: ignoring a signal runs no code of ours.
+        let _ = unsafe { signal(each, SigHandler::SigIgn) };
+    }
+}
+
 /// Undoes what a child would inherit from us or from `nohup`: blocked and ignored signals, and
 /// a raised limit on descriptors.
-pub(super) fn reset_inheritance(command: &mut Command) -> &mut Command {
+pub fn reset_inheritance(command: &mut Command) -> &mut Command {
     let restore_limit = restore_descriptor_limit();
     let reset = move || {
         for each in Signal::iterator() {

@@ -116,6 +116,24 @@ pub fn add(command: &mut Command, beside: Option<&Path>, extra: &BTreeMap<String
     }
 }
 
+/// The variables that `command` would get. Of the inherited ones, only those that are `kept` count.
+pub fn of(command: &Command, kept: impl Fn(&str) -> bool) -> BTreeMap<OsString, OsString> {
+    let inherited = env::vars_os().filter(|(name, _)| name.to_str().is_some_and(&kept));
+    let mut all: BTreeMap<_, _> = inherited.collect();
+    for (name, value) in command.get_envs() {
+        match value {
+            Some(value) => all.insert(name.to_owned(), value.to_owned()),
+            None => all.remove(name),
+        };
+    }
+    all
+}
+
+/// Whether the variable is part of a [`Mark`].
+pub fn is_mark(name: &OsStr) -> bool {
+    name == TASKS || name == PLACES
+}
+
 /// What the processes of one task carry, so that they are found when guard and keeper are gone.
 #[derive(Debug, Clone)]
 pub struct Mark {

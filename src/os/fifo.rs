@@ -106,8 +106,12 @@ impl AsFd for FifoReader {
 pub fn inherit_from_daemon() -> io::Result<(std::fs::File, FifoReader)> {
     let lock = io::stdin().as_fd().try_clone_to_owned()?;
     let fifo = io::stdout().as_fd().try_clone_to_owned()?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    dup2_stdin(&null)?;
-    dup2_stdout(&null)?;
+    close_standard_streams()?;
     Ok((lock.into(), FifoReader(ManuallyDrop::new(fifo.into()))))
+}
+
+/// Puts `/dev/null` in the place of stdin and stdout.
+pub fn close_standard_streams() -> io::Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    Ok(dup2_stdin(&null).and(dup2_stdout(&null))?)
 }

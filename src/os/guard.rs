@@ -151,12 +151,19 @@ pub fn contained_with_input(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// The process that [`contained`] starts, or with `relays` [`contained_with_input`].
-pub fn contain(program: &OsStr, arguments: &[OsString], relays: bool) -> io::Result<ExitCode> {
+/// The same as [`contained`], but `program` is given time to leave.
+pub fn contained_with_grace(program: impl AsRef<OsStr>) -> Command {
+    let mut command = own_binary();
+    command.arg("contain-gently").arg(program).stdin(Stdio::piped());
+    command
+}
+
+/// The process that those three start. `role` is its first argument.
+pub fn contain(role: &OsStr, program: &OsStr, arguments: &[OsString]) -> io::Result<ExitCode> {
     let signals = become_reaper()?;
     let mut command = Command::new(program);
-    let (stdin, grace) =
-        if relays { (Stdio::piped(), WORKER_GRACE) } else { (Stdio::null(), Duration::ZERO) };
+    let stdin = if role == "relay" { Stdio::piped() } else { Stdio::null() };
+    let grace = if role == "contain" { Duration::ZERO } else { WORKER_GRACE };
     reset_inheritance(command.args(arguments).stdin(stdin).process_group(0));
     let (pid, input) = match command.spawn() {
         Ok(child) => (child.id(), child.stdin),

@@ -1,9 +1,12 @@
 //! Linux's system calls, behind safe functions. Nothing above this module names one.
 
+mod channel;
 mod child;
+pub mod confine;
 pub mod environment;
 mod fifo;
 mod guard;
+mod pinned;
 mod process;
 mod resources;
 pub mod socket;
@@ -11,12 +14,14 @@ mod sweep;
 mod tree;
 mod waiting;
 
-pub use child::{Child, Stream};
-pub use fifo::{FifoReader, FifoWriter, Wake, inherit_from_daemon};
+pub use channel::{Channel, memory_file, pass_descriptor, take_descriptors};
+pub use child::{Child, Stream, ignore_keyboard, lead_session, reset_inheritance};
+pub use fifo::{FifoReader, FifoWriter, Wake, close_standard_streams, inherit_from_daemon};
 pub use guard::{
-    Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_input, fork_guard,
-    fork_supervised, own_binary,
+    Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_grace,
+    contained_with_input, fork_guard, fork_supervised, own_binary,
 };
+pub use pinned::{Pinned, Watch};
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,
 };
@@ -27,4 +32,4 @@ pub use resources::{
 };
 pub use sweep::{Sweep, reap};
 pub use tree::remove_tree;
-pub use waiting::{Signals, discard_input, wait_for};
+pub use waiting::{Bell, Signals, discard_input, wait_for};

@@ -107,9 +107,9 @@ fn signal_group(member: &Process, signal: Signal) {
 }
 
 /// Kills the sessions that a CLI opened for commands, but for those that hold one of `spared`.
-pub(super) fn kill_commands(cli: u32, spared: &[Process]) {
+pub(super) fn kill_commands(cli: [u32; 2], spared: &[Process]) {
     let all = descendants(std::process::id());
-    let own = all.iter().find(|process| process.pid == cli);
+    let own = all.iter().filter(|process| cli.contains(&process.pid));
     let spared: HashSet<_> = spared.iter().chain(own).map(|process| process.session).collect();
     for process in all.iter().filter(|process| !spared.contains(&process.session)) {
         signal_group(process, Signal::KILL);

@@ -1,8 +1,8 @@
-//! Waiting for descriptors, signals and a deadline at once, in a process with one thread.
+//! Waiting for descriptors, signals and a deadline at once.
 
 use std::{
     io,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     time::Instant,
 };
 
@@ -15,6 +15,7 @@ use nix::{
         termios::{FlushArg, tcflush},
     },
 };
+use rustix::event::{EventfdFlags, eventfd};
 
 /// Makes a child's death, or a request to end, readable.
 #[derive(Debug)]
@@ -37,6 +38,30 @@ impl Signals {
 }
 
 impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Lets another thread end a [`wait_for`].
+#[derive(Debug)]
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
+    }
+
+    pub fn ring(&self) {
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub fn silence(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Bell {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

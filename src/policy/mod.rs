@@ -10,6 +10,7 @@ mod denied;
 mod disk;
 mod parser;
 mod paths;
+mod prefixes;
 mod readers;
 mod script;
 mod substitutions;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 
 use self::paths::{Access, PathResolver};
 pub use disk::Disk;
+pub use prefixes::usual_prefix;
 
 use crate::task::{Mode, Operation, text};
 
@@ -70,10 +72,10 @@ impl Policy {
         let resolver = PathResolver::new(self, files);
         let Finding { class, reason } = match operation {
             Operation::Command { script, dir } => {
-                script::judge(&resolver, script, dir.as_deref(), false)
+                script::judge(&resolver, script, dir.as_deref(), false).0
             }
             Operation::Unsandboxed { script, dir } => {
-                script::judge(&resolver, script, dir.as_deref(), true)
+                script::judge(&resolver, script, dir.as_deref(), true).0
             }
             Operation::Read(paths) => resolver.judge_all(paths, Access::Search),
             Operation::Edit(paths) => resolver.judge_all(paths, Access::Edit),
@@ -87,6 +89,7 @@ impl Policy {
         match (self.mode, class) {
             (_, Class::Forbidden) => Verdict::Deny(reason),
             (Mode::Full, _) => Verdict::Allow("mode full runs all that is not denied".to_owned()),
+            (Mode::Auto, _) => Verdict::Allow("it runs inside the sandbox".to_owned()),
             (_, Class::Read)
             | (Mode::Ask | Mode::Edit, Class::Listed)
             | (Mode::Edit, Class::Edit) => Verdict::Allow(reason),
@@ -97,6 +100,22 @@ impl Policy {
                 Verdict::Ask(reason)
             }
         }
+    }
+
+    /// Entries for the allow list with which `operation` would run unasked, if a few would do.
+    pub fn suggest(&self, operation: &Operation, files: &dyn Files) -> Vec<String> {
+        let (Operation::Command { script, dir } | Operation::Unsandboxed { script, dir }) =
+            operation
+        else {
+            return Vec::new();
+        };
+        let unsandboxed = matches!(operation, Operation::Unsandboxed { .. });
+        let resolver = PathResolver::new(self, files);
+        let (_, prefixes) = script::judge(&resolver, script, dir.as_deref(), unsandboxed);
+        let widened = Self { allow: [&self.allow[..], &prefixes].concat(), ..self.clone() };
+        let helps =
+            !prefixes.is_empty() && matches!(widened.judge(operation, files), Verdict::Allow(_));
+        if helps { prefixes } else { Vec::new() }
     }
 }
 
@@ -137,7 +156,7 @@ impl Finding {
 }
 
 /// Only `*` is special in `pattern`.
-fn matches(pattern: &str, name: &str) -> bool {
+pub fn matches(pattern: &str, name: &str) -> bool {
     let literals: Vec<_> = pattern.split('*').map(glob::Pattern::escape).collect();
     glob::Pattern::new(&literals.join("*")).is_ok_and(|pattern| pattern.matches(name))
 }

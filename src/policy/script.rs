@@ -12,6 +12,7 @@ use super::{
     readers::{self, Reading},
     substitutions,
     syntax::{self, Input, Scope, Step},
+    usual_prefix,
     word::{self, Arg},
     wrappers::{self, Inner, Wrapped},
 };
@@ -21,16 +22,19 @@ const MAX_DEPTH: usize = 16;
 const MAX_DIRS: usize = 16;
 /// How many arguments one verdict looks at.
 const MAX_ARGS: usize = 50_000;
+/// More would not be read before they are allowed.
+const MAX_PREFIXES: usize = 5;
 /// Stands for an unknown directory. Relative paths from it are outside every known one.
 const UNKNOWN_DIR: &str = "/proc/unknown/1/2/3/4/5/6/7/8";
 
 /// `unsandboxed`: the CLI wants to run it outside its sandbox, which only the allow list permits.
+/// Also returns the usual prefixes of the commands that are not on that list, and need to be.
 pub fn judge(
     resolver: &PathResolver,
     script: &str,
     dir: Option<&Path>,
     unsandboxed: bool,
-) -> Finding {
+) -> (Finding, Vec<String>) {
     let named = resolver.policy.cwd.join(dir.unwrap_or(Path::new("")));
     let start = match dir {
         Some(dir) => resolver.resolve(&resolver.cwd, dir).unwrap_or_else(|| UNKNOWN_DIR.into()),
@@ -40,6 +44,7 @@ pub fn judge(
         resolver,
         unsandboxed,
         worst: Finding::read(),
+        unlisted: Vec::new(),
         through_link: start != named,
         at: CurrentDir { likely: start.clone(), possible: vec![start.clone()] },
         visited: vec![start],
@@ -51,9 +56,9 @@ pub fn judge(
     judge.record(resolver.refuse_mention(script));
     judge.script(script, Input::Inherited);
     if unsandboxed && judge.worst.class == Class::Read {
-        return leaves_sandbox();
+        return (leaves_sandbox(), judge.unlisted);
     }
-    judge.worst
+    (judge.worst, judge.unlisted)
 }
 
 fn on_allow_list(entry: &[Arg]) -> Finding {
@@ -78,6 +83,7 @@ struct Judge<'a> {
     resolver: &'a PathResolver<'a>,
     unsandboxed: bool,
     worst: Finding,
+    unlisted: Vec<String>,
     at: CurrentDir,
     visited: Vec<PathBuf>,
     /// The shell came here through a link, so `cd ..` may not lead to the real parent.
@@ -200,6 +206,12 @@ impl Judge<'_> {
             Ok(reading) => self.reading(&reading),
             Err(objection) => objection,
         };
+        if listed_words == 0 && built_in.class == Class::Other && self.unlisted.len() < MAX_PREFIXES
+        {
+            let words: Vec<_> = args.iter().map(|it| it.is_exact().then_some(&*it.text)).collect();
+            let prefix = usual_prefix(&words).filter(|new| !self.unlisted.contains(new));
+            self.unlisted.extend(prefix);
+        }
         let by_list = listed_words > 0 && built_in.class == Class::Other;
         self.record(if by_list { self.allowed(args, listed_words) } else { built_in });
     }

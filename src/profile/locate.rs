@@ -117,7 +117,7 @@ impl Env<'_> {
     }
 
     /// What a pattern matches, the highest version first.
-    fn glob(&self, pattern: &str) -> Vec<PathBuf> {
+    pub fn glob(&self, pattern: &str) -> Vec<PathBuf> {
         let Some((start, rest)) = self.split(pattern) else { return Vec::new() };
         if !rest.contains(['*', '?', '[']) {
             return vec![self.path(&[pattern])];
@@ -129,7 +129,7 @@ impl Env<'_> {
         matches
     }
 
-    fn on_path(&self) -> Vec<PathBuf> {
+    pub fn on_path(&self) -> Vec<PathBuf> {
         // A relative entry would mean another file in each task's directory.
         let path = self.get("PATH").unwrap_or_default();
         env::split_paths(&path).filter(|dir| dir.is_absolute()).collect()

@@ -14,7 +14,6 @@ use fs_err::{self as fs, os::unix::fs::symlink};
 use serde::{Deserialize, Serialize};
 
 use super::locate::Env;
-use crate::os::create_private_dir;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -46,23 +45,26 @@ pub struct Mirror {
 
 impl Mirror {
     /// Makes all of it but the settings, afresh: the CLI may have replaced a link with a file.
-    pub fn build(&self) -> io::Result<()> {
-        if self.root.exists() {
-            fs::remove_dir_all(&self.root)?;
-        }
-        create_private_dir(self.settings.parent().unwrap_or(&self.root))?;
+    /// `make_dir` makes a directory that the CLI is to find at a path, and says where that really is.
+    pub fn build(&self, make_dir: &dyn Fn(&Path) -> io::Result<PathBuf>) -> io::Result<()> {
+        fs::remove_dir_all(make_dir(&self.root)?)?;
+        let link = |target: &Path, ours: &Path| {
+            let dir = make_dir(ours.parent().unwrap_or(ours))?;
+            symlink(target, dir.join(ours.file_name().unwrap_or_default()))
+        };
+        make_dir(self.settings.parent().unwrap_or(&self.root))?;
         for (ours, users) in &self.dirs {
             // Or what the CLI saves there would go with the mirror.
-            create_private_dir(users)?;
+            let real = make_dir(users)?;
             if self.settings.parent() != Some(ours) {
-                symlink(users, ours)?;
+                link(users, ours)?;
                 continue;
             }
-            for entry in fs::read_dir(users)? {
-                let entry = entry?;
-                let link = ours.join(entry.file_name());
-                if link != self.settings && !self.dirs.contains_key(&link) {
-                    symlink(entry.path(), link)?;
+            for entry in fs::read_dir(real)? {
+                let name = entry?.file_name();
+                let path = ours.join(&name);
+                if path != self.settings && !self.dirs.contains_key(&path) {
+                    link(&users.join(name), &path)?;
                 }
             }
         }
@@ -78,16 +80,17 @@ fn it_links_to_all_but_the_settings_and_removes_nothing_of_the_users() {
                 dirs = { '.' = ['$NO_SUCH/x', '$USERS'], sessions = ['$USERS/sessions'] }";
     let env = BTreeMap::from([("USERS".to_owned(), users.display().to_string())]);
     let mirror = toml::from_str::<MirrorSpec>(spec).unwrap().at(&root, Env(&env));
+    let make_dir = |path: &Path| fs::create_dir_all(path).map(|()| path.to_owned());
     fs::create_dir(&users).unwrap();
     for name in ["rules", "login"] {
         fs::write(users.join(name), name).unwrap();
     }
 
-    mirror.build().unwrap();
+    mirror.build(&make_dir).unwrap();
     fs::write(root.join("sessions/one"), "").unwrap();
     fs::remove_file(root.join("login")).unwrap();
     fs::write(root.join("login"), "stale").unwrap();
-    mirror.build().unwrap();
+    mirror.build(&make_dir).unwrap();
 
     assert_eq!(fs::read_to_string(root.join("login")).unwrap(), "login");
     assert!(users.join("sessions/one").exists() && users.join("rules").exists());

@@ -3,11 +3,13 @@
 pub mod jsonc;
 pub mod locate;
 pub mod mirror;
+mod needs;
 mod quirks;
 pub mod users_rules;
 
 use std::collections::BTreeMap;
 
+pub use needs::{Needs, UnixSockets};
 pub use quirks::*;
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,7 @@ pub struct Profile {
     pub env: BTreeMap<String, String>,
     pub max_running: Option<std::num::NonZeroUsize>,
     /// The modes that the CLI can be held to, and the flags for each. With none, `full` alone.
+    /// Unless `auto` is among them, it is the widest in a sandbox.
     pub modes: BTreeMap<Mode, Vec<String>>,
     pub default_mode: Option<Mode>,
     /// Flags that choose a model, with `{model}` for its name.
@@ -59,6 +62,7 @@ pub struct Profile {
     /// Names under `[capabilities]` that must be ready for this agent to be.
     pub require: Vec<String>,
 
+    pub sandbox: Needs,
     pub acp: AcpQuirks,
     pub pty: PtySettings,
 }
@@ -90,6 +94,7 @@ impl Default for Profile {
             probe_timeout: Span::secs(10),
             probe_retries: 0,
             require: Vec::new(),
+            sandbox: Needs::default(),
             acp: AcpQuirks::default(),
             pty: PtySettings::default(),
         }
@@ -102,6 +107,11 @@ impl Profile {
 
     pub fn program(&self) -> &str {
         self.command.first().map_or("", String::as_str)
+    }
+
+    pub fn flags_for(&self, mode: Mode) -> &[String] {
+        let widest = self.modes.values().next_back().filter(|_| mode == Mode::Auto);
+        self.modes.get(&mode).or(widest).map_or(&[], Vec::as_slice)
     }
 
     pub fn upgrade_command(&self) -> Option<&str> {

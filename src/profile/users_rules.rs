@@ -16,7 +16,8 @@ pub fn read(profile: &Profile, cwd: &Path) -> Vec<Value> {
     files.filter_map(|path| parse(&path, &fs::read_to_string(&path).ok()?)).collect()
 }
 
-fn parse(path: &Path, text: &str) -> Option<Value> {
+/// Reads settings in the format that their name suggests.
+pub fn parse(path: &Path, text: &str) -> Option<Value> {
     let text = text.trim_start_matches('\u{feff}');
     match path.extension().and_then(|extension| extension.to_str()) {
         Some("toml") => toml::from_str(text).ok(),

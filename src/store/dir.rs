@@ -65,6 +65,10 @@ impl TaskDir {
     pub const OPTIONS: &str = "options.json";
     /// The process of the last `attach`. The daemon writes it.
     pub const ATTACHED: &str = "attached.json";
+    /// A sandboxed task's own home and `/tmp`, and what goes with them.
+    pub const SANDBOX: &str = "sandbox";
+    /// The token with which its keeper calls the daemon for a sandboxed task.
+    pub const SANDBOX_TOKEN: &str = "sandbox/token";
     pub const FIFO: &str = "wake";
 
     pub fn new(path: PathBuf) -> Self {

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use fs_err::{self as fs, File, os::unix::fs::OpenOptionsExt};
@@ -13,6 +13,11 @@ pub use crate::os::create_private_dir;
 pub fn write_input(path: &Path, content: &str) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     private().write(true).truncate(true).open(path)?.write_all(content.as_bytes())
+}
+
+/// Makes a directory and its parents, and gives its path back.
+pub fn make_dir(path: &Path) -> io::Result<PathBuf> {
+    create_private_dir(path).map(|()| path.to_owned())
 }
 
 pub fn sync_dir(path: &Path) -> io::Result<()> {

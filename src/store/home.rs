@@ -70,9 +70,14 @@ impl Home {
     }
 
     /// The home among whose [runs](Self::runs) this one lies, if it does.
-    pub fn outer(&self) -> Option<Self> {
+    fn outer(&self) -> Option<Self> {
         let outer = Self(self.0.parent()?.parent()?.to_owned());
         (self.0.starts_with(outer.runs()) && outer.token_file().exists()).then_some(outer)
+    }
+
+    /// This home, and those that it lies in.
+    pub fn with_outer(self) -> impl Iterator<Item = Self> {
+        std::iter::successors(Some(self), Self::outer)
     }
 
     pub fn token_file(&self) -> PathBuf {
@@ -105,6 +110,11 @@ impl Home {
 
     pub fn named_tokens(&self) -> PathBuf {
         self.0.join("tokens")
+    }
+
+    /// The packages that sandboxed tasks have fetched, by project.
+    pub fn caches(&self) -> PathBuf {
+        self.0.join("caches")
     }
 
     pub fn url_file(&self) -> PathBuf {

@@ -15,7 +15,9 @@ mod pointer;
 mod progress;
 
 pub use dir::{RecordError, TaskDir};
-pub use durable::{create_private_dir, private, replace, sync_dir, write_input, write_new};
+pub use durable::{
+    create_private_dir, make_dir, private, replace, sync_dir, write_input, write_new,
+};
 pub use ends::{Cut, file_head, file_tail};
 pub use events::{Batch, EventReader, StoredEvent};
 pub use history::{history, open_turn};

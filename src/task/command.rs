@@ -34,6 +34,7 @@ impl Command {
     /// older one would skip it.
     pub fn keeper_version(&self) -> u32 {
         match self {
+            Self::Answer(answer) if !answer.rules.is_empty() => 2,
             Self::Message(Message { when: When::Now | When::Next | When::Interrupt, .. })
             | Self::Answer(_)
             | Self::Stop { .. }

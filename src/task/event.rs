@@ -163,6 +163,10 @@ pub enum Tool {
     Edit,
     Search,
     Fetch,
+    /// A connection from a sandbox to a host that is not listed.
+    Network,
+    /// A command that is to run outside the sandbox.
+    Outside,
     #[serde(other)]
     Other,
 }

@@ -6,6 +6,7 @@
 
 mod command;
 mod event;
+mod host;
 mod id;
 pub mod json;
 mod metadata;
@@ -25,12 +26,13 @@ mod write;
 
 pub use command::{Attachment, Command, Delivery, Idempotency, Message, MessageId, When};
 pub use event::{Event, EventKind, MessageState, Tool, ToolOutcome, TurnOutcome};
+pub use host::{Endpoint, Host, HostPattern};
 pub use id::TaskId;
 pub use metadata::Metadata;
 pub use mode::{Mode, Protocol};
 pub use private::{McpServer, McpTransport, PrivateOption, PrivateOptions};
 pub use record::{FORMAT, Processes, Record};
-pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind};
+pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind, Rule, Scope};
 use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 pub use settings::SettingsChange;
 pub use spec::{Adoption, Changes, Spec, Timeouts, Worktree};
@@ -75,6 +77,9 @@ pub fn example_record() -> Record {
         protocol: Protocol::Claude,
         cwd: "/project".into(),
         mode: Mode::Edit,
+        sandbox: false,
+        hosts: Vec::new(),
+        project: None,
         model: None,
         effort: None,
         allow: Vec::new(),

@@ -27,6 +27,8 @@ pub enum Mode {
     Ask,
     /// Edits under the working directory run as well.
     Edit,
+    /// Everything runs, in a sandbox; leaving it is asked.
+    Auto,
     /// Everything runs, but for the deny list.
     Full,
     /// From a later release. It counts as the widest, so every limit refuses it.

@@ -5,7 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Event, EventKind, PrivateOption, Reason, Spec, State, Status, TaskId, TurnOutcome};
+use super::{
+    Event, EventKind, HostPattern, PrivateOption, Reason, Spec, State, Status, TaskId, Tool,
+    TurnOutcome,
+};
 
 /// The newest format of a task directory that this release reads.
 pub const FORMAT: u32 = 2;
@@ -46,7 +49,8 @@ pub struct Processes {
 impl Processes {
     /// Raised whenever the daemon must be able to tell what a keeper does.
     ///
-    /// 2: marks the task's processes with its directory as well as its id, and changes settings.
+    /// 2: marks the task's processes with its directory as well as its id, changes settings,
+    /// and takes rules.
     pub const KEEPER_VERSION: u32 = 2;
 
     fn forget(&mut self) {
@@ -86,6 +90,12 @@ impl Record {
 
     pub fn seq(&self) -> u64 {
         self.state.seq
+    }
+
+    /// The hosts that its caller has allowed, at the start or in answers.
+    pub fn hosts(&self) -> impl Iterator<Item = HostPattern> {
+        let answered = self.state.rules_for(Tool::Network).filter_map(|rule| rule.parse().ok());
+        self.spec.hosts.iter().cloned().chain(answered)
     }
 
     /// The session that the next run opens, and whether it goes on in a copy of that.
@@ -135,7 +145,10 @@ impl Record {
 
     /// For a copy whose worktree is not made yet, so that it does not take the original's branch.
     pub fn add_to_branch(&mut self, suffix: &str) {
-        self.spec.worktree.iter_mut().for_each(|worktree| worktree.branch += suffix);
+        self.spec.worktree.iter_mut().for_each(|worktree| {
+            let end = worktree.branch.strip_suffix("/work").unwrap_or(&worktree.branch).len();
+            worktree.branch.insert_str(end, suffix);
+        });
     }
 
     /// Follows a home that was moved or copied. The processes stay the original's.

@@ -55,6 +55,9 @@ pub struct Request {
     pub cwd: Option<String>,
     /// Suggested answers to a question.
     pub options: Vec<String>,
+    /// Prefixes of commands, or a host, that an answer could allow from now on.
+    #[serde(default)]
+    pub rules: Vec<String>,
     /// Why the policy did not allow it by itself.
     pub why: Option<String>,
     /// When it will be denied if nobody answers.
@@ -75,6 +78,7 @@ impl Request {
             detail: fit(&request.detail),
             options: request.options.iter().map(&mut fit).filter(|it| !it.is_empty()).collect(),
             summary: request.summary.clone(),
+            rules: request.rules.clone(),
             why: request.why.clone(),
             cwd: request.cwd.clone(),
             ..*request
@@ -95,6 +99,27 @@ impl CatchAll for Option<Decision> {
     const UNKNOWN: Self = Some(Decision::Deny);
 }
 
+/// For how long an answer's rule holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    /// For the rest of this task.
+    Task,
+    /// For this task and the project's later ones. It is written to the config file.
+    Project,
+}
+
+impl CatchAll for Option<Scope> {
+    const UNKNOWN: Self = Some(Scope::Task);
+}
+
+/// What an answer has allowed from then on: a prefix of commands, or for `network` a host.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rule {
+    pub tool: Tool,
+    pub text: String,
+}
+
 /// How a request was settled: by a `decision`, or for a question by an `answer`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Answer {
@@ -105,6 +130,11 @@ pub struct Answer {
     pub answer: Option<String>,
     pub note: Option<String>,
     pub remember: bool,
+    /// What it allows from now on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "or_unknown")]
+    pub scope: Option<Scope>,
     /// The person behind the caller.
     pub actor: Option<String>,
     /// A token's name, `policy`, `timeout`, or `agent` if the request was withdrawn.
@@ -124,6 +154,8 @@ impl Answer {
             answer: None,
             note: None,
             remember: false,
+            rules: Vec::new(),
+            scope: None,
             actor: None,
             by: by.to_owned(),
         }

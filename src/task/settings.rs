@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{CatchAll, Mode, Protocol, Span, Spec, or_unknown};
+use super::{CatchAll, HostPattern, Mode, Protocol, Span, Spec, or_unknown};
 
 /// Names only what changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -22,6 +22,13 @@ pub struct SettingsChange {
     pub effort: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "or_unknown")]
     pub mode: Option<Mode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<bool>,
+    /// With this change the task is no longer confined.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub leaves_sandbox: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Vec<HostPattern>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +60,18 @@ impl SettingsChange {
 
     /// Whether it takes a new process of the CLI. The policy follows the rest at once.
     pub fn needs_new_run(&self) -> bool {
-        self.agent.is_some() || self.model.is_some() || self.effort.is_some() || self.mode.is_some()
+        let names = [&self.agent, &self.model, &self.effort];
+        // A port of this machine is passed in when the sandbox is made.
+        let has_port = self.hosts.iter().flatten().any(|it| it.localhost_port().is_some());
+        names.iter().any(|it| it.is_some())
+            || self.mode.is_some()
+            || self.sandbox.is_some()
+            || has_port
+    }
+
+    /// A session that a confined CLI has stored is not to be trusted outside.
+    pub fn ends_session(&self) -> bool {
+        self.agent.is_some() || self.leaves_sandbox
     }
 
     pub fn apply_to(&self, spec: &mut Spec) {
@@ -68,6 +86,8 @@ impl SettingsChange {
         set(&mut spec.model, it.model.map(or_default));
         set(&mut spec.effort, it.effort.map(or_default));
         set(&mut spec.mode, it.mode);
+        set(&mut spec.sandbox, it.sandbox);
+        set(&mut spec.hosts, it.hosts);
         set(&mut spec.allow, it.allow);
         set(&mut spec.allow_tools, it.allow_tools);
         set(&mut spec.timeouts.stall, it.stall_timeout);

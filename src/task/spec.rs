@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{EventKind, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time, or_unknown};
+use super::{
+    EventKind, HostPattern, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time, or_unknown,
+};
 
 /// A start's options, with the defaults filled in. A field that is added needs a serde default,
 /// since older records lack it.
@@ -19,6 +21,14 @@ pub struct Spec {
     pub cwd: PathBuf,
     #[serde(deserialize_with = "or_unknown")]
     pub mode: Mode,
+    /// It is confined whatever its mode.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sandbox: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<HostPattern>,
+    /// The project whose lists apply, as the config has them when a keeper starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
     pub model: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub effort: Option<String>,
@@ -96,6 +106,16 @@ impl Spec {
             || self.has(PrivateOption::Unknown)
     }
 
+    pub fn is_sandboxed(&self) -> bool {
+        self.sandbox || self.mode == Mode::Auto
+    }
+
+    /// The directories that it works in: all of its worktree or else `cwd`, and the added ones.
+    pub fn roots(&self) -> impl Iterator<Item = &PathBuf> {
+        let top = self.worktree.as_ref().map_or(&self.cwd, |worktree| &worktree.path);
+        [top].into_iter().chain(&self.add_dirs)
+    }
+
     pub fn has(&self, option: PrivateOption) -> bool {
         self.private.contains(&option)
     }
@@ -103,6 +123,8 @@ impl Spec {
     /// A reader of format 1 would run the task without these options.
     pub(super) fn format(&self) -> u32 {
         let is_plain = self.effort.is_none()
+            && !self.is_sandboxed()
+            && self.hosts.is_empty()
             && self.allow_tools.is_empty()
             && self.add_dirs.is_empty()
             && !self.commands

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Decision, Event, EventKind, MessageId, MessageState, Outcome, Problem, Reason, Request,
-    RequestId, Status, Time, TurnOutcome, Usage,
+    RequestId, Rule, Status, Time, Tool, TurnOutcome, Usage,
 };
 
 /// The record is rewritten whole, so its lists are bounded.
@@ -36,6 +36,8 @@ pub struct State {
     pub last_request_id: RequestId,
     /// Digests of what the caller has allowed for the rest of the task.
     pub remembered: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
     pub denied_count: u32,
     pub usage: Usage,
 
@@ -50,7 +52,7 @@ pub struct State {
     /// something in that session.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub refused: bool,
-    /// The agent has changed, and that session ends with the run that is in it.
+    /// The agent has changed or left its sandbox, so that session ends with the run that is in it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub session_ends: bool,
     /// The answer of `final_turn` is JSON that matches the task's schema.
@@ -81,6 +83,7 @@ impl State {
             requests: Vec::new(),
             last_request_id: 0,
             remembered: Vec::new(),
+            rules: Vec::new(),
             denied_count: 0,
             usage: Usage::default(),
             session_id: None,
@@ -106,6 +109,11 @@ impl State {
         self.warnings.len() < MOST_WARNINGS && self.warnings.iter().all(|known| known != text)
     }
 
+    /// What answers have allowed for this tool.
+    pub fn rules_for(&self, tool: Tool) -> impl Iterator<Item = &String> {
+        self.rules.iter().filter(move |rule| rule.tool == tool).map(|rule| &rule.text)
+    }
+
     pub(super) fn apply(&mut self, event: &Event) {
         (self.seq, self.turn, self.updated_at) = (event.seq, event.turn, event.time);
         match &event.kind {
@@ -123,7 +131,12 @@ impl State {
                 self.requests.push(request.clone());
             }
             EventKind::Answer(answer) => {
-                self.requests.retain(|request| request.request_id != answer.request_id);
+                let answered =
+                    self.requests.extract_if(.., |it| it.request_id == answer.request_id);
+                for Request { tool, .. } in answered {
+                    self.rules
+                        .extend(answer.rules.iter().map(|it| Rule { tool, text: it.clone() }));
+                }
                 self.denied_count += u32::from(answer.decision == Some(Decision::Deny));
             }
             EventKind::Remembered { digest } => self.remembered.push(digest.clone()),
@@ -143,7 +156,7 @@ impl State {
             EventKind::Warning { text } => self.warnings.push(text.clone()),
             EventKind::ConversationClosed => self.conversation_closed = true,
             EventKind::Settings(change) => {
-                self.session_ends |= change.agent.is_some();
+                self.session_ends |= change.ends_session();
                 change
                     .conversation
                     .iter()

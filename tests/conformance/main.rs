@@ -5,6 +5,8 @@
 mod acp;
 mod answers;
 mod approvals;
+#[path = "../sandbox/boundaries.rs"]
+mod boundaries;
 mod conversation;
 mod failures;
 mod memory;
@@ -12,6 +14,7 @@ mod modes;
 mod options;
 mod processes;
 mod rig;
+mod sandbox;
 #[path = "../support/mod.rs"]
 mod support;
 mod task;
@@ -51,6 +54,8 @@ macro_rules! conformance {
             users_setup::a_mentioned_file_does_not_reach_the_model_in_silence,
             processes::interrupt_ends_the_command,
             processes::stop_ends_detached_children,
+            sandbox::is_held_by_the_sandbox,
+            sandbox::works_in_the_sandbox_unasked,
             failures::rejected_key_fails_as_auth,
             failures::throttling_fails_as_rate_limit_and_can_be_resumed
             $(, $module::$extra)*
@@ -69,6 +74,7 @@ macro_rules! conformance {
 
 conformance!(
     claude,
+    sandbox::takes_its_session_into_the_sandbox,
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
     approvals::asks_a_question,
@@ -87,6 +93,7 @@ conformance!(
 );
 conformance!(
     codex,
+    sandbox::takes_its_session_into_the_sandbox,
     answers::a_hook_that_blocks_the_message_is_no_success,
     approvals::a_request_says_where_its_command_runs,
     memory::keeps_its_session_if_a_new_one_is_refused_too,
@@ -100,6 +107,7 @@ conformance!(
 );
 conformance!(
     qwen,
+    sandbox::takes_its_session_into_the_sandbox,
     acp::changes_its_model_and_effort_and_saves_neither,
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
@@ -118,6 +126,7 @@ conformance!(
 );
 conformance!(
     gemini,
+    sandbox::takes_its_session_into_the_sandbox,
     acp::says_what_an_untrusted_folder_costs,
     users_setup::keeps_the_users_deny_rules,
     failures::retries_show_as_activity,
@@ -133,7 +142,11 @@ conformance!(
     failures::retries_show_as_activity,
     failures::waiting_out_a_limit_is_no_stall
 );
-conformance!(copilot, failures::retries_show_as_activity);
+conformance!(
+    copilot,
+    sandbox::takes_its_session_into_the_sandbox,
+    failures::retries_show_as_activity
+);
 conformance!(goose, users_setup::keeps_the_users_deny_rules);
 conformance!(
     kilo,

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
+    boundaries::VARIABLE,
     support::{Daemon, Machine, Reply, built_in, until},
     task::Task,
 };
@@ -24,6 +25,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 ///
 /// The scenarios of `options.rs` add these, if the CLI has them:
 /// - `thinking`: the default model is one that takes an effort.
+/// - `chatty`: its telemetry and update checks are on. `{chatty}` says whether they are.
 /// - `trusting`: the user trusts the project.
 /// - `headless`: the user can run it without us.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
@@ -31,6 +33,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Layer {
+    /// An empty value unsets a variable.
     env: BTreeMap<String, String>,
     /// By their path in the user's home. A later layer appends.
     files: BTreeMap<String, String>,
@@ -115,15 +118,18 @@ impl Rig {
 
         let text = fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml"));
         let text = text.unwrap().replace("{url}", &url).replace("{root}", root.to_str().unwrap());
+        let text = text.replace("{chatty}", &layers.contains(&"chatty").to_string());
         let mut known: BTreeMap<String, Layer> = toml::from_str(&text).unwrap();
         // A directory with other versions than the pinned ones.
         let others = std::env::var("OTHER_CLIS").map(|bin| bin + ":").unwrap_or_default();
         let path = format!("{others}{REPOSITORY}/.tools/bin:/usr/bin:/bin");
         machine.env.insert("PATH".to_owned(), path);
+        machine.env.insert(VARIABLE.0.to_owned(), VARIABLE.1.to_owned());
         let ways = std::mem::take(&mut known.get_mut("base").unwrap().ways);
         let mut configuration = BTreeMap::<_, String>::new();
         for layer in ["base"].iter().chain(layers).filter_map(|name| known.remove(*name)) {
             machine.env.extend(layer.env);
+            machine.env.retain(|_, value| !value.is_empty());
             for (name, content) in layer.files {
                 configuration.entry(at("user").join(name)).or_default().push_str(&content);
             }
@@ -137,6 +143,10 @@ impl Rig {
     /// Starts a task in `project`, with `options` for the other fields of the request.
     pub fn start(&self, prompt: &str, options: Value) -> Task<'_> {
         Task::start(&self.daemon, &self.body(prompt, options))
+    }
+
+    pub fn daemon(&self) -> &Daemon {
+        &self.daemon
     }
 
     pub fn try_start(&self, options: Value) -> Reply {

@@ -36,6 +36,7 @@ def slim(value: object) -> object:
 def furnish(cli: str, variant: str, root: Path, url: str) -> dict[str, str]:
     """Writes the CLI's configuration, and returns its environment."""
     text = (CONFORMANCE / f"clis/{cli}.toml").read_text()
+    text = text.replace("{chatty}", "false")
     setup = tomllib.loads(text.replace("{url}", url).replace("{root}", str(root)))
     env = {"HOME": f"{root}/user", "PATH": f"{REPOSITORY}/.tools/bin:/usr/bin:/bin"}
     for layer in (setup[name] for name in dict.fromkeys(["base", variant])):

@@ -158,7 +158,7 @@ impl ToolCall {
             // A search of the web.
             (Tool::Search, _) if paths.is_empty() && name.is_some() => by_name(),
             (Tool::Read | Tool::Search, _) => Operation::Read(paths),
-            (Tool::Fetch | Tool::Other, _) => by_name(),
+            (Tool::Fetch | Tool::Network | Tool::Outside | Tool::Other, _) => by_name(),
         };
         let summary = match (&mcp_name, self.input()) {
             (Some(name), Value::Null) => format!("{name}: {}", self.summary(quirks)),

@@ -129,7 +129,7 @@ impl Claude {
         let mut invocation = Invocation { args, env, ..Invocation::default() };
         options::apply(&self.setup, &mut invocation);
         out.push(Action::Spawn(invocation));
-        let [mut initialize, rules] = permissions::handshake(self.setup.fewer_flags);
+        let [mut initialize, rules] = permissions::handshake(&self.setup);
         options::initialize(&self.setup, &mut initialize);
         out.extend(
             [initialize, rules].iter().chain(&options::mcp_servers(&self.setup)).map(control),

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     driver::{
-        Action, Ask, AskId, Reply,
+        Action, Ask, AskId, Reply, Setup,
         asks::{Asks, Interview, refusal},
         json::Lenient,
     },
@@ -30,16 +30,19 @@ const NO_TIMERS: &str = "This session ends with your answer, so nothing could wa
     this turn, or start a background command, which wakes you when it ends.";
 
 /// The control requests that make Claude ask. They last as long as its process.
-pub fn handshake(is_old: bool) -> [Value; 2] {
+pub fn handshake(setup: &Setup) -> [Value; 2] {
     // The keeper times requests out. This is about the most that a JavaScript timer can hold.
     const TIMEOUT_SECS: u32 = 24 * 24 * 3600;
     let hooks = json!({"PreToolUse": [{"hookCallbackIds": ["policy"], "timeout": TIMEOUT_SECS}]});
     // In old versions, a rule for the whole tool would outrank the user's deny rules for commands.
-    let bash = if is_old { "Bash(**)" } else { "Bash" };
-    let rules = json!({"ask": [bash, "Edit", "Read", "Write", "mcp__*"]});
+    let bash = if setup.fewer_flags { "Bash(**)" } else { "Bash" };
+    let mut settings = json!({"permissions": {"ask": [bash, "Edit", "Read", "Write", "mcp__*"]}});
+    if setup.sandboxed {
+        settings["sandbox"] = json!({"enabled": false});
+    }
     [
         json!({"subtype": "initialize", "hooks": hooks}),
-        json!({"subtype": "apply_flag_settings", "settings": {"permissions": rules}}),
+        json!({"subtype": "apply_flag_settings", "settings": settings}),
     ]
 }
 

@@ -97,8 +97,10 @@ impl Call<'_> {
             Tool::Read | Tool::Edit => self.file(),
             Tool::Search => field("pattern"),
             Tool::Fetch => field("url").or(field("query")),
-            Tool::Other => (field("description").or(field("skill")).or(field("query")))
-                .or(self.input["questions"][0]["question"].filled()),
+            Tool::Network | Tool::Outside | Tool::Other => {
+                (field("description").or(field("skill")).or(field("query")))
+                    .or(self.input["questions"][0]["question"].filled())
+            }
         };
         subject.map_or_else(|| self.name.to_owned(), |subject| format!("{} {subject}", self.name))
     }
@@ -117,7 +119,9 @@ impl Call<'_> {
             Tool::Read => Operation::Read(file()),
             Tool::Edit => Operation::Edit(file()),
             Tool::Search => Operation::Read(self.searched(base)),
-            Tool::Fetch | Tool::Other => Operation::Tool(self.name.to_owned()),
+            Tool::Fetch | Tool::Network | Tool::Outside | Tool::Other => {
+                Operation::Tool(self.name.to_owned())
+            }
         }
     }
 

@@ -390,7 +390,7 @@ impl Codex {
 
     fn request(&mut self, id: Value, method: &str, params: &Value, out: &mut Vec<Action>) {
         let asker = Asker { thread: params["threadId"].clone(), turn: params["turnId"].clone() };
-        let approval = permissions::approval(method, params, self.setup.mode, &self.threads.calls);
+        let approval = permissions::approval(method, params, &self.setup, &self.threads.calls);
         if let Some((ask, waiting)) = approval {
             self.asks.open(id, ask, (waiting, asker), out);
         } else if method == "item/tool/requestUserInput" {

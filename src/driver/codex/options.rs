@@ -7,7 +7,7 @@ use crate::driver::{Setup, schema};
 
 /// The method that opens the task's thread, and its parameters.
 pub fn open_thread(setup: &Setup) -> (&'static str, Value) {
-    let mut params = permissions::thread_settings(setup.mode, &setup.add_dirs);
+    let mut params = permissions::thread_settings(setup);
     params["model"] = json!(setup.model);
     if !setup.mcp_servers.is_empty() {
         params["config"]["mcp_servers"] = mcp_servers(setup).into();

@@ -6,22 +6,27 @@ use serde_json::{Map, Value, json};
 
 use super::items;
 use crate::{
-    driver::{Ask, asks::Interview, json::Lenient},
+    driver::{Ask, Setup, asks::Interview, json::Lenient},
     task::{Mode, Operation, Tool},
 };
+
+/// The mode that Codex's own sandbox is set for. In ours it is off, and Codex asks about everything.
+fn own_mode(setup: &Setup) -> Mode {
+    if setup.sandboxed { Mode::Full } else { setup.mode }
+}
 
 /// The parameters of `thread/start` and `thread/resume` that override the user's configuration.
 ///
 /// There is no `cwd`: given one, Codex marks it as trusted in the user's `config.toml`.
-pub fn thread_settings(mode: Mode, add_dirs: &[PathBuf]) -> Value {
+pub fn thread_settings(setup: &Setup) -> Value {
     // `on-request` asks only to leave the sandbox. `untrusted` asks before each command and patch.
-    let (sandbox, policy) = match mode {
+    let (sandbox, policy) = match own_mode(setup) {
         Mode::ReadOnly | Mode::Unknown => ("read-only", "on-request"),
         Mode::Ask => ("workspace-write", "untrusted"),
         Mode::Edit => ("workspace-write", "on-request"),
-        Mode::Full => ("danger-full-access", "untrusted"),
+        Mode::Auto | Mode::Full => ("danger-full-access", "untrusted"),
     };
-    let roots: Vec<_> = add_dirs.iter().filter_map(|dir| dir.to_str()).collect();
+    let roots: Vec<_> = setup.add_dirs.iter().filter_map(|dir| dir.to_str()).collect();
     json!({
         "sandbox": sandbox,
         "approvalPolicy": policy,
@@ -65,7 +70,7 @@ impl Waiting {
 pub fn approval(
     method: &str,
     params: &Value,
-    mode: Mode,
+    setup: &Setup,
     calls: &[Value],
 ) -> Option<(Ask, Waiting)> {
     let ask = |call_id: &Value, tool, summary, detail, operation| {
@@ -76,7 +81,7 @@ pub fn approval(
     Some(match method {
         "item/commandExecution/requestApproval" => {
             let script = items::script(params["command"].text());
-            let operation = command(params, script.clone(), mode);
+            let operation = command(params, script.clone(), own_mode(setup));
             let detail = script.clone() + &extra_rights(params);
             (ask(item_id, Tool::Shell, script, detail, operation), Waiting::Decision)
         }
@@ -122,7 +127,7 @@ fn command(params: &Value, script: String, mode: Mode) -> Operation {
         // Here Codex asks for little else, and the model need not give a reason.
         Mode::ReadOnly | Mode::Edit | Mode::Unknown => true,
         Mode::Ask => !params["reason"].is_null() || !extra_rights(params).is_empty(),
-        Mode::Full => false,
+        Mode::Auto | Mode::Full => false,
     };
     if leaves_sandbox {
         Operation::Unsandboxed { script, dir }

@@ -6,7 +6,12 @@ use super::{Awaited, Run};
 use crate::{
     driver::{Action, Ask, AskId, Ending, Reply},
     life::{
-        Effect, approvals::Settled, ending::Cause, machine::Life, mailbox::Mailbox, session::Why,
+        Effect, Judgement,
+        approvals::{Asker, Settled},
+        ending::Cause,
+        machine::Life,
+        mailbox::Mailbox,
+        session::Why,
         turn::Turn,
     },
     policy::Verdict,
@@ -66,7 +71,7 @@ impl Life {
             Action::SpentInSession(total) => self.turn.spend_up_to(total, recorder),
             Action::SpentBefore(total) => self.turn.count_from(total),
             Action::Ask(id, ask) => self.ask(run, id, ask, None),
-            Action::Withdraw(id) => self.approvals.withdraw(id, recorder),
+            Action::Withdraw(id) => self.approvals.withdraw(|it| it == Asker::Driver(id), recorder),
             Action::Background(busy) => run.background = busy,
             Action::OwnCommand => self.turn.is_own_command = true,
             Action::TurnBegan => self.begin_turn(run),
@@ -86,24 +91,36 @@ impl Life {
         Continue(())
     }
 
-    pub(super) fn ask(&mut self, run: &mut Run, id: AskId, ask: Ask, mut verdict: Option<Verdict>) {
-        if let (Ask::Approval { operation, .. }, None) = (&ask, &verdict) {
+    pub(super) fn ask(
+        &mut self,
+        run: &mut Run,
+        id: AskId,
+        ask: Ask,
+        mut judgement: Option<Judgement>,
+    ) {
+        if let (Ask::Approval { operation, .. }, None) = (&ask, &judgement) {
             if !run.line_was_shrunk {
                 self.effect(Effect::Judge(operation.clone()));
                 return run.awaited = Some(Awaited::Verdict(id, ask));
             }
-            verdict = Some(Verdict::Deny("the request is too large to be checked".to_owned()));
+            judgement =
+                Some(Verdict::Deny("the request is too large to be checked".to_owned()).into());
         }
-        let settled = self.approvals.ask(id, ask, verdict, self.now, &mut self.recorder);
+        let settled =
+            self.approvals.ask(Asker::Driver(id), ask, judgement, self.now, &mut self.recorder);
         self.reply(run, settled);
     }
 
     pub(in crate::life) fn reply(&mut self, run: &mut Run, settled: Option<Settled>) {
         let Some(Settled { ask, call_id, reply }) = settled else { return };
-        if let Reply::Deny { note, .. } = &reply {
+        // What a refused connection means is for the program to say.
+        if let (Reply::Deny { note, .. }, Asker::Driver(_)) = (&reply, ask) {
             self.turn.deny(call_id, note.as_deref().unwrap_or("Denied by the caller."));
         }
-        run.drive(|driver, out| driver.reply(ask, reply, out));
+        match ask {
+            Asker::Driver(id) => run.drive(|driver, out| driver.reply(id, reply, out)),
+            Asker::Sandbox(id) => self.effect(Effect::AnswerKnock(id, reply)),
+        }
     }
 
     fn delivered(&mut self, run: &mut Run, prompt: MessageId) {

@@ -9,10 +9,10 @@ use super::{
     agent::{Agent, Kind, Meaning, Told},
 };
 use crate::{
-    driver::Prompt,
+    driver::{Ask, Prompt},
     life::{Cli, Effect, Git, Input, Machine, Output, Settings, schema::OutputSchema},
     policy::Verdict,
-    task::{Changes, Command, Event, Failure, Operation, Reason, Span, Write},
+    task::{Changes, Command, Event, Failure, Operation, Reason, Span, Tool, Write},
 };
 
 pub struct Keeper {
@@ -99,6 +99,7 @@ impl World {
             (Some(agent), _) if !agent.pipe.is_empty() && dice < 60 => self.read_line(),
             (Some(agent), _) if ending && (agent.exited || dice < 70) => self.end_agent(),
             (Some(agent), _) if agent.exited || agent.hung => {}
+            (Some(_), _) if dice == 98 && !calm => self.knock(),
             (Some(_), _) if self.kind.abilities().one_shot => match dice {
                 15..60 => self.feed(Input::Cli(Cli::Output(Output::Bytes(b"out".into(), None)))),
                 _ => self.exit_agent(if dice < 90 { 0 } else { 3 << 8 }),
@@ -165,6 +166,24 @@ impl World {
         }
     }
 
+    /// Something in the sandbox wants out, or gives up.
+    fn knock(&mut self) {
+        let id = self.random.u64(..3);
+        let ask = Ask::Approval {
+            call_id: None,
+            tool: Tool::Network,
+            summary: String::new(),
+            detail: format!("host{id}:443"),
+            operation: Operation::Other,
+        };
+        self.feed(Input::Cli(
+            match self.keeper.as_ref().is_some_and(|it| it.machine.asks_about(id)) {
+                true => Cli::KnockWithdrawn(id),
+                false => Cli::Knocked(id, ask, Verdict::Ask(String::new()).into()),
+            },
+        ));
+    }
+
     fn agent(&mut self) -> Option<&mut Agent> {
         self.keeper.as_mut()?.agent.as_mut()
     }
@@ -186,7 +205,7 @@ impl World {
         let Some(keeper) = &mut self.keeper else { return };
         keeper.kill_at = None;
         self.truth.note_end_of(keeper.agent.take());
-        self.feed(Input::Gone { stderr_tail: String::new(), unkillable: None });
+        self.feed(Input::Gone { stderr_tail: String::new(), warnings: Vec::new() });
     }
 
     fn end_git(&mut self, succeeds: bool) {
@@ -256,7 +275,7 @@ impl World {
                 if let (0, Operation::Command { script, .. }) = (dice % 4, operation) {
                     self.truth.allowed_by_policy.push(script);
                 }
-                return Ok(Some(Input::Cli(Cli::Judged(verdict(String::new())))));
+                return Ok(Some(Input::Cli(Cli::Judged(verdict(String::new()).into()))));
             }
             Effect::Spawn(_) if dice == 0 || unlucky => {
                 let failure = Failure::new(Reason::Spawn, "it cannot run");
@@ -277,7 +296,10 @@ impl World {
                     .zip([told])
                     .for_each(|(agent, told)| agent.hear(told, one_shot));
             }
-            Effect::CloseStdin | Effect::SpareRunning | Effect::KillCommands => {}
+            Effect::CloseStdin
+            | Effect::AnswerKnock(..)
+            | Effect::SpareRunning
+            | Effect::KillCommands => {}
             Effect::MakeWorktree => keeper.git = Some(GitJob { counts: false, hangs: dice == 0 }),
             Effect::CountChanges => keeper.git = Some(GitJob { counts: true, hangs: dice < 4 }),
             Effect::EndProcesses { kill_at } => {

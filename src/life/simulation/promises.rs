@@ -7,10 +7,11 @@ use super::{
     agent::{Agent, Kind, Told},
 };
 use crate::{
+    driver::Reply,
     life::Effect,
     task::{
-        Command, Decision, Event, EventKind, MessageId, MessageState, Outcome, Reason, Status,
-        TurnOutcome, Write,
+        Answer, Command, Decision, Event, EventKind, MessageId, MessageState, Outcome, Reason,
+        Status, TurnOutcome, Write,
     },
 };
 
@@ -91,6 +92,20 @@ impl World {
                     is_lagging || durable.last().is_some_and(is_outcome),
                     "the outcome is stored before changes are counted"
                 );
+            }
+            Effect::AnswerKnock(id, Reply::Allow) => {
+                let host = format!("host{id}:443");
+                let is_about = |answer: &Answer| {
+                    durable.iter().any(|event| {
+                        matches!(&event.kind, EventKind::Request(it)
+                        if it.request_id == answer.request_id && it.detail == host)
+                    })
+                };
+                let allows = |event: &Event| {
+                    matches!(&event.kind, EventKind::Answer(it)
+                    if it.decision == Some(Decision::Allow) && is_about(it))
+                };
+                assert!(durable.iter().any(allows), "only the caller opens the sandbox");
             }
             Effect::WriteStdin(bytes) => {
                 self.check_told(serde_json::from_slice(bytes).unwrap(), durable)

@@ -1,0 +1,139 @@
+//! A sandbox whose CLI runs.
+
+use std::{
+    io,
+    net::TcpListener,
+    os::{
+        fd::{AsFd, BorrowedFd},
+        unix::process::ExitStatusExt,
+    },
+    path::{Path, PathBuf},
+    process::{Command, ExitStatus},
+};
+
+use super::{
+    Sandbox, bwrap,
+    gate::{Gate, Permits},
+    launcher::{Report, Terminal},
+    logins::Login,
+    roots::Roots,
+    tree::Tree,
+};
+use crate::os::{self, Channel, Child, Stream, Watch};
+
+pub struct Confined {
+    pub gate: Gate,
+    pub permits: Permits,
+    /// `None` once the launcher has said all.
+    channel: Option<Channel>,
+    watch: Option<Watch>,
+    remains: Remains,
+}
+
+/// What must be cleared away after a run.
+struct Remains {
+    roots: Roots,
+    tree: Tree,
+    logins: Vec<Login>,
+    copies: Vec<PathBuf>,
+}
+
+impl Sandbox {
+    /// Starts the CLI as [`Child::spawn`] would. The inner error is the CLI's own.
+    pub fn spawn(
+        mut self,
+        terminal: Option<(u16, u16)>,
+    ) -> io::Result<io::Result<(Child, Confined)>> {
+        let (command, channel, watch) =
+            self.command(terminal.map_or(Terminal::None, |_| Terminal::Own))?;
+        let mut child = Child::spawn_wrapper(command, terminal)?;
+        let stream = if terminal.is_some() { Stream::Out } else { Stream::Err };
+        let said = || String::from_utf8_lossy(child.read(stream, &mut [0; 2000])).into_owned();
+        match bwrap::await_start(&channel, said)? {
+            Ok(listeners) => {
+                child.find_wrapped();
+                self.open_gate(listeners, channel, watch).map(|confined| Ok((child, confined)))
+            }
+            Err(error) => Ok(Err(error)),
+        }
+    }
+
+    /// Starts the CLI on our own terminal.
+    pub fn spawn_here(mut self) -> io::Result<(std::process::Child, Confined)> {
+        let (mut command, channel, watch) = self.command(Terminal::Shared)?;
+        os::ignore_keyboard();
+        let child = command.spawn()?;
+        drop(command);
+        let listeners = bwrap::await_start(&channel, || "see above".to_owned())??;
+        Ok((child, self.open_gate(listeners, channel, watch)?))
+    }
+
+    fn command(&mut self, terminal: Terminal) -> io::Result<(Command, Channel, Option<Watch>)> {
+        self.job.terminal = terminal;
+        let watch = Login::watch(&self.logins)?;
+        self.logins.iter().try_for_each(Login::sync)?;
+        let (mut command, channel) = bwrap::command(&self.layout, &self.tree, &self.job)?;
+        command.envs(self.marks.drain(..));
+        Ok((command, channel, watch))
+    }
+
+    fn open_gate(
+        self,
+        listeners: Vec<TcpListener>,
+        channel: Channel,
+        watch: Option<Watch>,
+    ) -> io::Result<Confined> {
+        let Self { tree, roots, permits, upstream, logins, copies, dir, .. } = self;
+        let gate = Gate::open(listeners, &permits, upstream, dir)?;
+        let remains = Remains { roots, tree, logins, copies };
+        Ok(Confined { gate, permits, channel: Some(channel), watch, remains })
+    }
+}
+
+impl Confined {
+    /// They become readable for [`Self::exit_status`], [`Self::sync_logins`] and the gate.
+    pub fn wakers(&self) -> [Option<BorrowedFd<'_>>; 3] {
+        let (channel, watch) = (self.channel.as_ref(), self.watch.as_ref());
+        [channel.map(AsFd::as_fd), watch.map(AsFd::as_fd), Some(self.gate.as_fd())]
+    }
+
+    /// How the CLI has ended. It is given once.
+    pub fn exit_status(&mut self) -> Option<ExitStatus> {
+        let report = self.channel.as_ref()?.receive().transpose()?;
+        self.channel = None;
+        match report {
+            Ok((Report::Exited(status), _)) => Some(ExitStatus::from_raw(status)),
+            _ => None,
+        }
+    }
+
+    /// Returns a notice if that fails.
+    pub fn sync_logins(&self) -> Option<String> {
+        let logins = &self.remains.logins;
+        let changed = self.watch.as_ref()?.saw(|name| logins.iter().any(|it| it.is_named(name)));
+        changed.then(|| logins.iter().try_for_each(Login::sync).err()).flatten().map(not_carried)
+    }
+
+    /// The real path of a directory that the task has named, if it is one of those that it works in.
+    pub fn own_dir(&self, dir: &Path) -> Option<PathBuf> {
+        dir.canonicalize().ok().filter(|real| self.remains.roots.holds(real))
+    }
+
+    pub fn has_foreign_repository(&self, dir: &Path) -> bool {
+        self.remains.roots.has_foreign_repository(dir)
+    }
+
+    /// For when no process of it is left. Returns warnings.
+    pub fn close(self) -> Vec<String> {
+        let Remains { roots, tree, logins, copies } = self.remains;
+        copies.iter().for_each(|copy| drop(tree.vacate(copy)));
+        let failed = logins.iter().filter_map(|login| login.close().err()).map(not_carried);
+        failed.chain(roots.close()).collect()
+    }
+}
+
+fn not_carried(error: io::Error) -> String {
+    format!(
+        "a refreshed login could not be passed on ({error}); the CLI may ask you to log in again"
+    )
+}

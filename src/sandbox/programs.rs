@@ -1,0 +1,87 @@
+//! Showing a program that is installed in a hidden place, with what it needs and no more.
+
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
+
+use super::layout::{Layout, Zone};
+use crate::profile::locate::interpreter;
+
+/// A directory with one of these is an installation: of Python, conda, Node, Rust or Go.
+const INSTALLATIONS: [&str; 5] =
+    ["pyvenv.cfg", "conda-meta", "include/node", "lib/rustlib", "pkg/tool"];
+/// A directory with one of these is a package, whose files need one another.
+const PACKAGES: [&str; 2] = ["package.json", "pyproject.toml"];
+/// Each costs a mount.
+const MOST_LINKS: usize = 200;
+
+pub fn links_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = dir.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    links.map(|entry| entry.path()).take(MOST_LINKS)
+}
+
+fn has_any(dir: &Path, names: &[&str]) -> bool {
+    // `~/.local` looks like whatever was last installed there, and holds much else.
+    !dir.ends_with(".local") && names.iter().any(|name| dir.join(name).exists())
+}
+
+pub struct Finder<'a> {
+    layout: &'a mut Layout,
+    seen: HashSet<PathBuf>,
+}
+
+impl<'a> Finder<'a> {
+    pub fn new(layout: &'a mut Layout) -> Self {
+        Self { layout, seen: HashSet::new() }
+    }
+
+    /// A directory on PATH.
+    pub fn add_dir(&mut self, dir: &Path) {
+        let Some(real) = self.layout.follow(dir).filter(|it| self.is_hidden(it)) else { return };
+        self.show_with_installation(&real);
+        links_in(&real).for_each(|link| self.add(&link));
+    }
+
+    pub fn add(&mut self, program: &Path) {
+        let Some(real) = self.layout.follow(program).filter(|real| real.is_file()) else { return };
+        if !self.is_hidden(&real) || !self.seen.insert(real.clone()) {
+            return;
+        }
+        let modules = real.ancestors().filter(|dir| dir.ends_with("node_modules")).last();
+        match (modules, real.parent().filter(|dir| dir.ends_with("bin"))) {
+            (Some(modules), _) => self.layout.show(modules),
+            (None, Some(bin)) => self.show_with_installation(bin),
+            (None, None) => {}
+        }
+        self.layout.show(&real);
+        interpreter(&real).inspect(|interpreter| self.add(interpreter.as_ref()));
+    }
+
+    /// A word of a command in the user's settings. A directory there is more likely data.
+    pub fn add_mentioned(&mut self, path: &Path) {
+        let Some(real) = self.layout.follow(path).filter(|real| real.exists()) else { return };
+        let near = real.ancestors().take(if real.is_dir() { 1 } else { 4 });
+        let package = near.into_iter().find(|dir| has_any(dir, &PACKAGES)).map(Path::to_owned);
+        self.add(&real);
+        package.inspect(|package| self.layout.show(package));
+    }
+
+    fn is_hidden(&self, real: &Path) -> bool {
+        self.layout.zone(real) == Zone::Private
+    }
+
+    fn show_with_installation(&mut self, bin: &Path) {
+        match bin.parent().filter(|_| bin.ends_with("bin")) {
+            Some(prefix) if has_any(prefix, &INSTALLATIONS) => self.layout.show(prefix),
+            Some(prefix) => {
+                ["lib", "libexec"].iter().for_each(|it| self.layout.show(&prefix.join(it)))
+            }
+            None => {}
+        }
+        self.layout.show(bin);
+        // A virtual environment's own is a link to the one that it was made with.
+        self.add(&bin.join("python"));
+    }
+}

@@ -1,0 +1,75 @@
+//! A real CLI in the sandbox.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::{
+    boundaries::{COMMAND, World},
+    rig::Rig,
+    support::until,
+};
+
+pub fn is_held_by_the_sandbox(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let settings = rig.configuration().keys().cloned();
+    World::new(rig.daemon(), settings).assert_held(|options| {
+        rig.start(&format!("RUN: {COMMAND}\nSAY: tried"), options).succeeds_with("tried");
+    });
+}
+
+/// With the CLI's telemetry and update checks on, as most people have them.
+pub fn works_in_the_sandbox_unasked(cli: &str) {
+    let rig = Rig::new(cli, &["chatty", "trusting", "connected"]);
+    let written = rig.path("project/written");
+    let script = format!(
+        "RUN: mkdir made\nWRITE: {written}\nRUN: cat {}\nSAY: first",
+        rig.path("project/fifo")
+    );
+    nix::unistd::mkfifo(&*rig.path("project/fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
+    let task = rig.start(&script, json!({"mode": "auto"}));
+    let is_gated = || {
+        rig.daemon()
+            .task_processes()
+            .iter()
+            .any(|it| it.1.starts_with("cat ") && it.1.ends_with("/fifo"))
+    };
+    until("the command to start", || {
+        is_gated() || !task.events("request").is_empty() || task.status()["status"] == "error"
+    });
+    assert_eq!(task.events("request"), [] as [Value; 0]);
+    task.send("RUN: subagentd outside touch ../outside/made\nSAY: second", "interrupt");
+    let request = task.request();
+    assert_eq!(request["tool"], "outside", "{request}");
+    until("the first command to end", || !is_gated());
+    task.reply(&request, json!({"decision": "allow"}));
+    task.succeeds_with("second");
+    assert_eq!(rig.list("project"), ["fifo", "made", "written"]);
+    assert_eq!(rig.list("outside"), ["made"]);
+    assert!(
+        rig.all_requests().iter().any(|it| it.to_string().contains("You are running in a sandbox"))
+    );
+
+    let session = task.status()["session_id"].clone();
+    task.send("SAY: {{earlier}}", "now");
+    assert!(task.answer().contains("second"));
+    assert_eq!((&task.status()["session_id"], task.events("request").len()), (&session, 1));
+    assert_eq!(task.status()["warnings"], json!([]));
+    for (path, content) in rig.configuration() {
+        assert_eq!(&fs::read_to_string(path).unwrap(), content);
+    }
+}
+
+pub fn takes_its_session_into_the_sandbox(cli: &str) {
+    let rig = Rig::new(cli, &["trusting", "commanding"]);
+    let task = rig.start("SAY: marmalade", json!({"commands": rig.capabilities()["commands"]}));
+    let session = task.succeeds_with("marmalade")["session_id"].clone();
+    task.patch(&json!({"mode": "auto"}));
+    task.send("SAY: {{earlier}}", "now");
+    assert!(task.answer().contains("marmalade"));
+    assert_eq!(task.status()["session_id"], session);
+    if rig.capabilities()["commands"] == true {
+        task.send("/shipit now", "now");
+        task.succeeds_with("shipped");
+    }
+}
