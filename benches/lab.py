@@ -17,7 +17,7 @@ import psutil
 REPOSITORY = Path(__file__).resolve().parent.parent
 TOOLS = REPOSITORY / ".tools"
 # The whole PATH of every supervisor. pm2 needs the last two.
-PROGRAMS = ("bash", "env", "head", "setsid", "sh", "sleep", "yes", "getconf", "ps")
+PROGRAMS = ("bash", "bwrap", "env", "head", "setsid", "sh", "sleep", "yes", "getconf", "ps")
 PATIENCE = 120
 DEFAULT_DESCRIPTORS = 1024
 PR_SET_CHILD_SUBREAPER = 36
@@ -98,12 +98,14 @@ def limit_descriptors(soft: int) -> None:
 
 
 def descendants(root: Path) -> list[psutil.Process]:
-    """Our live descendants whose HOME or working directory is under `root`."""
-    found = []
+    """Our live descendants whose HOME or working directory is under `root`, and theirs."""
+    found: list[psutil.Process] = []
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             places = process.environ().get("HOME", ""), process.cwd()
-            if any(Path(place).is_relative_to(root) for place in places):
+            # Bubblewrap and our launcher have neither, but are a keeper's.
+            is_ours = process.ppid() in {it.pid for it in found}
+            if is_ours or any(Path(place).is_relative_to(root) for place in places):
                 found.append(process)
     return found
 

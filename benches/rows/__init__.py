@@ -8,6 +8,7 @@ from .faults import crash, orphans
 from .latency import line, start, stop
 from .memory import memory
 from .output import capture, tail
+from .sandbox import sandbox
 from .scale import crowd, history
 from .status import status
 from .turn import turn
@@ -23,6 +24,7 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         stop,
         capture,
         memory,
+        sandbox,
         turn,
         crowd,
         orphans,

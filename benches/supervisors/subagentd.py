@@ -23,6 +23,8 @@ class Subagentd(Supervisor):
         self.agent, self.port, self.tasks = agent, free_port(), self.root / "home/tasks"
         self.project = self.root / "project"
         self.project.mkdir()
+        #: More fields for each start.
+        self.options: dict[str, str] = {}
         removed = "".join(f"agents.{it}.enabled = false\n" for it in BUILT_IN if it != agent)
         (self.root / "config.toml").write_text(f"max_running = 1000\ngrace = '1s'\n{removed}")
         self.env["SUBAGENTD_TOKEN"] = TOKEN
@@ -41,7 +43,7 @@ class Subagentd(Supervisor):
         return f"/v1/tasks/{job.id}"
 
     def post(self, prompt: str, query: str = "") -> Any:
-        body = {"agent": self.agent, "prompt": prompt, "cwd": str(self.project)}
+        body = {"agent": self.agent, "prompt": prompt, "cwd": str(self.project), **self.options}
         return self.http.call(f"/v1/tasks{query}", body)
 
     def start(self, job: Job) -> None:

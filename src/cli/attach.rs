@@ -104,7 +104,7 @@ fn run_confined(occupant: Occupant, command: &Command) -> io::Result<ExitCode> {
         sandbox.sync_logins();
         for visitor in sandbox.gate.visitors() {
             match visitor {
-                Visitor::Connection(to, word) => {
+                Visitor::Connection(to, _, word) => {
                     let remedy = format!("leave, and add {to} with `subagentd set --host`");
                     let _ = word.send(sandbox.permits.judge(&to, &hosts).unwrap_or(Err(remedy)));
                 }

@@ -65,7 +65,7 @@ impl Policy {
             // There is no task, so no real directory is exempt.
             workspace: home.tasks().join("none"),
             readable: home.tool_index().into(),
-            config_paths: config.agents.into_values().flat_map(|it| it.config_paths).collect(),
+            config_paths: config.all_config_paths,
         };
         let operation = Operation::Command { script: command, dir: None };
         let (verdict, reason, code) = match policy.judge(&operation, &Disk) {

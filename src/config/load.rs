@@ -92,6 +92,8 @@ impl Config {
 
         let declared = table.get("agents").and_then(Value::as_table).cloned().unwrap_or_default();
         let mut config: Self = table.try_into().map_err(malformed)?;
+        config.all_config_paths =
+            config.agents.values().flat_map(|it| it.config_paths.clone()).collect();
         config.agents.retain(|_, profile| profile.enabled);
         config.agents.values_mut().for_each(expand_paths);
         for project in config.projects.values_mut() {

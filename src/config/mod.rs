@@ -47,6 +47,9 @@ pub struct Config {
     /// The agents' names in the order in which a default is sought.
     #[serde(skip)]
     pub order: Vec<String>,
+    /// The `config_paths` of all profiles. One that is not enabled may still be run by hand.
+    #[serde(skip)]
+    pub all_config_paths: Vec<String>,
 }
 
 impl Default for Config {
@@ -68,6 +71,7 @@ impl Default for Config {
             capabilities: BTreeMap::new(),
             path: PathBuf::new(),
             order: Vec::new(),
+            all_config_paths: Vec::new(),
         }
     }
 }

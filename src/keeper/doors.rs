@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use crate::{
     driver::{Ask, Reply},
     life::{Cli, Judgement, KnockId},
+    os,
     policy::{self, Disk, Policy, Verdict},
     sandbox::{
         Confined,
@@ -83,7 +84,7 @@ impl Doors {
             !is_over
         });
         news.extend(visitors.into_iter().filter_map(|visitor| match visitor {
-            Visitor::Connection(endpoint, word) => self.connection(endpoint, word, task.record),
+            Visitor::Connection(to, from, word) => self.connection(to, from, word, task.record),
             Visitor::Command(wish, word) => self.command(wish, word, task),
             Visitor::Refused(why) => {
                 let is_new = self.noticed.len() < MOST_DENIED && self.noticed.insert(why.clone());
@@ -93,10 +94,24 @@ impl Doors {
         news
     }
 
-    fn connection(&mut self, endpoint: Endpoint, word: Word<Pass>, task: &Record) -> Option<Cli> {
+    fn connection(
+        &mut self,
+        endpoint: Endpoint,
+        from: u16,
+        word: Word<Pass>,
+        task: &Record,
+    ) -> Option<Cli> {
         let (hosts, permits) = (task.hosts().collect::<Vec<_>>(), &self.sandbox.permits);
         let too_many = || "too many hosts have been denied in this turn".to_owned();
+        // A CLI runs each command in a session of its own.
+        let is_errand = || {
+            permits.is_errand(&endpoint)
+                && task.processes.pid.is_some_and(|cli| os::socket::is_of_session(cli, from))
+        };
+        let errand =
+            || format!("the CLI can do without {endpoint}; list it in `hosts` to allow it");
         let known = (permits.judge(&endpoint, &hosts))
+            .or_else(|| is_errand().then(|| Err(errand())))
             .or_else(|| self.spare.remove(&endpoint).then(|| Ok(permits.pass(&endpoint, &hosts))))
             .or_else(|| self.denied.1.get(&endpoint).cloned().map(Err))
             .or_else(|| (self.denied.1.len() >= MOST_DENIED).then(|| Err(too_many())));
@@ -221,7 +236,7 @@ impl Doors {
     fn run(&mut self, Wish { words, cwd }: &Wish, task: &Context) -> Result<Running, String> {
         let (program, arguments) = words.split_first().ok_or("the command is empty")?;
         // The task may have put a link in the directory's place while it waited.
-        let dir = crate::os::Pinned::open(cwd).map_err(|error| error.to_string())?;
+        let dir = os::Pinned::open(cwd).map_err(|error| error.to_string())?;
         let mut command = (task.unconfined)(program);
         command.args(arguments).current_dir(dir.path()).env("PWD", cwd);
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

@@ -15,6 +15,9 @@ pub struct Needs {
     pub hosts: Vec<HostPattern>,
     /// Hosts that are refused without a question, unless they are listed.
     pub refuse: Vec<HostPattern>,
+    /// Names, with `*`, of hosts from which the CLI fetches extras. They are refused to it without
+    /// a question, and are a request only if a command of the agent's wants them.
+    pub errands: Vec<String>,
     /// The CLI works with many providers, and gets the hosts and keys of those that are in use.
     pub any_provider: bool,
     /// Names of the daemon's variables that are passed in, with `*`.
@@ -60,6 +63,7 @@ impl Needs {
         let more = more.clone();
         self.hosts.extend(more.hosts);
         self.refuse.extend(more.refuse);
+        self.errands.extend(more.errands);
         self.any_provider |= more.any_provider;
         self.env.extend(more.env);
         self.set.extend(more.set);

@@ -33,7 +33,7 @@ impl Rules {
             outside: project.map(|it| it.outside.clone()).unwrap_or_default(),
             project_dir: project.and_then(|it| it.path.canonicalize().ok()),
             config_file: config.path.clone(),
-            config_paths: config.agents.values().flat_map(|it| it.config_paths.clone()).collect(),
+            config_paths: config.all_config_paths.clone(),
         }
     }
 

@@ -31,7 +31,7 @@ fn the_manual_says_what_each_cli_can_do() {
         assert_eq!(profiles[name]["tested_version"], said.remove("Version tested").unwrap());
         assert_eq!(agent["protocol"], said.remove("Protocol").unwrap());
         let mut can = agent["capabilities"].as_object().unwrap().clone();
-        assert_eq!(can.remove("modes"), Some(json!(["read-only", "ask", "edit", "full"])));
+        assert_eq!(can.remove("modes"), Some(json!(["read-only", "ask", "edit", "auto", "full"])));
         can.remove("default_mode");
         for (ability, has) in can {
             // The text below the table gives the rest to all of them.

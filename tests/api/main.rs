@@ -19,6 +19,7 @@ mod protocol;
 mod queue;
 mod readme;
 mod requests;
+mod rules;
 mod schemas;
 mod sessions;
 mod settings;

@@ -75,6 +75,14 @@ with_bubblewrap! {
         assert_eq!(daemon.events_of(&id, "request").len(), 2);
     }
 
+    fn a_clis_own_errand_is_refused_and_a_commands_is_asked() {
+        let (daemon, _proxy) = behind_a_proxy("agents.shell.sandbox.errands = ['extras.*']");
+        let id = auto(&daemon, "curl -s http://extras.test/; setsid -w curl -s http://extras.test/", json!({}));
+        settle(&daemon, &id, ("network", "extras.test:80"), json!({"decision": "allow"}));
+        let said = answer(&daemon, &id);
+        assert!(said.contains("can do without") && said.ends_with("\nhello"), "{said}");
+    }
+
     fn a_connection_that_outlasts_its_turn_keeps_nobody_waiting() {
         let (daemon, _proxy) = behind_a_proxy(PUPPET);
         let orders = "curl -s http://late.test/ >reply & gate go; result done";

@@ -57,7 +57,8 @@ fn daemon_of(dir: &TaskDir) -> Option<Endpoint> {
 pub type Word<T> = oneshot::Sender<Result<T, String>>;
 
 pub enum Visitor {
-    Connection(Endpoint, Word<Pass>),
+    /// With the port that it comes from.
+    Connection(Endpoint, u16, Word<Pass>),
     Command(outside::Wish, Word<outside::Running>),
     /// Why a connection that had its pass was not made.
     Refused(String),
@@ -182,14 +183,15 @@ impl Porter {
 
     /// Returns when the connection is over, also if it has become a tunnel.
     async fn serve(&self, client: TcpStream) {
+        let from = client.peer_addr().map_or(0, |address| address.port());
         let (tunnels, mut tunnel) = tokio::sync::mpsc::channel(1);
         let handle = async |request: Request<Incoming>| {
             let reply = match (request.method(), request.uri().host(), request.uri().path()) {
-                (&Method::CONNECT, ..) => self.tunnel(request).await.map(|opened| {
+                (&Method::CONNECT, ..) => self.tunnel(request, from).await.map(|opened| {
                     let _ = tunnels.try_send(opened);
                     Response::default()
                 }),
-                (_, Some(_), _) => self.forward(request).await,
+                (_, Some(_), _) => self.forward(request, from).await,
                 (&Method::POST, None, outside::ROUTE) => self.run_outside(request).await,
                 (_, None, _) => self.delegate(request).await,
             };

@@ -2,6 +2,7 @@
 
 use super::{PORT, addresses::is_public, daemon_of};
 use crate::{
+    policy,
     profile::Needs,
     store::TaskDir,
     task::{Endpoint, Host, HostPattern},
@@ -11,6 +12,7 @@ use crate::{
 pub struct Permits {
     listed: Vec<HostPattern>,
     refused: Vec<HostPattern>,
+    errands: Vec<String>,
     /// The model's and the MCP servers, as the user's settings name them.
     services: Vec<Endpoint>,
     daemons_port: Option<u16>,
@@ -26,7 +28,9 @@ pub enum Pass {
 impl Permits {
     pub fn new(needs: &Needs, services: Vec<Endpoint>, dir: &TaskDir) -> Self {
         let daemons_port = daemon_of(dir).map(|daemon| daemon.port);
-        Self { listed: needs.hosts.clone(), refused: needs.refuse.clone(), services, daemons_port }
+        let (listed, refused, errands) =
+            (needs.hosts.clone(), needs.refuse.clone(), needs.errands.clone());
+        Self { listed, refused, errands, services, daemons_port }
     }
 
     /// Where the user's settings expect the daemon's `/mcp`, if they do.
@@ -78,6 +82,10 @@ impl Permits {
             };
             self.refused.iter().any(|it| it.covers(endpoint)).then(|| Err(why()))
         }
+    }
+
+    pub fn is_errand(&self, endpoint: &Endpoint) -> bool {
+        self.errands.iter().any(|pattern| policy::matches(pattern, &endpoint.host.to_string()))
     }
 
     /// For a connection that is allowed. An address that was named as such has been seen.

@@ -55,14 +55,18 @@ async fn resolve(Endpoint { host, port }: &Endpoint) -> std::io::Result<Vec<IpAd
 }
 
 impl Porter {
-    pub(super) async fn tunnel(&self, request: Request<Incoming>) -> Result<Tunnel, Stopped> {
-        let (server, _) = self.connect(&endpoint_of(request.uri(), None)?, "https").await?;
+    pub(super) async fn tunnel(
+        &self,
+        request: Request<Incoming>,
+        from: u16,
+    ) -> Result<Tunnel, Stopped> {
+        let (server, _) = self.connect(&endpoint_of(request.uri(), None)?, from, "https").await?;
         Ok(Tunnel { client: hyper::upgrade::on(request), server })
     }
 
     pub(super) async fn relay(&self, mut client: TcpStream, port: u16) {
         let endpoint = Endpoint { host: Host::Name("localhost".to_owned()), port };
-        if let Ok((mut server, _)) = self.connect(&endpoint, "https").await {
+        if let Ok((mut server, _)) = self.connect(&endpoint, 0, "https").await {
             let _ = copy_bidirectional(&mut client, &mut server).await;
         }
     }
@@ -70,6 +74,7 @@ impl Porter {
     pub(super) async fn forward(
         &self,
         mut request: Request<Incoming>,
+        from: u16,
     ) -> Result<Response<Body>, Stopped> {
         let url = request.uri().clone();
         if url.scheme_str() != Some("http") {
@@ -79,7 +84,7 @@ impl Porter {
             ));
         }
         let endpoint = endpoint_of(&url, Some(80))?;
-        let (server, proxy) = self.connect(&endpoint, "http").await?;
+        let (server, proxy) = self.connect(&endpoint, from, "http").await?;
         let headers = request.headers_mut();
         strip_hop(headers);
         // Or a server that has many names could be asked for one that is not allowed.
@@ -103,10 +108,11 @@ impl Porter {
     async fn connect(
         &self,
         endpoint: &Endpoint,
+        from: u16,
         scheme: &str,
     ) -> Result<(TcpStream, Option<Intercept>), Stopped> {
         // Before the name is looked up, as that alone could carry data out.
-        let pass = self.ask(|word| Visitor::Connection(endpoint.clone(), word)).await?;
+        let pass = self.ask(|word| Visitor::Connection(endpoint.clone(), from, word)).await?;
         let proxy = self.upstream.proxy_for(endpoint, scheme);
         let found = match proxy {
             Some(_) => timeout(LOOKUP_TIME, resolve(endpoint))

@@ -2,8 +2,8 @@
 
 /**
  * @typedef {"queued" | "running" | "waiting" | "idle" | "success" | "error" | "stopped"} Status
- * @typedef {"read-only" | "ask" | "edit" | "full"} Mode
- * @typedef {"shell" | "read" | "edit" | "search" | "fetch" | "other"} Tool
+ * @typedef {"read-only" | "ask" | "edit" | "auto" | "full"} Mode
+ * @typedef {"shell" | "read" | "edit" | "search" | "fetch" | "network" | "outside" | "other"} Tool
  * @typedef {{ message: string, hint: string }} Problem
  * @typedef {{ input_tokens: number?, output_tokens: number?, cost_usd: number? }} Usage
  * @typedef {{ files_changed: number, insertions: number, deletions: number }} Changes
@@ -18,6 +18,7 @@
  * @property {string} summary
  * @property {string} detail
  * @property {string[]} options
+ * @property {string[]} [rules]
  * @property {string?} why
  * @property {string?} expires_at
  */
@@ -29,6 +30,7 @@
  * @property {string?} answer
  * @property {string?} note
  * @property {boolean} remember
+ * @property {"task" | "project"} [scope]
  * @property {string?} actor
  * @property {string} by
  */
@@ -42,6 +44,7 @@
  * @property {string[]} warnings
  * @property {string} agent
  * @property {Mode} mode
+ * @property {boolean} sandboxed
  * @property {string?} model
  * @property {string} cwd
  * @property {string} title

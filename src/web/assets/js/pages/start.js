@@ -12,6 +12,7 @@ const MODES = [
   ["read-only", "Read-only", "Changes nothing"],
   ["ask", "Ask", "Asks before edits and commands"],
   ["edit", "Edit", "Edits freely, asks before commands"],
+  ["auto", "Auto", "Works in a sandbox, asks to leave it"],
   ["full", "Full", "Never asks"],
 ];
 

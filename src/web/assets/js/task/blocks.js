@@ -155,8 +155,9 @@ export class Blocks {
   #request(request) {
     const place = h("div", { hidden: true });
     this.#open.set(`request ${request.request_id}`, (/** @type {EventOf<"answer">} */ answer) => {
-      const { decision, remember, note, actor, by } = answer;
-      const allowed = remember ? "Always allowed" : "Allowed";
+      const { decision, remember, scope, note, actor, by } = answer;
+      const once = remember ? "Always allowed" : "Allowed";
+      const allowed = scope ? `Allowed for the ${scope}` : once;
       const verdict = decision
         ? { allow: allowed, deny: "Denied" }[decision]
         : answer.answer === null

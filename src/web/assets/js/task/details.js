@@ -63,7 +63,7 @@ function facts(task) {
   return {
     Id: code(task.task_id),
     Status: joined(task.status, task.reason),
-    Agent: joined(task.agent, task.model, `${task.mode} mode`),
+    Agent: joined(task.agent, task.model, `${task.mode} mode`, task.sandboxed ? "sandboxed" : null),
     "Working directory": code(task.cwd),
     Branch: code(task.worktree?.branch),
     "Base commit": code(task.worktree?.base),

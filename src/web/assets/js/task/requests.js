@@ -6,6 +6,7 @@ import { post } from "../api.js";
 import { arrange, every, h, refill } from "../dom.js";
 import { count, span } from "../format.js";
 import { icon } from "../icons.js";
+import { store } from "../store.js";
 import { Actions, codeBox, sentence } from "../widgets.js";
 
 /** Characters that are invisible or reorder others, and so could disguise a command. */
@@ -19,6 +20,8 @@ const WISHES = {
   edit: "edit a file",
   search: "search files",
   fetch: "use the web",
+  network: "connect to a host",
+  outside: "run a command outside the sandbox",
   other: "use a tool",
 };
 
@@ -105,12 +108,16 @@ function card(live, request, mayAnswer) {
 /** @typedef {(request: Request, answer: (body: () => object) => (event: Event) => void) => HTMLElement} Form */
 
 /** Enter in the note denies: text never approves. @type {Form} */
-const approvalForm = (_, answer) => {
+const approvalForm = ({ rules = [] }, answer) => {
   const note = h("input", {
     placeholder: "Reason for denying (optional)",
     "aria-label": "Reason for denying",
   });
   const remember = "Allow this, and the same again for the rest of the task";
+  const scopes = store.grant.name === "main" ? ["task", "project"] : ["task"];
+  const fromNowOn = scopes.map((scope) =>
+    h("button", { type: "button", onclick: answer(() => ({ scope })) }, `for this ${scope}`),
+  );
   return h(
     "form",
     { onsubmit: answer(() => ({ decision: "deny", note: note.value.trim() || null })) },
@@ -130,6 +137,8 @@ const approvalForm = (_, answer) => {
     ),
     h("button.danger", "Deny"),
     note,
+    rules.length > 0 &&
+      h("p.rules", "Allow", ...rules.map((rule) => h("code", revealed(rule))), ...fromNowOn),
   );
 };
 
