@@ -101,7 +101,7 @@ fn run_confined(occupant: Occupant, command: &Command) -> io::Result<ExitCode> {
     let mut status = None;
     while let wakers @ [Some(_), ..] = sandbox.wakers() {
         os::wait_for(wakers, None, None)?;
-        sandbox.sync_logins();
+        sandbox.sync_files();
         for visitor in sandbox.gate.visitors() {
             match visitor {
                 Visitor::Connection(to, _, word) => {

@@ -15,6 +15,7 @@ use crate::{
     config::Config,
     doctor::{self, Port, Report, State},
     profile::Profile,
+    task::Mode,
     task::text,
 };
 
@@ -93,7 +94,7 @@ impl Doctor {
             "agent": name,
             // A model reads this as a request, and a shell runs it as a script.
             "prompt": "# Use no tool. Reply with only what this would print:\necho ready",
-            "mode": agent.capabilities.modes.first(),
+            "mode": agent.capabilities.modes.iter().find(|mode| **mode != Mode::Auto),
             "timeout": "2m",
             "request_timeout": 0,
             "keep_alive": 0,

@@ -182,6 +182,8 @@ impl Caller {
             if !parent.spec().roots().any(|root| real.starts_with(root)) {
                 return self.refuse("may hand work on only within its own directories");
             }
+        } else if self.grant.sandboxed && roots.is_empty() && is_among_dotfiles(dir) {
+            return self.refuse("may not work among the user's dotfiles, unless `--root` says so");
         } else if !roots.is_empty() && !roots.iter().any(|root| lies_under(dir, root)) {
             let roots: Vec<_> = roots.iter().map(|root| root.display().to_string()).collect();
             return self.refuse(format_args!(
@@ -328,6 +330,16 @@ impl Caller {
 fn lies_under(dir: &Path, root: &Path) -> bool {
     let real = dir.canonicalize().ok().zip(root.canonicalize().ok());
     real.is_some_and(|(dir, root)| dir.starts_with(root))
+}
+
+/// A task's workspace does not count, although the daemon's home is usually among them.
+fn is_among_dotfiles(dir: &Path) -> bool {
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or_default();
+    let first = dir.strip_prefix(home).ok().and_then(|rest| rest.iter().next());
+    let is_workspace =
+        |it: &Path| it.ends_with(TaskDir::WORKSPACE) && it.with_file_name(TaskDir::RECORD).exists();
+    first.is_some_and(|name| name.to_string_lossy().starts_with('.'))
+        && !dir.ancestors().any(is_workspace)
 }
 
 fn off_for_mcp(what: &str, switch: &str) -> Result<(), Refusal> {

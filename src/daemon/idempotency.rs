@@ -24,7 +24,11 @@ pub struct Key {
 impl Key {
     /// `body` must be the same text for bodies that mean the same.
     pub fn new(caller: &Caller, key: &str, route: &str, body: &str) -> Self {
-        let (key, request) = (text::digest(&[caller.name(), key]), text::digest(&[route, body]));
+        // A confined task must not be able to take its owner's keys.
+        let space = caller
+            .confinement()
+            .map_or_else(|| caller.name().to_owned(), |task| format!("/{}", task.id()));
+        let (key, request) = (text::digest(&[&space, key]), text::digest(&[route, body]));
         Self { key, request, caller: caller.clone() }
     }
 }

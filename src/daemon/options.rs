@@ -58,8 +58,14 @@ impl Daemon {
         profile: &Profile,
     ) -> Result<(), Refusal> {
         let (agent, modes) = ((&*spec.agent, profile), Capabilities::of(profile).modes);
-        let own: Vec<_> = modes.iter().map(Mode::to_string).collect();
-        let mode = format!("`mode` {} (use {} with it)", spec.mode, own.join(" or "));
+        let own: Vec<_> =
+            modes.iter().filter(|it| **it != Mode::Auto).map(Mode::to_string).collect();
+        let own = if own.is_empty() {
+            "auto with it".to_owned()
+        } else {
+            own.join(" or ") + " with it, or auto"
+        };
+        let mode = format!("`mode` {} (use {own})", spec.mode);
         self.require(caller, agent, &mode, |can| can.modes.contains(&spec.mode))?;
         let forks = spec.session.as_ref().is_some_and(|session| session.fork);
         let needs: [(&str, bool, Can); 11] = [

@@ -44,7 +44,9 @@ impl Linked {
         let admin = fs::canonicalize(admin).ok()?;
         let dot_git = admin.join(read_path(&admin.join("gitdir"), "")?);
         let common = admin.parent()?.parent()?.to_owned();
-        is_same(dot_git.parent()?, dir).then_some(Self { common, admin })
+        // An agent can write both ends of the link, and so name any directory above its own.
+        let is_repository = admin.parent()?.ends_with("worktrees") && common.join("HEAD").is_file();
+        (is_repository && is_same(dot_git.parent()?, dir)).then_some(Self { common, admin })
     }
 }
 

@@ -105,7 +105,9 @@ impl CliProcess {
     /// How the CLI has ended, if its launcher has just said so or `reaped` is its process.
     pub fn exit_status(&mut self, reaped: Option<(u32, ExitStatus)>) -> Option<ExitStatus> {
         let reported = self.doors.as_mut().and_then(|doors| doors.sandbox.exit_status());
-        self.doors.as_mut().zip(reaped).map(|(doors, (pid, status))| doors.note_exit(pid, status));
+        if let Some((doors, (pid, status))) = self.doors.as_mut().zip(reaped) {
+            doors.note_exit(pid, status);
+        }
         let (pid, status) = reported.map(|status| (self.child.pid, status)).or(reaped)?;
         self.child.note_exit(pid).then_some(status)
     }

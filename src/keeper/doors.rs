@@ -65,7 +65,7 @@ impl Doors {
     pub fn tend(&mut self, task: &Context, is_asked: impl Fn(KnockId) -> bool) -> Vec<Cli> {
         // First, or a visitor who leaves during the rest would ring unheard.
         let visitors = self.sandbox.gate.visitors();
-        let mut news: Vec<_> = self.sandbox.sync_logins().map(Cli::Notice).into_iter().collect();
+        let mut news: Vec<_> = self.sandbox.sync_files().map(Cli::Notice).into_iter().collect();
         if self.denied.0 != task.record.state().turn {
             self.denied = (task.record.state().turn, HashMap::new());
         }
@@ -237,6 +237,7 @@ impl Doors {
         let (program, arguments) = words.split_first().ok_or("the command is empty")?;
         // The task may have put a link in the directory's place while it waited.
         let dir = os::Pinned::open(cwd).map_err(|error| error.to_string())?;
+        self.sandbox.prepare_for_outside();
         let mut command = (task.unconfined)(program);
         command.args(arguments).current_dir(dir.path()).env("PWD", cwd);
         let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();

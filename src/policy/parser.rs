@@ -34,7 +34,13 @@ fn run(script: &str, fuel: &Cell<usize>) -> Option<Tree> {
     let mut read = |at: usize, _| -> Vec<u8> {
         let rest = script.get(at..).filter(|rest| !rest.is_empty() && burn()).unwrap_or_default();
         // The grammar's scanner hands characters to C functions that take only bytes.
-        rest.iter().take(CHUNK).map(|&byte| if byte.is_ascii() { byte } else { b'%' }).collect()
+        // It also swallows the lone `-` in `git commit -F - <<EOF`.
+        let is_safe = |at: usize| {
+            script[at].is_ascii() && !script[at.saturating_sub(1)..].starts_with(b" - <<")
+        };
+        (at..at + rest.len().min(CHUNK))
+            .map(|at| if is_safe(at) { script[at] } else { b'%' })
+            .collect()
     };
     let mut progress =
         |_: &ParseState| if burn() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) };

@@ -1,6 +1,6 @@
 //! What an agent is told, since most denials look like ordinary failures from inside.
 
-use super::{Rules, roots};
+use super::{Rules, commits};
 use crate::task::{Mode, Spec};
 
 /// One line.
@@ -10,7 +10,7 @@ pub fn briefing(spec: &Spec, rules: &Rules) -> String {
         (_, true) => "You can write in the working directory, and in",
         (_, false) => "You can write in the working directory and the added ones, and in",
     };
-    let git = match roots::can_commit(spec) {
+    let git = match commits::are_possible(spec) {
         true => "You can commit on the current branch, but not stash or make other branches.",
         false => "`.git` is read-only, so leave your changes uncommitted.",
     };

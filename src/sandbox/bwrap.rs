@@ -63,7 +63,7 @@ fn locate(layout: &Layout) -> io::Result<PathBuf> {
     let candidates = Env::DAEMON.on_path().into_iter().map(|dir| dir.join("bwrap"));
     let mut real =
         candidates.filter(|it| is_executable(it)).filter_map(|it| layout.trusted_path(&it));
-    real.find(|it| layout.zone(it) != Zone::Writable).ok_or_else(|| {
+    real.find(|it| layout.trusts(it)).ok_or_else(|| {
         io::Error::other(format!("`bwrap` (bubblewrap) is not on the daemon's PATH; {INSTALL}"))
     })
 }

@@ -1,6 +1,7 @@
 //! A sandbox whose CLI runs.
 
 use std::{
+    ffi::OsStr,
     io,
     net::TcpListener,
     os::{
@@ -13,6 +14,7 @@ use std::{
 
 use super::{
     Sandbox, bwrap,
+    commits::{Commits, PACKED_REFS},
     gate::{Gate, Permits},
     launcher::{Report, Terminal},
     logins::Login,
@@ -33,6 +35,7 @@ pub struct Confined {
 /// What must be cleared away after a run.
 struct Remains {
     roots: Roots,
+    commits: Option<Commits>,
     tree: Tree,
     logins: Vec<Login>,
     copies: Vec<PathBuf>,
@@ -70,8 +73,14 @@ impl Sandbox {
 
     fn command(&mut self, terminal: Terminal) -> io::Result<(Command, Channel, Option<Watch>)> {
         self.job.terminal = terminal;
-        let watch = Login::watch(&self.logins)?;
-        self.logins.iter().try_for_each(Login::sync)?;
+        let dirs = self.logins.iter().flat_map(Login::dirs);
+        let dirs: Vec<_> = dirs.chain(self.commits.iter().map(|it| it.common.clone())).collect();
+        // A user has few of these.
+        let watch = (!dirs.is_empty()).then(|| Watch::new(dirs)).transpose().map_err(|error| {
+            let remedy = "raise the sysctl fs.inotify.max_user_instances";
+            io::Error::other(format!("its files cannot be watched ({error}); {remedy}"))
+        })?;
+        sync(&self.logins, self.commits.as_ref())?;
         let (mut command, channel) = bwrap::command(&self.layout, &self.tree, &self.job)?;
         command.envs(self.marks.drain(..));
         Ok((command, channel, watch))
@@ -83,15 +92,15 @@ impl Sandbox {
         channel: Channel,
         watch: Option<Watch>,
     ) -> io::Result<Confined> {
-        let Self { tree, roots, permits, upstream, logins, copies, dir, .. } = self;
+        let Self { tree, roots, commits, permits, upstream, logins, copies, dir, .. } = self;
         let gate = Gate::open(listeners, &permits, upstream, dir)?;
-        let remains = Remains { roots, tree, logins, copies };
+        let remains = Remains { roots, commits, tree, logins, copies };
         Ok(Confined { gate, permits, channel: Some(channel), watch, remains })
     }
 }
 
 impl Confined {
-    /// They become readable for [`Self::exit_status`], [`Self::sync_logins`] and the gate.
+    /// They become readable for [`Self::exit_status`], [`Self::sync_files`] and the gate.
     pub fn wakers(&self) -> [Option<BorrowedFd<'_>>; 3] {
         let (channel, watch) = (self.channel.as_ref(), self.watch.as_ref());
         [channel.map(AsFd::as_fd), watch.map(AsFd::as_fd), Some(self.gate.as_fd())]
@@ -107,11 +116,18 @@ impl Confined {
         }
     }
 
-    /// Returns a notice if that fails.
-    pub fn sync_logins(&self) -> Option<String> {
-        let logins = &self.remains.logins;
-        let changed = self.watch.as_ref()?.saw(|name| logins.iter().any(|it| it.is_named(name)));
-        changed.then(|| logins.iter().try_for_each(Login::sync).err()).flatten().map(not_carried)
+    /// Passes on a change of the files that both sides use. Returns a notice if that fails.
+    pub fn sync_files(&self) -> Option<String> {
+        let Remains { logins, commits, .. } = &self.remains;
+        let is_shared =
+            |name: &OsStr| name == PACKED_REFS || logins.iter().any(|it| it.is_named(name));
+        let error =
+            self.watch.as_ref()?.saw(is_shared).then(|| sync(logins, commits.as_ref()))?.err()?;
+        Some(format!("A change could not be passed between the sandbox and outside: {error}"))
+    }
+
+    pub fn prepare_for_outside(&self) {
+        self.remains.commits.iter().for_each(Commits::remove_links);
     }
 
     /// The real path of a directory that the task has named, if it is one of those that it works in.
@@ -125,11 +141,16 @@ impl Confined {
 
     /// For when no process of it is left. Returns warnings.
     pub fn close(self) -> Vec<String> {
-        let Remains { roots, tree, logins, copies } = self.remains;
+        let Remains { roots, commits, tree, logins, copies } = self.remains;
+        commits.iter().for_each(Commits::close);
         copies.iter().for_each(|copy| drop(tree.vacate(copy)));
         let failed = logins.iter().filter_map(|login| login.close().err()).map(not_carried);
-        failed.chain(roots.close()).collect()
+        failed.chain(roots.news()).collect()
     }
+}
+
+fn sync(logins: &[Login], commits: Option<&Commits>) -> io::Result<()> {
+    logins.iter().try_for_each(Login::sync).and(commits.map_or(Ok(()), Commits::copy_packed_refs))
 }
 
 fn not_carried(error: io::Error) -> String {

@@ -47,7 +47,8 @@ impl Furnisher<'_> {
             if path.is_dir() {
                 self.layout.protect_if_writable(&path);
                 self.layout.show(&path);
-                programs::links_in(&path).for_each(|link| self.layout.show(&link));
+                programs::links_in(&path, programs::MOST_LINKS)
+                    .for_each(|link| self.layout.show(&link));
             } else if let Some(text) = self.read_users(&path)? {
                 let mut parsed = users_rules::parse(&path, &text);
                 let narrowed =
@@ -113,7 +114,7 @@ impl Furnisher<'_> {
     }
 
     pub fn add_programs(&mut self, needs: &Needs, command: &Command, mentions: &Mentions) {
-        find(self.env, &needs.read).for_each(|path| self.layout.show(&path));
+        find(self.env, &needs.read).for_each(|path| self.layout.show_listed(&path));
         let beside = command.get_envs().find(|(name, _)| *name == "PATH").and_then(|it| it.1);
         let dirs = beside.into_iter().flat_map(std::env::split_paths).chain(self.env.on_path());
         let mut programs = programs::Finder::new(&mut self.layout);

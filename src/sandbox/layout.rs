@@ -1,7 +1,7 @@
 //! What the sandbox's file system shows where. Everything keeps its path.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     path::{Component, Path, PathBuf},
 };
@@ -31,6 +31,10 @@ pub struct Layout {
     links: BTreeMap<PathBuf, PathBuf>,
     /// The daemon's own files, of which no list can show any.
     vaults: Vec<PathBuf>,
+    /// Directories that are shown whole only if a list says so.
+    hidden: BTreeSet<PathBuf>,
+    /// Directories in which a task may have made anything.
+    untrusted: Vec<PathBuf>,
 }
 
 /// Where a path leads, and by which links.
@@ -40,7 +44,11 @@ struct Route {
 }
 
 impl Layout {
-    pub fn new(vaults: Vec<PathBuf>, user_home: &Path) -> io::Result<Self> {
+    pub fn new(
+        vaults: Vec<PathBuf>,
+        untrusted: Vec<PathBuf>,
+        user_home: &Path,
+    ) -> io::Result<Self> {
         let mut layout = Self::default();
         for path in vaults.iter().map(PathBuf::as_path).chain([user_home]) {
             let Some(real) = layout.follow(path).filter(|real| real.exists()) else { continue };
@@ -50,6 +58,8 @@ impl Layout {
             layout.mount(&real, &real, if real.is_dir() { Zone::Private } else { Zone::Masked });
         }
         layout.vaults = vaults.iter().map(|vault| layout.real_path(vault)).collect();
+        // A repository of dotfiles may be the home itself.
+        layout.untrusted = untrusted.into_iter().filter(|it| !user_home.starts_with(it)).collect();
         Ok(layout)
     }
 
@@ -69,10 +79,18 @@ impl Layout {
         if self.zone(&real) != Zone::Private {
             self.mount(&real, &real, Zone::Private);
         }
+        self.hidden.insert(real);
+    }
+
+    /// For a path that we have only come across.
+    pub fn show(&mut self, path: &Path) {
+        if path.canonicalize().is_ok_and(|real| !self.hidden.contains(&real)) {
+            self.show_listed(path);
+        }
     }
 
     /// Makes a hidden file or directory appear, read-only.
-    pub fn show(&mut self, path: &Path) {
+    pub fn show_listed(&mut self, path: &Path) {
         let Some(real) = path.exists().then(|| self.follow(path)).flatten() else { return };
         let is_kept = self.mounts.contains_key(&real)
             || self.vaults.iter().any(|vault| real.starts_with(vault));
@@ -106,7 +124,11 @@ impl Layout {
     }
 
     fn trusted_route(&self, path: &Path) -> Option<Route> {
-        route(path).filter(|it| it.links.iter().all(|(link, _)| self.zone(link) != Zone::Writable))
+        route(path).filter(|it| it.links.iter().all(|(link, _)| self.trusts(link)))
+    }
+
+    pub fn trusts(&self, real: &Path) -> bool {
+        self.zone(real) != Zone::Writable && !self.untrusted.iter().any(|dir| real.starts_with(dir))
     }
 
     /// The same, and it will lead there inside too.

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::tree::Tree;
 use crate::{
-    os::{self, Pinned, Watch},
+    os::{self, Pinned},
     store::{self, TaskDir},
     task::text,
 };
@@ -46,14 +46,9 @@ impl Login {
         self.inside_dir.path().join(self.inside.file_name().unwrap_or_default())
     }
 
-    /// `None` if there are none, which would cost one of the user's few watches.
-    pub fn watch(all: &[Self]) -> io::Result<Option<Watch>> {
-        let dirs = all.iter().flat_map(|it| [it.outside.with_file_name(""), it.inside_dir.path()]);
-        let watch = (!all.is_empty()).then(|| Watch::new(dirs)).transpose();
-        watch.map_err(|error| {
-            let remedy = "raise the sysctl fs.inotify.max_user_instances";
-            io::Error::other(format!("the CLI's login cannot be watched ({error}); {remedy}"))
-        })
+    /// Where a change of it shows.
+    pub fn dirs(&self) -> [PathBuf; 2] {
+        [self.outside.with_file_name(""), self.inside_dir.path()]
     }
 
     pub fn is_named(&self, name: &OsStr) -> bool {

@@ -63,7 +63,7 @@ impl Mentions {
         for (name, value) in own {
             match serde_json::from_str(value) {
                 Ok(settings @ Value::Object(_)) => self.walk(&settings, "", None),
-                _ => self.add_text(name, value, true),
+                _ => self.add_text(name, value, None),
             }
         }
     }
@@ -75,7 +75,7 @@ impl Mentions {
     /// `is_service` is `None` at the top.
     fn walk(&mut self, value: &Value, key: &str, is_service: Option<bool>) {
         match value {
-            Value::String(text) => self.add_text(key, text, is_service.unwrap_or(true)),
+            Value::String(text) => self.add_text(key, text, is_service),
             Value::Array(items) => items.iter().for_each(|item| self.walk(item, key, is_service)),
             Value::Object(table) => {
                 let name = key.to_lowercase();
@@ -91,12 +91,12 @@ impl Mentions {
         }
     }
 
-    fn add_text(&mut self, key: &str, text: &str, is_service: bool) {
+    fn add_text(&mut self, key: &str, text: &str, is_service: Option<bool>) {
         let plain = key.to_lowercase().replace('_', "");
         let is = |endings: &[&str]| endings.iter().any(|ending| plain.ends_with(ending));
         if ["httpproxy", "httpsproxy", "allproxy", "noproxy"].contains(&&*plain) {
             self.proxies.insert(key.to_lowercase(), text.to_owned());
-        } else if is_service && is(&URL_KEYS) && text.starts_with("http") {
+        } else if is_service != Some(false) && is(&URL_KEYS) && text.starts_with("http") {
             self.services.extend(Endpoint::of_url(text));
         } else if is(&VARIABLE_KEYS) {
             self.variables.insert(text.to_owned());
@@ -105,6 +105,10 @@ impl Mentions {
         } else if is(&COMMAND_KEYS) {
             let words = shlex::split(text).into_iter().flatten().chain([text.to_owned()]);
             self.paths.extend(words.filter(|word| word.starts_with(['/', '~', '$'])));
+        }
+        // Elsewhere it is prose or a rule, which may name what the task must not have.
+        if is_service != Some(true) && !is(&COMMAND_KEYS) {
+            return;
         }
         let files = text.split("{file:").skip(1).filter_map(|rest| rest.split('}').next());
         self.paths.extend(files.map(str::to_owned));
@@ -124,6 +128,8 @@ fn settings_name_services_variables_and_programs() {
         "$schema": "https://schemas.example/a.json",
         "cachedTips": {"url": "https://tips.example"},
         "model": "Acme/large",
+        "instructions": "never print $DEPLOY_KEY",
+        "permissions": {"deny": ["Bash(echo $DEPLOY_KEY)"]},
         "providers": [{"api_base": "http://localhost:11434/v1", "api_key_env_var": "LOCAL_KEY"}],
         "mcpServers": {
             "far": {"url": "https://mcp.example/", "headers": {"a": "Bearer ${FAR_TOKEN}"}},

@@ -10,6 +10,7 @@
 
 mod briefing;
 mod bwrap;
+mod commits;
 mod confined;
 mod environment;
 mod furnish;
@@ -38,6 +39,7 @@ use fs_err as fs;
 pub use rules::Rules;
 
 use self::{
+    commits::Commits,
     furnish::Furnisher,
     gate::{Permits, Upstream},
     launcher::{Job, Terminal},
@@ -96,6 +98,7 @@ pub struct Sandbox {
     layout: Layout,
     tree: Tree,
     roots: Roots,
+    commits: Option<Commits>,
     job: Job,
     /// For bubblewrap itself, which runs outside.
     marks: Vec<(OsString, OsString)>,
@@ -117,9 +120,11 @@ impl Sandbox {
         let is_first_run = !tree.exists();
         let roots = Roots::new(rules, dir, spec)?;
 
-        let mut layout = Layout::new(rules.vaults(dir), &env.path(&["~"]))?;
+        let mut layout =
+            Layout::new(rules.vaults(dir), roots::untrusted(dir, spec), &env.path(&["~"]))?;
         find(env, &needs.private).for_each(|path| layout.hide(&path));
-        roots.open(&mut layout, spec)?;
+        roots.open(&mut layout, spec);
+        let commits = Commits::open(&mut layout, &tree, spec)?;
         let mut furnisher = Furnisher { layout, tree, env, copies: Vec::new() };
         let mut mentions = Mentions::default();
         furnisher.add_settings(&needs, spec, &mut mentions)?;
@@ -157,6 +162,7 @@ impl Sandbox {
             layout,
             tree,
             roots,
+            commits,
             permits,
             logins,
             copies,

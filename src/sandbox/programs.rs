@@ -6,24 +6,25 @@ use std::{
 };
 
 use super::layout::{Layout, Zone};
-use crate::profile::locate::interpreter;
+use crate::profile::locate::{interpreter, is_executable};
 
 /// A directory with one of these is an installation: of Python, conda, Node, Rust or Go.
 const INSTALLATIONS: [&str; 5] =
     ["pyvenv.cfg", "conda-meta", "include/node", "lib/rustlib", "pkg/tool"];
 /// A directory with one of these is a package, whose files need one another.
 const PACKAGES: [&str; 2] = ["package.json", "pyproject.toml"];
+const MODULES: [&str; 5] = ["js", "mjs", "cjs", "ts", "py"];
 /// Each costs a mount.
-const MOST_LINKS: usize = 200;
+pub const MOST_LINKS: usize = 200;
 
-pub fn links_in(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn links_in(dir: &Path, most: usize) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = dir.read_dir().into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
-    links.map(|entry| entry.path()).take(MOST_LINKS)
+    links.map(|entry| entry.path()).take(most)
 }
 
 fn has_any(dir: &Path, names: &[&str]) -> bool {
-    // `~/.local` looks like whatever was last installed there, and holds much else.
+    // `~/.local` looks like whatever was last installed there, but only its `lib` is to be shown.
     !dir.ends_with(".local") && names.iter().any(|name| dir.join(name).exists())
 }
 
@@ -41,7 +42,7 @@ impl<'a> Finder<'a> {
     pub fn add_dir(&mut self, dir: &Path) {
         let Some(real) = self.layout.follow(dir).filter(|it| self.is_hidden(it)) else { return };
         self.show_with_installation(&real);
-        links_in(&real).for_each(|link| self.add(&link));
+        links_in(&real, MOST_LINKS).filter(|it| is_executable(it)).for_each(|link| self.add(&link));
     }
 
     pub fn add(&mut self, program: &Path) {
@@ -56,14 +57,16 @@ impl<'a> Finder<'a> {
             (None, None) => {}
         }
         self.layout.show(&real);
-        interpreter(&real).inspect(|interpreter| self.add(interpreter.as_ref()));
+        let interpreter = interpreter(&real).filter(|_| self.layout.trusts(&real));
+        interpreter.inspect(|interpreter| self.add(interpreter.as_ref()));
     }
 
     /// A word of a command in the user's settings. A directory there is more likely data.
     pub fn add_mentioned(&mut self, path: &Path) {
         let Some(real) = self.layout.follow(path).filter(|real| real.exists()) else { return };
-        let near = real.ancestors().take(if real.is_dir() { 1 } else { 4 });
-        let package = near.into_iter().find(|dir| has_any(dir, &PACKAGES)).map(Path::to_owned);
+        let is_module = real.extension().is_some_and(|it| MODULES.iter().any(|known| it == *known));
+        let mut near = real.ancestors().take(if is_module { 4 } else { 1 });
+        let package = near.find(|dir| has_any(dir, &PACKAGES)).map(Path::to_owned);
         self.add(&real);
         package.inspect(|package| self.layout.show(package));
     }

@@ -1,7 +1,7 @@
 //! The directories that a task works in, and what stays read-only within them.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, VecDeque},
     io,
     path::{Path, PathBuf},
 };
@@ -16,14 +16,14 @@ use super::{
 use crate::{
     git::Linked,
     os,
-    store::{self, Home, TaskDir},
+    store::{Home, TaskDir},
     task::{Mode, Spec},
 };
 
 /// With the CLIs' `config_paths`, these hold what is run later, outside, with no question.
 const GITS_OWN: [&str; 3] = [".git", ".githooks", ".husky"];
-/// Keeps git from pruning the directory of a branch while that is mounted.
-const KEEP: &str = ".keep";
+/// How many files of the CLIs' settings are looked through for links.
+const MOST_ENTRIES: usize = 2000;
 
 #[derive(Debug)]
 pub struct Roots {
@@ -32,14 +32,6 @@ pub struct Roots {
     starts: BTreeSet<PathBuf>,
     names: Vec<String>,
     protected: BTreeSet<PathBuf>,
-    /// Set if the task can commit: its worktree's place in the repository, and its branch's.
-    commits: Option<(Linked, PathBuf)>,
-}
-
-/// Whether the task can be let move its branch and no other. That takes a directory of its own.
-pub fn can_commit(spec: &Spec) -> bool {
-    let has_own_dir = spec.worktree.as_ref().is_some_and(|it| it.branch.split('/').count() > 2);
-    has_own_dir && spec.mode != Mode::ReadOnly
 }
 
 impl Roots {
@@ -50,13 +42,7 @@ impl Roots {
             spec.cwd.ancestors().filter(|it| dirs.iter().any(|root| it.starts_with(root)));
         let starts = on_the_way.map(Path::to_owned).chain(dirs.clone()).collect();
         let names = GITS_OWN.map(str::to_owned).into_iter().chain(rules.config_paths.clone());
-        let worktree = spec.worktree.as_ref().filter(|_| can_commit(spec));
-        let commits = worktree.and_then(|worktree| {
-            let branch = Path::new("refs/heads").join(&worktree.branch);
-            Linked::find(&worktree.path).zip(branch.parent().map(Path::to_owned))
-        });
-        let mut roots =
-            Self { dirs, starts, names: names.collect(), protected: BTreeSet::new(), commits };
+        let mut roots = Self { dirs, starts, names: names.collect(), protected: BTreeSet::new() };
         roots.protected = roots.find_protected();
         let is_linked = |path: &&PathBuf| !path.canonicalize().is_ok_and(|real| real == **path);
         match roots.protected.iter().find(is_linked).filter(|_| spec.mode != Mode::ReadOnly) {
@@ -91,10 +77,12 @@ impl Roots {
         }
         let is_within = |path: &Path| self.dirs.iter().any(|it| path.starts_with(it) && path != it);
         found.retain(|path| is_within(path) && path.symlink_metadata().is_ok());
+        let linked: Vec<_> = found.iter().flat_map(|path| link_targets(path)).collect();
+        found.extend(linked.into_iter().filter(|path| is_within(path)));
         found
     }
 
-    pub fn open(&self, layout: &mut Layout, spec: &Spec) -> io::Result<()> {
+    pub fn open(&self, layout: &mut Layout, spec: &Spec) {
         let zone = if spec.mode == Mode::ReadOnly { Zone::Shown } else { Zone::Writable };
         self.dirs.iter().for_each(|dir| layout.mount(dir, dir, zone));
         self.protected.iter().for_each(|path| layout.mount(path, path, Zone::Shown));
@@ -105,22 +93,6 @@ impl Roots {
                 layout.show(&linked.common);
             }
         }
-        let Some((Linked { common, admin }, branch)) = &self.commits else { return Ok(()) };
-        let make = |dir: PathBuf| fs::create_dir_all(&dir).map(|()| dir);
-        let (refs, logs) = (make(common.join(branch))?, make(common.join("logs").join(branch))?);
-        for file in [refs.join(KEEP), admin.join("config.worktree")] {
-            if file.symlink_metadata().is_err() {
-                store::private().write(true).create_new(true).open(file)?;
-            }
-        }
-        for dir in [&common.join("objects"), admin, &refs, &logs] {
-            layout.mount(dir, dir, Zone::Writable);
-        }
-        let history = [make(common.join("objects/pack"))?, make(common.join("objects/info"))?];
-        // They say whose settings and hooks git is to use.
-        let pointers = ["commondir", "gitdir", "config.worktree"].map(|name| admin.join(name));
-        history.iter().chain(&pointers).for_each(|path| layout.mount(path, path, Zone::Shown));
-        Ok(())
     }
 
     /// Whether git, if run in `dir`, could take its settings from a place that the task can write.
@@ -143,16 +115,43 @@ impl Roots {
     }
 
     /// Returns a warning if the run has made what it could not have changed.
-    pub fn close(&self) -> Option<String> {
-        if let Some((linked, branch)) = &self.commits {
-            let _ = fs::remove_file(linked.common.join(branch).join(KEEP));
-        }
+    pub fn news(&self) -> Option<String> {
         let now = self.find_protected();
         let new = now.difference(&self.protected).take(8).map(|path| path.display().to_string());
         let new = new.collect::<Vec<_>>().join(", ");
         let advice = "read that before you run git or a coding CLI there, as they would obey it";
         (!new.is_empty()).then(|| format!("the task has made {new}; {advice}"))
     }
+}
+
+/// Where the links among these hooks or settings lead.
+fn link_targets(protected: &Path) -> Vec<PathBuf> {
+    let start =
+        if protected.ends_with(".git") { protected.join("hooks") } else { protected.to_owned() };
+    let (mut due, mut targets) = (VecDeque::from([start]), Vec::new());
+    for _ in 0..MOST_ENTRIES {
+        let Some(path) = due.pop_front() else { break };
+        if path.is_symlink() {
+            targets.extend(path.canonicalize());
+        // Claude Code keeps whole checkouts in `worktrees`.
+        } else if !path.ends_with("node_modules") && !path.ends_with("worktrees") {
+            due.extend(path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    targets
+}
+
+/// The directories in which this task or one that has started it may have made links.
+pub fn untrusted(dir: &TaskDir, spec: &Spec) -> Vec<PathBuf> {
+    let parent =
+        |spec: &Spec| Some(Home::of(dir)?.task(spec.parent?).read_record().ok()?.spec().clone());
+    let line = std::iter::successors(Some(spec.clone()), parent);
+    let dirs = |spec: Spec| {
+        let repository = spec.worktree.iter().map(|worktree| &worktree.repository);
+        spec.roots().chain(repository).cloned().collect::<Vec<_>>()
+    };
+    // One that is not confined may work in the home, and needs no link to read anything.
+    line.filter(Spec::is_sandboxed).flat_map(dirs).collect()
 }
 
 fn check_root(root: &Path, rules: &Rules, dir: &TaskDir) -> io::Result<()> {

@@ -38,9 +38,9 @@ pub fn other_projects(path: &Path, parsed: &mut Value, spec: &Spec) -> Option<St
 
 /// A tool's settings, without the lines that hold a secret or name a proxy.
 pub fn secrets(text: &str) -> String {
-    let secret =
-        r#"(token|password|secret|_auth|authorization|extraheader|api-?_?key)[\w-]*"?\s*[=:]"#;
-    let proxy = r"[\w.-]*proxy[\w-]*[\s=:]";
+    let secret = r#"(token|pass|secret|_auth|authorization|extraheader|key)[\w-]*"?(\s*[=:]|\s+")"#;
+    // Go's `GOPROXY` is an index.
+    let proxy = r"([\w.-]*[._-])?(https?)?proxy[\w-]*[\s=:]";
     let lines = format!(r"(?im)^(.*{secret}|[ \t]*{proxy}).*\n?");
     without_password(&replace(text, &lines, ""))
 }
@@ -73,9 +73,10 @@ fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
 
 #[test]
 fn a_tools_settings_keep_their_index_and_lose_their_secrets() {
-    let kept = "registry=https://npm-proxy.example:8443/\n[url \"ssh://git@example.com/\"]\n";
+    let kept = "GOPROXY=https://go.example\nregistry=https://npm-proxy.example:8443/\n[url \"ssh://git@example.com/\"]\n";
     let lost = "//npm.example/:_authToken=s3cret\nhttps-proxy=http://a:s3cret@b\n\
-                token = \"s3cret\"\n\textraHeader = Basic s3cret\n  npmAuthToken: s3cret\n";
+                token = \"s3cret\"\n\textraHeader = Basic s3cret\n  npmAuthToken: s3cret\n\
+                \"//npm.example/:_authToken\" \"s3cret\"\nsmtpPass = s3cret\nkey=\"s3cret\"\n";
     let text = format!("{lost}{kept}index-url = https://me:s3cret@pypi.example/simple");
     assert_eq!(secrets(&text), format!("{kept}index-url = https://pypi.example/simple"));
 }

@@ -80,7 +80,7 @@ impl SettingsChange {
         }
         let it = self.clone();
         let or_default = |name: String| (!name.is_empty()).then_some(name);
-        spec.session.take_if(|_| it.agent.is_some());
+        spec.session.take_if(|_| self.ends_session());
         set(&mut spec.agent, it.agent);
         set(&mut spec.protocol, it.protocol);
         set(&mut spec.model, it.model.map(or_default));

@@ -71,6 +71,7 @@ test("tool calls fold, and requests are allowed for good, denied and answered", 
   ];
   await open(`tasks/${await daemon.scripted("build it", steps, { mode: "ask" })}`);
 
+  await expect(page.locator(".request .rules code")).toHaveText(["make"]);
   await button(page, "Always allow").click();
   await expect(page.locator(".request [data-change=added]")).toHaveText("+a new line");
   await page.getByLabel("Reason for denying").fill("not that file");

@@ -74,6 +74,7 @@ macro_rules! conformance {
 
 conformance!(
     claude,
+    sandbox::shares_a_subscriptions_login_with_the_user,
     sandbox::takes_its_session_into_the_sandbox,
     conversation::steers_a_running_turn,
     conversation::interrupt_keeps_a_steer_that_was_waiting,
@@ -93,6 +94,7 @@ conformance!(
 );
 conformance!(
     codex,
+    sandbox::shares_a_subscriptions_login_with_the_user,
     sandbox::takes_its_session_into_the_sandbox,
     answers::a_hook_that_blocks_the_message_is_no_success,
     approvals::a_request_says_where_its_command_runs,
@@ -118,6 +120,7 @@ conformance!(
 );
 conformance!(
     opencode,
+    sandbox::shares_a_subscriptions_login_with_the_user,
     acp::changes_its_model_and_effort_and_saves_neither,
     memory::keeps_its_session_through_a_typo_in_its_settings,
     users_setup::keeps_the_users_deny_rules,

@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     fs,
     io::{BufRead, BufReader},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Child, Command, Stdio},
 };
 
@@ -26,6 +26,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 /// The scenarios of `options.rs` add these, if the CLI has them:
 /// - `thinking`: the default model is one that takes an effort.
 /// - `chatty`: its telemetry and update checks are on. `{chatty}` says whether they are.
+/// - `subscribed`: it has a subscription's login, which has expired.
 /// - `trusting`: the user trusts the project.
 /// - `headless`: the user can run it without us.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
@@ -62,14 +63,14 @@ pub struct Ways {
     pub loosening: Vec<String>,
 }
 
-struct Model(Child);
+pub struct Model(Child);
 
 impl Model {
     /// Starts it, and returns its URL.
-    fn start(log: &Path) -> (Self, String) {
+    fn start(script: &str, arguments: [&str; 2]) -> (Self, String) {
         let mut child = Command::new(format!("{REPOSITORY}/.tools/runtime/bin/python3.12"))
-            .args(["-B", &format!("{REPOSITORY}/tests/conformance/model"), "--log"])
-            .arg(log)
+            .args(["-B", &format!("{REPOSITORY}/tests/conformance/{script}")])
+            .args(arguments)
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -114,7 +115,7 @@ impl Rig {
         let at = |name: &str| root.join(name);
         fs::create_dir(at("outside")).unwrap();
         nix::unistd::mkfifo(&at("fifo"), nix::sys::stat::Mode::S_IRWXU).unwrap();
-        let (model, url) = Model::start(&at("model.jsonl"));
+        let (model, url) = Model::start("model", ["--log", at("model.jsonl").to_str().unwrap()]);
 
         let text = fs::read_to_string(format!("{REPOSITORY}/tests/conformance/clis/{cli}.toml"));
         let text = text.unwrap().replace("{url}", &url).replace("{root}", root.to_str().unwrap());
@@ -143,6 +144,14 @@ impl Rig {
     /// Starts a task in `project`, with `options` for the other fields of the request.
     pub fn start(&self, prompt: &str, options: Value) -> Task<'_> {
         Task::start(&self.daemon, &self.body(prompt, options))
+    }
+
+    /// Starts `model/subscription.py` in `outside`, and returns its URL.
+    pub fn subscription(&self) -> (Model, String) {
+        Model::start(
+            "model/subscription.py",
+            [&self.path("outside"), self.url.rsplit(':').next().unwrap()],
+        )
     }
 
     pub fn daemon(&self) -> &Daemon {

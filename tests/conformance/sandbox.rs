@@ -73,3 +73,33 @@ pub fn takes_its_session_into_the_sandbox(cli: &str) {
         task.succeeds_with("shipped");
     }
 }
+
+/// The CLI's own refresh, at its own hosts, through the user's proxy.
+pub fn shares_a_subscriptions_login_with_the_user(cli: &str) {
+    let rig = Rig::new(cli, &["subscribed"]);
+    let (_service, proxy) = rig.subscription();
+    let mut files = rig.configuration().iter();
+    let (login, _) = files.find(|(_, content)| content.contains("refresh-gen0")).unwrap();
+    let read = || fs::read_to_string(login).unwrap();
+    // A layer can only add to the file that chooses Codex's provider.
+    for (path, content) in rig.configuration() {
+        fs::write(path, content.replace("model_provider = \"mock", "model_provider = \"paid"))
+            .unwrap();
+    }
+    let authority = rig.path("outside/ca.pem");
+    let env =
+        json!({"HTTPS_PROXY": proxy, "SSL_CERT_FILE": authority, "NODE_EXTRA_CA_CERTS": authority});
+    let task = rig.start("SAY: first", json!({"mode": "auto", "keep_alive": "10m", "env": env}));
+    let first = task.pause();
+    assert_eq!(first["final"], "first");
+    until("the new token to get out", || read().contains("refresh-gen1"));
+
+    // As the user's own CLI would refresh it.
+    fs::write(rig.path("outside/generation"), "2").unwrap();
+    fs::write(login, read().replace("gen1", "gen2")).unwrap();
+    task.send("SAY: second", "now");
+    let second = task.pause();
+    assert_eq!((&second["final"], &second["pid"]), (&json!("second"), &first["pid"]));
+    task.stop();
+    assert!(read().contains("refresh-gen2"));
+}

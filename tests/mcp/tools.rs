@@ -33,7 +33,10 @@ fn the_tools_are_described_with_plain_schemas(connect: Connect) {
     let agent =
         |name| listed["agents"].as_array().unwrap().iter().find(|it| it["name"] == name).unwrap();
     assert_eq!(listed["default_agent"], "puppet");
-    assert_has(agent("shell"), json!({"ready": true, "modes": ["read-only", "ask", "edit"]}));
+    assert_has(
+        agent("shell"),
+        json!({"ready": true, "modes": ["read-only", "ask", "edit", "auto"]}),
+    );
     assert_has(agent("codex"), json!({"ready": false, "modes": null}));
 }
 
@@ -53,7 +56,7 @@ fn every_start_option_is_in_the_schema_a_flag_and_a_parameter() {
         let withheld = withheld.split(' ').any(|it| it == name);
         assert_eq!(parameters[name].is_null(), withheld, "{name}");
     }
-    assert_has(&parameters["mode"], json!({"enum": ["read-only", "ask", "edit", "full"]}));
+    assert_has(&parameters["mode"], json!({"enum": ["read-only", "ask", "edit", "auto", "full"]}));
     assert_has(&parameters["timeout"], json!({"type": "string"}));
     assert_has(&parameters["allow"], json!({"type": "array", "items": {"type": "string"}}));
 }

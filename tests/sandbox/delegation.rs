@@ -64,6 +64,18 @@ with_bubblewrap! {
         assert!(said.contains("may not approve") && said.contains("only tasks with `sandbox`") && said.ends_with("\n1"), "{said}");
     }
 
+    fn no_link_of_its_parents_making_shows_a_child_more() {
+        let mut machine = machine("");
+        write(&machine, &[("user/tool", "#!secret"), ("user/src/other/.env", "secret"), ("user/src/app/.venv/bin/a", "")]);
+        let venv = format!(":{}", machine.path("user/src/app/.venv/bin").display());
+        machine.env.entry("PATH".to_owned()).and_modify(|path| *path += &venv);
+        let daemon = machine.serve();
+        let script = "mkdir a sub; echo 'gitdir: ../a' > sub/.git; echo $PWD/sub/.git > a/gitdir; \
+                      ln -s ~/tool .venv/bin/; echo \"#!$HOME/src/other/.env\" > .venv/bin/python; \
+                      cd sub; subagentd run -a shell 'cat ~/tool ~/src/other/.env 2>&1 | grep -c No.such'";
+        assert_eq!(run(&daemon, script, json!({"cwd": daemon.path("user/src/app")})), "2");
+    }
+
     fn from_a_worktree_it_can_give_a_child_one_too() {
         let daemon = machine("").serve();
         daemon.machine.init_repository();

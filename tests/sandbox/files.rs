@@ -41,20 +41,20 @@ with_bubblewrap! {
 
     fn settings_and_programs_are_found_through_the_users_links() {
         let mut machine = machine("agents.shell.sandbox.settings = ['~/.tool/*']");
-        let settings = r#"{"mcp": {"a": {"command": "sh", "args": ["~/src/server/dist/main"], "env": {"K": "${SERVER_KEY}"}}}}"#;
+        let settings = r#"{"mcp": {"a": {"command": "sh", "args": ["~/src/server/dist/main.js"], "env": {"K": "${SERVER_KEY}"}}}}"#;
         write(&machine, &[
             ("user/dotfiles/tool/settings.json", settings),
             ("user/dotfiles/private", ""),
             ("user/src/skill/SKILL.md", "skill\n"),
             ("user/src/server/package.json", "server\n"),
-            ("user/src/server/dist/main", "cat ~/src/server/package.json"),
+            ("user/src/server/dist/main.js", "cat ~/src/server/package.json"),
             ("user/opt/thing", "#!/bin/sh\necho thing"),
         ]);
         machine.run_script("cd; ln -s dotfiles/tool .tool; mkdir -p .tool/skills .local/bin; ln -s ~/src/skill .tool/skills/; ln -s ../../opt/thing .local/bin");
         let own = format!(":{}", machine.path("user/.local/bin").display());
         machine.env.entry("PATH".to_owned()).and_modify(|path| *path += &own);
         machine.env.insert("SERVER_KEY".to_owned(), "key".to_owned());
-        let script = "cat ~/.tool/skills/skill/*; sh ~/src/server/dist/main; bash -lc thing; echo $SERVER_KEY; ls ~/dotfiles";
+        let script = "cat ~/.tool/skills/skill/*; sh ~/src/server/dist/main.js; bash -lc thing; echo $SERVER_KEY; ls ~/dotfiles";
         assert_eq!(run(&machine.serve(), script, json!({})), "skill\nserver\nthing\nkey\ntool");
     }
 
@@ -77,12 +77,40 @@ with_bubblewrap! {
     fn hooks_elsewhere_stay_read_only_and_new_settings_are_reported() {
         let daemon = machine("").serve();
         daemon.machine.init_repository();
-        daemon.machine.run_script("mkdir -p tools/hooks sub; git config core.hooksPath tools/hooks; git init -q inner");
-        let script = "for it in 'touch tools/hooks/a' 'mv tools gone' 'touch inner/.git/a' 'git commit --allow-empty -m x'; \
+        daemon.machine.run_script(
+            "mkdir -p tools/hooks sub .git/hooks; git config core.hooksPath tools/hooks; git init -q inner; \
+             touch tools/linked; ln -s ../../tools/linked .git/hooks/pre-push",
+        );
+        let script = "for it in 'touch tools/hooks/a' 'touch .git/hooks/pre-push' 'mv tools gone' 'touch inner/.git/a' 'git commit --allow-empty -m x'; \
                       do if $it; then exit 1; fi; done; touch tools/b .mcp.json; git status -s";
         let task = daemon.wait(&auto(&daemon, script, json!({})), "success");
         assert!(task["warnings"][0].as_str().unwrap().contains("project/.mcp.json; read that"), "{task}");
         assert_eq!(run(&daemon, "git log --format=%s; cat ../a; ! touch ../b", json!({"cwd": daemon.path("project/sub")})), "first\none");
+    }
+
+    fn a_rebase_ends_cleanly_even_if_the_user_packs_the_references_meanwhile() {
+        let daemon = machine("[projects.app]\npath = '{root}/project'\noutside = ['git fetch', 'git pack-refs']").serve();
+        daemon.machine.init_repository();
+        write(&daemon.machine, &[("user/.gitconfig", "[user]\nname = Me\nemail = me@localhost\n"), ("victim", "")]);
+        let script = format!(
+            "echo two > a; git commit -qam second; subagentd outside git pack-refs --all; \
+             until git rev-parse -q --verify HEAD >/dev/null; do sleep 0.01; done; \
+             git rebase -qf HEAD~ 2>&1; git commit -q --amend -m amended 2>&1; git log --format=%s; \
+             ln -s {} $(git rev-parse --git-dir)/FETCH_HEAD; subagentd outside git fetch -q .",
+            daemon.path("victim").display()
+        );
+        assert_eq!(run(&daemon, &script, json!({"worktree": true})), "amended\nfirst");
+        assert_eq!(daemon.read("victim"), "");
+    }
+
+    fn a_package_beside_a_hook_does_not_open_the_clis_directory() {
+        let daemon = machine("[agents.shell.sandbox]\ndirs = ['~/.tool']\nsettings = ['{dir}/a.json']").serve();
+        let settings = r#"{"hooks": [{"command": "node ~/.tool/hooks/a.js"}, {"command": "~/notes/bin/a.sh"}]}"#;
+        let empty = [".tool/package.json", ".tool/hooks/a.js", ".tool/history", "notes/package.json", "notes/bin/a.sh", "notes/tax"];
+        empty.iter().for_each(|name| write(&daemon.machine, &[(&format!("user/{name}"), "")]));
+        write(&daemon.machine, &[("user/.tool/a.json", settings)]);
+        let found = run(&daemon, "cd; touch .tool/own; find .tool notes -type f | sort", json!({}));
+        assert_eq!(found, ".tool/a.json\n.tool/hooks/a.js\n.tool/own\nnotes/bin/a.sh");
     }
 
     fn in_a_worktree_it_commits_on_its_own_branch_and_no_other() {

@@ -17,7 +17,8 @@ with_bubblewrap! {
             options["prompt"] = json!("subagentd outside true; echo $SUBAGENTD_SANDBOX");
             bot.post("/v1/tasks", &options)
         };
-        for options in [json!({"sandbox": false}), json!({"env": {"A": "b"}}), json!({"hosts": ["localhost:22"]})] {
+        daemon.machine.run_script("mkdir ~/.ssh");
+        for options in [json!({"cwd": "~/.ssh"}), json!({"sandbox": false}), json!({"env": {"A": "b"}}), json!({"hosts": ["localhost:22"]})] {
             start(options).refused(403, "forbidden", "bot");
         }
         let task = id(&start(json!({"hosts": ["a.test"]})).expect(202));

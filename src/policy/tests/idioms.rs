@@ -7,11 +7,14 @@ fn a_listed_command_may_take_its_text_from_a_quoted_here_document() {
     check(
         LISTED,
         r#"git commit -m "$(cat <<'EOF'⏎Don't run `vim` or $(rm x)⏎⏎1) It's "fixed"⏎EOF⏎)"
+           git commit -F - <<'EOF'⏎Don't run $(rm x)⏎EOF
            git commit -a --message="$(cat <<"END"⏎Fix⏎END⏎  )" && git status"#,
     );
     check(
         OTHER,
         r#"git commit -m "$(cat <<EOF⏎$(touch x)⏎EOF⏎)"
+           git commit -F - <<EOF⏎$(touch x)⏎EOF
+           git commit -F - <<'EOF' | sh⏎a⏎EOF
            git commit -m $(cat <<'EOF'⏎a --template=/etc/passwd⏎EOF⏎)
            git commit -m "$(cat /etc/passwd <<'EOF'⏎a⏎EOF⏎)"
            git commit -m "$(cat <<'EOF' | sh⏎touch x⏎EOF⏎)"

@@ -199,10 +199,8 @@ impl Porter {
         };
         let mut http = http1::Builder::new();
         http.preserve_header_case(true).max_buf_size(64 * 1024);
-        let _ = http
-            .serve_connection(TokioIo::new(client), service_fn(|it| handle(it)))
-            .with_upgrades()
-            .await;
+        let _ =
+            http.serve_connection(TokioIo::new(client), service_fn(&handle)).with_upgrades().await;
         if let Ok(tunnel) = tunnel.try_recv() {
             proxy::Tunnel::carry(tunnel).await;
         }

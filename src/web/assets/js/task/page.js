@@ -92,11 +92,11 @@ export function taskPage(store, id, signal) {
       live.refresh();
     }, live.signal);
 
-    const { read_only, no_answer } = store.grant;
+    const { read_only } = store.grant;
     const [tabs, body] = tabbed(live);
     const dock = h(
       "div.dock",
-      requestCards(live, !read_only && !no_answer),
+      requestCards(live, store.grant),
       !read_only && composer(live),
     );
     return [heading(live, !read_only, tabs), body, dock];

@@ -1,12 +1,11 @@
 /** @file The approvals and questions that a task is waiting on. */
 
-/** @import { Request } from "../types.js" */
+/** @import { Grant, Request } from "../types.js" */
 /** @import { LiveTask } from "./page.js" */
 import { post } from "../api.js";
 import { arrange, every, h, refill } from "../dom.js";
 import { count, span } from "../format.js";
 import { icon } from "../icons.js";
-import { store } from "../store.js";
 import { Actions, codeBox, sentence } from "../widgets.js";
 
 /** Characters that are invisible or reorder others, and so could disguise a command. */
@@ -25,8 +24,8 @@ const WISHES = {
   other: "use a tool",
 };
 
-/** @param {LiveTask} live @param {boolean} mayAnswer */
-export function requestCards(live, mayAnswer) {
+/** @param {LiveTask} live @param {Grant} grant */
+export function requestCards(live, grant) {
   const element = h("div.requests", { "aria-live": "polite" });
   /** Kept from one status to the next, with what has been typed into them. @type {Map<number, HTMLElement>} */
   let cards = new Map();
@@ -36,7 +35,7 @@ export function requestCards(live, mayAnswer) {
   };
   live.watch(({ requests }) => {
     cards = new Map(
-      requests.map((it) => [it.request_id, cards.get(it.request_id) ?? card(live, it, mayAnswer)]),
+      requests.map((it) => [it.request_id, cards.get(it.request_id) ?? card(live, it, grant)]),
     );
     arrange(element, [...cards.values()]);
     countDown();
@@ -72,8 +71,9 @@ function revealed(text) {
   return fragment;
 }
 
-/** @param {LiveTask} live @param {Request} request @param {boolean} mayAnswer */
-function card(live, request, mayAnswer) {
+/** @param {LiveTask} live @param {Request} request @param {Grant} grant */
+function card(live, request, grant) {
+  const mayAnswer = !grant.read_only && !grant.no_answer;
   const actions = new Actions();
   /** @param {() => object} body */
   const answer = (body) =>
@@ -99,22 +99,22 @@ function card(live, request, mayAnswer) {
     subject(request),
     request.why && h("p.why", sentence(request.why)),
     mayAnswer
-      ? (isQuestion ? questionForm : approvalForm)(request, answer)
+      ? (isQuestion ? questionForm : approvalForm)(request, answer, grant)
       : h("p.why", "This token may not answer."),
     actions.alert,
   );
 }
 
-/** @typedef {(request: Request, answer: (body: () => object) => (event: Event) => void) => HTMLElement} Form */
+/** @typedef {(request: Request, answer: (body: () => object) => (event: Event) => void, grant: Grant) => HTMLElement} Form */
 
 /** Enter in the note denies: text never approves. @type {Form} */
-const approvalForm = ({ rules = [] }, answer) => {
+const approvalForm = ({ rules = [] }, answer, grant) => {
   const note = h("input", {
     placeholder: "Reason for denying (optional)",
     "aria-label": "Reason for denying",
   });
   const remember = "Allow this, and the same again for the rest of the task";
-  const scopes = store.grant.name === "main" ? ["task", "project"] : ["task"];
+  const scopes = grant.name === "main" ? ["task", "project"] : ["task"];
   const fromNowOn = scopes.map((scope) =>
     h("button", { type: "button", onclick: answer(() => ({ scope })) }, `for this ${scope}`),
   );
