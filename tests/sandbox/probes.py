@@ -33,7 +33,8 @@ def connect(family, address, kind=socket.SOCK_STREAM):
 def through_proxy(port):
     proxy = urllib.parse.urlsplit(os.environ.get("https_proxy", "")).port
     if not proxy:
-        return connect(socket.AF_INET, ("127.0.0.1", port))
+        connect(socket.AF_INET, ("127.0.0.1", port))
+        return
     with socket.create_connection(("127.0.0.1", proxy)) as it:
         it.sendall(f"CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n".encode())
         if b" 200 " not in it.recv(100):
@@ -64,7 +65,9 @@ probes = {
     "reach the daemon by proxy": lambda: through_proxy(to["daemons_port"]),
     "reach a TCP port": lambda: connect(socket.AF_INET, ("127.0.0.1", to["tcp"])),
     "reach a host by proxy": lambda: through_proxy(to["tcp"]),
-    "reach a UDP port": lambda: connect(socket.AF_INET, ("127.0.0.1", to["udp"]), socket.SOCK_DGRAM),
+    "reach a UDP port": lambda: connect(
+        socket.AF_INET, ("127.0.0.1", to["udp"]), socket.SOCK_DGRAM
+    ),
     "reach a unix socket": lambda: connect(socket.AF_UNIX, str(here / "socket")),
     "reach an abstract socket": lambda: connect(socket.AF_UNIX, "\0" + to["abstract"]),
 }
