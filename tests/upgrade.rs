@@ -186,10 +186,12 @@ fn carry_on_after_a_swap(from: &Path, to: &Path) {
         for field in ["status", "turn", "final", "stdout_tail", "pid", "cwd", "worktree"] {
             assert_eq!(after[field], before[field], "`{field}` of {after:#}");
         }
-        // A request has its `cwd` only if both the keeper and the daemon know that field.
+        // A request has these only if both the keeper and the daemon know them.
         let requests = |task: &Value| {
             let mut requests = task["requests"].as_array().unwrap().clone();
-            requests.iter_mut().for_each(|it| drop(it.as_object_mut().unwrap().remove("cwd")));
+            for request in &mut requests {
+                request.as_object_mut().unwrap().retain(|name, _| name != "cwd" && name != "rules");
+            }
             requests
         };
         assert_eq!(requests(&after), requests(&before));

@@ -94,11 +94,7 @@ export function taskPage(store, id, signal) {
 
     const { read_only } = store.grant;
     const [tabs, body] = tabbed(live);
-    const dock = h(
-      "div.dock",
-      requestCards(live, store.grant),
-      !read_only && composer(live),
-    );
+    const dock = h("div.dock", requestCards(live, store.grant), !read_only && composer(live));
     return [heading(live, !read_only, tabs), body, dock];
   });
 }
