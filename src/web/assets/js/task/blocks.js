@@ -131,7 +131,8 @@ export class Blocks {
           : h("small", result ? "No output." : "No result yet."),
       );
     const label = tool === "shell" || summary.startsWith(name) ? summary : `${name} ${summary}`;
-    const block = fold("call", [icon(tool), h("code", label), state], () => [
+    const kind = tool === "network" || tool === "outside" ? "other" : tool;
+    const block = fold("call", [icon(kind), h("code", label), state], () => [
       (summary.length > 60 || summary.includes("\n")) && codeBox(summary),
       showOutput(),
     ]);
