@@ -17,6 +17,7 @@ mod os;
 mod policy;
 mod profile;
 mod sandbox;
+mod script;
 mod store;
 mod task;
 mod web;

@@ -29,6 +29,9 @@ pub enum Code {
     KeyReused,
     ConversationChanged,
     SessionBusy,
+    Conflict,
+    CheckFailed,
+    Dirty,
     Damaged,
     TooLarge,
     RangeNotSatisfiable,
@@ -61,6 +64,9 @@ impl Code {
             | Self::KeyReused
             | Self::ConversationChanged
             | Self::SessionBusy
+            | Self::Conflict
+            | Self::CheckFailed
+            | Self::Dirty
             | Self::Damaged => 409,
             Self::TooLarge => 413,
             Self::RangeNotSatisfiable => 416,
@@ -74,7 +80,7 @@ impl Code {
 
     /// `detail` names the cause and says what to do.
     pub fn because(self, detail: impl Into<String>) -> Refusal {
-        Refusal { code: self, detail: detail.into(), answer: None }
+        Refusal { code: self, detail: detail.into(), answer: None, files: Vec::new() }
     }
 }
 
@@ -85,6 +91,8 @@ pub struct Refusal {
     pub detail: String,
     /// With [`Code::AlreadyAnswered`], the answer that stands.
     pub answer: Option<Box<Answer>>,
+    /// Those that stand in the way of a merge.
+    pub files: Vec<String>,
 }
 
 impl Refusal {
@@ -128,4 +136,7 @@ pub struct ProblemDetails {
     /// With `already_answered`, the answer that stands.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub answer: Option<Box<Answer>>,
+    /// With `conflict`, `dirty`, and `check_failed` for protected files: up to 100 of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
 }

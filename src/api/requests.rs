@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::task::{Decision, HostPattern, Mode, Scope, Span, Time, When};
+use crate::task::{CheckOption, Decision, HostPattern, Mode, Scope, Span, Time, When};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -145,6 +145,9 @@ pub struct Patch {
     /// Replaces the other tools that it may use unasked.
     #[arg(long = "allow-tool", alias = "allow-tools", value_name = "NAME", num_args = 0..=1)]
     pub allow_tools: Option<Vec<String>>,
+    /// Replaces the script that its work must pass; "" for none.
+    #[arg(long, value_name = "SCRIPT")]
+    pub check: Option<CheckOption>,
     /// The name of the token to hand the task to, or "main". Main token only.
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,

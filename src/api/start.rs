@@ -12,7 +12,9 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use super::{Upload, Webhook};
-use crate::task::{Adoption, HostPattern, McpServer, Metadata, Mode, Span, TaskId, When};
+use crate::task::{
+    Adoption, CheckOption, HostPattern, McpServer, Metadata, Mode, Span, TaskId, When,
+};
 
 /// Defines all that takes these options. They are not flattened from one struct, because
 /// serde then cannot name an unknown field or the path to a wrong one.
@@ -154,6 +156,28 @@ start_options! {
     /// repository.
     #[arg(short, long, num_args = 0, default_missing_value = "true")]
     worktree: Option<bool>,
+
+    /// What the worktree starts from: a branch, a commit, or `task:ID` for another task's work.
+    #[arg(long, value_name = "REF")]
+    base: Option<String>,
+
+    /// Ignored files that the worktree gets a copy of, as patterns such as ".env*".
+    #[arg(long, value_name = "PATTERN")]
+    copy: Option<Vec<String>>,
+
+    /// A script that prepares the worktree before the agent starts, such as "npm ci". It takes the
+    /// right to mode `full`, or in a sandbox that to answer approvals.
+    #[arg(long, value_name = "SCRIPT")]
+    setup: Option<String>,
+
+    /// A script that the work must pass, such as "npm test". A failure goes back to the agent. It
+    /// takes the right to mode `full`, or in a sandbox to `auto`.
+    #[arg(long, value_name = "SCRIPT")]
+    check: Option<CheckOption>,
+
+    /// Give the agent a directory for files that are to reach the caller.
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    artifacts: Option<bool>,
 
     /// The id of the task that asks for this one. Default on the command line: the task that the
     /// command runs inside.

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use super::Artifact;
 use crate::task::{
-    Delivery, MessageId, Metadata, Mode, Problem, Reason, Request, Status, TaskId, Time, Usage,
-    Worktree, or_unknown,
+    Changes, CheckReport, Delivery, Merged, MessageId, Metadata, Mode, Problem, Reason, Request,
+    Status, TaskId, Time, Usage, Worktree, or_unknown,
 };
 
 /// A task as the list shows it.
@@ -62,6 +63,14 @@ pub struct TaskSummary {
     pub conversation: Option<String>,
     pub parent: Option<TaskId>,
     pub worktree: Option<Box<Worktree>>,
+    /// What it had changed in its git repository when that was last counted.
+    #[serde(default)]
+    pub changes: Option<Changes>,
+    /// Null until a check has begun.
+    #[serde(default)]
+    pub check: Option<Box<CheckReport>>,
+    #[serde(default)]
+    pub merged: Option<Box<Merged>>,
     #[schema(value_type = Object)]
     pub metadata: Metadata,
     /// The name of the token that started it.
@@ -91,6 +100,9 @@ pub struct Task {
     /// That answer as JSON, if it matches the task's `output_schema`. It is never cut.
     #[serde(default)]
     pub output: Value,
+    /// Up to 100.
+    #[serde(default)]
+    pub artifacts: Vec<Artifact>,
 }
 
 /// A conversation that the CLI has stored.
@@ -177,6 +189,10 @@ pub struct Grant {
     pub sandboxed: bool,
     /// May not answer requests, nor pass `allow`.
     pub no_answer: bool,
+    /// May neither merge nor push.
+    pub no_merge: bool,
+    /// All its tasks are of this project.
+    pub project: Option<String>,
     /// Prefixes of the URLs that it may give as a webhook.
     pub webhooks: Vec<String>,
     /// Null for the main token.

@@ -18,7 +18,7 @@ use crate::{
     api::{self, Task, task_id},
     os::{self, environment},
     profile::{Profile, locate::is_executable},
-    sandbox::{Occupant, Rules, Sandbox, gate::Visitor},
+    sandbox::{Occupant, Rules, Sandbox},
     store::TaskDir,
     task::Status,
 };
@@ -73,8 +73,10 @@ impl Attach {
         output::tell(DIM, back);
         if record.spec().is_sandboxed() {
             let rules = &Rules::new(&config, record.spec().project.as_deref());
+            let (spec, hosts) = (record.spec(), &record.hosts().collect::<Vec<_>>());
+            let session = record.session_to_open().map(|(id, _)| id);
             let occupant =
-                Occupant { rules, profile, dir: &dir, record: &record, options: &options };
+                Occupant { rules, profile, dir: &dir, spec, hosts, session, options: &options };
             return run_confined(occupant, &command).context("the sandbox cannot be made");
         }
         let program = command.get_program().display().to_string();
@@ -97,23 +99,12 @@ fn terminal_command(profile: &Profile, session: &str) -> Result<Command> {
 /// Nobody can be asked, since the CLI has the terminal: only what is listed gets out.
 fn run_confined(occupant: Occupant, command: &Command) -> io::Result<ExitCode> {
     let (mut bwrap, mut sandbox) = Sandbox::prepare(occupant, command)?.spawn_here()?;
-    let hosts: Vec<_> = occupant.record.hosts().collect();
     let mut status = None;
     while let wakers @ [Some(_), ..] = sandbox.wakers() {
         os::wait_for(wakers, None, None)?;
-        sandbox.sync_files();
-        for visitor in sandbox.gate.visitors() {
-            match visitor {
-                Visitor::Connection(to, _, word) => {
-                    let remedy = format!("leave, and add {to} with `subagentd set --host`");
-                    let _ = word.send(sandbox.permits.judge(&to, &hosts).unwrap_or(Err(remedy)));
-                }
-                Visitor::Command(_, word) => {
-                    let _ = word.send(Err("the user is here; ask them to run it".to_owned()));
-                }
-                Visitor::Refused(_) => {}
-            }
-        }
+        sandbox.tend_alone(occupant.hosts, |to| {
+            Err(format!("leave, and add {to} with `subagentd set --host`"))
+        });
         status = sandbox.exit_status();
     }
     let status = status.unwrap_or(bwrap.wait()?);

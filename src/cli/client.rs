@@ -1,12 +1,16 @@
 //! Calls to a running daemon.
 
-use std::time::{Duration, Instant};
+use std::{
+    fs::File,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
-use super::{Places, output};
+use super::{Places, on_demand, output, temporary};
 use crate::{api::ProblemDetails, daemon::Tokens, net, sandbox, store::Home};
 
 /// How long a command that follows a task waits for the daemon to come back.
@@ -20,6 +24,7 @@ pub struct Client {
     pub token: String,
     /// The home that the URL was read from, or `None` if the user gave it. A restart may change it.
     home: Option<Home>,
+    _hold: Option<Arc<File>>,
 }
 
 /// An error that may only mean that the daemon is restarting.
@@ -32,6 +37,7 @@ impl Client {
     /// whose sandbox this is.
     pub fn find(places: &Places) -> Result<Option<Self>> {
         let home = places.client_home()?;
+        let _hold = on_demand::hold(&home).map(Arc::new);
         let named = std::env::var("SUBAGENTD_URL").ok().filter(|url| !url.is_empty());
         let Some(url) = named.clone().or_else(|| home.daemon_url()) else {
             // The gate puts the task's own token in.
@@ -39,7 +45,7 @@ impl Client {
             return sandbox::enclosing_task().map(through_gate).transpose();
         };
         let token = Tokens::open(&home).context("cannot read the token")?.main().to_owned();
-        Self::new(&url, token, named.is_none().then_some(home)).map(Some)
+        Ok(Some(Self { _hold, ..Self::new(&url, token, named.is_none().then_some(home))? }))
     }
 
     pub fn connect(places: &Places) -> Result<Self> {
@@ -59,7 +65,12 @@ impl Client {
             _ => bail!("the daemon's URL {url:?} must begin with http:// or https://"),
         };
         let http = http.connect_timeout(Duration::from_secs(10)).build()?;
-        Ok(Self { http, url: url.trim_end_matches('/').to_owned(), token, home })
+        Ok(Self { http, url: url.trim_end_matches('/').to_owned(), token, home, _hold: None })
+    }
+
+    /// Whether its tasks are still there after this command.
+    pub fn keeps_tasks(&self) -> bool {
+        self.home.as_ref().is_none_or(|home| !temporary::is_temporary(home.path()))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {

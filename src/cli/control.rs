@@ -143,7 +143,7 @@ pub struct Remove {
 
 impl Remove {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let (client, mut removals) = (Client::connect(places)?, Vec::new());
+        let (client, mut removals) = (Client::for_task(places, &self.ids[0]).await?, Vec::new());
         for id in &self.ids {
             removals.push(self.remove(&client, id).await);
         }

@@ -64,6 +64,21 @@ impl Follower {
 
     /// Shows what happens after the event `seq`.
     pub async fn follow(self, client: &Client, task: &TaskSummary, seq: u64) -> Result<ExitCode> {
+        self.watch(client, task, seq, true).await
+    }
+
+    /// The same as one step of a command, which has an ending of its own.
+    pub async fn wait_out(self, client: &Client, task: &TaskSummary, seq: u64) -> Result<ExitCode> {
+        self.watch(client, task, seq, false).await
+    }
+
+    async fn watch(
+        self,
+        client: &Client,
+        task: &TaskSummary,
+        seq: u64,
+        is_last: bool,
+    ) -> Result<ExitCode> {
         let Self { format, keyboard, mut interrupts } = self;
         let (id, mut progress) = (task.task_id, Progress::new(format.quiet));
         progress.notice(DIM, &format!("task {}: {}, mode {}", id.short(), task.agent, task.mode));
@@ -88,7 +103,9 @@ impl Follower {
             output::tell(YELLOW, outcome::shutdown_message(&id.short()));
             return Ok(outcome::exit_code(Status::Stopped).into());
         };
-        if format.json {
+        if !is_last && outcome::exit_code(ended.summary.status) == 0 {
+            return Ok(ExitCode::SUCCESS);
+        } else if format.json {
             outcome::ignore_closed_stdout(output::print_json(&ended))?;
         } else {
             let answer = outcome::answer(client, &ended).await?;
@@ -100,6 +117,9 @@ impl Follower {
         let warnings = ended.summary.warnings.iter();
         warnings.filter(|warning| !task.warnings.contains(warning)).for_each(output::warn);
         outcome::explain(&ended)?;
+        if !format.json {
+            outcome::show_work(client, &ended.summary).await?;
+        }
         Ok(stopped_by.unwrap_or(outcome::exit_code(ended.summary.status)).into())
     }
 }

@@ -41,7 +41,7 @@ pub struct Logs {
 
 impl Logs {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let client = Client::connect(places)?;
+        let client = Client::for_task(places, &self.id).await?;
         if self.stderr {
             let log = client.send(client.task(Method::GET, &self.id, "/files/stderr.log")).await?;
             each_line(log, |page, line| _ = page.add(PLAIN, line)).await?;
@@ -71,7 +71,7 @@ impl Logs {
     }
 }
 
-/// Print a worktree task's changes, as a patch that `git apply` takes
+/// Print a task's changes, as a patch that `git apply` takes
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   subagentd diff 0b6f6c
@@ -80,12 +80,17 @@ pub struct Diff {
     /// The task's id, or its first six or more characters
     #[arg(value_parser = task_id)]
     id: String,
+    /// Only this file, as `subagentd changes` names it
+    #[arg(long)]
+    path: Option<String>,
 }
 
 impl Diff {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let client = Client::connect(places)?;
-        let mut patch = client.send(client.task(Method::GET, &self.id, "/diff")).await?;
+        let client = Client::for_task(places, &self.id).await?;
+        let mut patch = client
+            .send(client.task(Method::GET, &self.id, "/diff").query(&[("path", &self.path)]))
+            .await?;
         if !io::stdout().is_terminal() {
             while let Some(piece) = patch.chunk().await.context(TRUNCATED)? {
                 output::write_raw(&piece)?;

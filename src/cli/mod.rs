@@ -12,12 +12,14 @@ mod events;
 mod follow;
 mod inputs;
 mod logs;
+mod on_demand;
 mod options;
 mod outcome;
 mod output;
 mod outside;
 mod policy;
 mod progress;
+mod project;
 mod prune;
 mod run;
 mod serve;
@@ -26,18 +28,21 @@ mod settings;
 mod show;
 mod temporary;
 mod token;
+mod work;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
 
-use crate::{config::Config, git, keeper, os, sandbox::launcher, store::Home};
+use crate::{config::Config, git, keeper, os, sandbox::launcher, script, store::Home};
 
 const DEFAULT_LISTEN: &str = "127.0.0.1:7420";
 
 const EXAMPLES: &str = "Examples:
+  subagentd project add . --setup 'npm ci' --check 'npm test'
   subagentd run 'fix the failing test'     needs no daemon
+  subagentd merge 0b6f6c
   subagentd serve &
   subagentd start -a codex --worktree 'add a --verbose flag'
   subagentd ls";
@@ -68,8 +73,14 @@ enum Command {
     Attach(attach::Attach),
     Outside(outside::Outside),
     Conversation(settings::Conversation),
+    Changes(work::Changes),
     Diff(logs::Diff),
+    Cat(work::Cat),
+    Artifact(work::Artifact),
+    Merge(work::Merge),
+    Push(work::Push),
     Rm(control::Remove),
+    Project(project::Project),
     Sessions(agents::Sessions),
     Models(agents::Models),
     Serve(serve::Serve),
@@ -138,6 +149,8 @@ pub fn main() -> ExitCode {
             launcher::main([job, channel]).map_err(Into::into)
         }
         [role, job] if role == "git-job" => git::main(&job.to_string_lossy()).map_err(Into::into),
+        [role] if role == script::ROLE => script::main().map_err(Into::into),
+        [role, home] if role == on_demand::ROLE => block_on(on_demand::serve(home.as_ref())),
         [role, home] if role == "temporary" => block_on(temporary::serve(home.as_ref())),
         _ => run(Cli::parse_from(arguments)),
     };
@@ -168,6 +181,12 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
         Command::Sessions(command) => block_on(command.run(&places)),
         Command::Models(command) => block_on(command.run(&places)),
         Command::Diff(command) => block_on(command.run(&places)),
+        Command::Changes(command) => block_on(command.run(&places)),
+        Command::Cat(command) => block_on(command.run(&places)),
+        Command::Artifact(command) => block_on(command.run(&places)),
+        Command::Merge(command) => block_on(command.run(&places)),
+        Command::Push(command) => block_on(command.run(&places)),
+        Command::Project(command) => command.run(&places),
         Command::Rm(command) => block_on(command.run(&places)),
         Command::Mcp(command) => block_on(command.run(&places)),
         Command::Ui(command) => command.run(&places),

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     api::{Grant, Say, Start, Task, TaskSummary, Upload, Webhook},
     keeper,
-    task::{Adoption, Span, TaskId},
+    task::{Adoption, Check, CheckOption, Span, TaskId},
 };
 
 pub fn key_value(text: &str) -> Result<(String, String), &'static str> {
@@ -95,6 +95,15 @@ pub struct NewTask {
     /// Work in an empty directory that is deleted with the task
     #[arg(long, conflicts_with_all = ["cwd", "project", "worktree"])]
     scratch: bool,
+    /// How often a failed check goes back to the agent [default: 2]
+    #[arg(long, value_name = "N", requires = "check")]
+    check_retries: Option<u32>,
+    /// The limit for one run of the check [default: 15m]
+    #[arg(long, value_name = "DURATION", requires = "check")]
+    check_timeout: Option<Span>,
+    /// A change to these files fails the check (repeatable)
+    #[arg(long, value_name = "PATTERN", requires = "check")]
+    protect: Vec<String>,
     /// Send to the task of this conversation, or start it under this key
     #[arg(long, value_name = "KEY")]
     pub conversation: Option<String>,
@@ -138,7 +147,14 @@ impl NewTask {
         let has_cwd = !self.scratch && (cwd.is_some() || project.is_none());
         let env: BTreeMap<_, _> = self.env.iter().map(|it| variable(it)).collect::<Result<_>>()?;
         let add_dirs = add_dirs.as_ref().map(|dirs| dirs.iter().map(|dir| absolute(dir)).collect());
+        let check = self.options.check.clone().and_then(CheckOption::into_check).map(|it| Check {
+            retries: self.check_retries.unwrap_or(it.retries),
+            timeout: self.check_timeout.unwrap_or(it.timeout),
+            protect: self.protect.clone(),
+            ..it
+        });
         Ok(Start {
+            check: check.map(CheckOption::Whole).or(self.options.check.clone()),
             add_dirs: add_dirs.transpose()?,
             session: self.session.clone().map(|id| Adoption { id, fork: self.fork }),
             output_schema: self.output_schema.as_deref().map(read_json).transpose()?,

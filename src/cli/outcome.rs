@@ -7,11 +7,11 @@ use reqwest::Method;
 use super::{
     ask,
     client::Client,
-    output::{self, Closed, DIM, PLAIN, Page, RED, YELLOW},
+    output::{self, Closed, DIM, GREEN, PLAIN, Page, RED, YELLOW},
 };
 use crate::{
-    api::{Task, TaskSummary, Wait},
-    task::{Reason, Status, TaskId},
+    api::{ChangedFiles, Task, TaskSummary, Wait},
+    task::{Reason, ScriptState, Status, TaskId},
 };
 
 pub const EXIT_CODES: &str = "Exit codes:
@@ -101,6 +101,37 @@ pub fn explain(task: &Task) -> Result<()> {
     }
     if let Some(worktree) = summary.worktree.as_ref().filter(|_| summary.status.is_done()) {
         page.line(DIM, format!("worktree: {}", super::show::worktree(worktree)));
+    }
+    if let Some(check) = &summary.check {
+        let style = if check.state == ScriptState::Passed { GREEN } else { YELLOW };
+        page.line(style, format!("check: {}", super::show::check(check)));
+    }
+    page.show()
+}
+
+/// Says on stderr which files it has changed, and what to type next.
+pub async fn show_work(client: &Client, task: &TaskSummary) -> Result<()> {
+    const MOST_LISTED: usize = 20;
+    if task.changes.is_none_or(|changes| changes.files_changed == 0) {
+        return Ok(());
+    }
+    let (id, mut page) = (task.task_id.short(), Page::stderr());
+    // The exit code stays the task's.
+    if let Ok(ChangedFiles { files }) = client.json(client.task(Method::GET, &id, "/changes")).await
+    {
+        let (listed, rest) = files.split_at(files.len().min(MOST_LISTED));
+        super::work::list(&mut page, listed);
+        if !rest.is_empty() {
+            page.line(DIM, format!("  and {} more", rest.len()));
+        }
+    }
+    let next = match (exit_code(task.status), &task.worktree) {
+        (0, Some(_)) => format!("subagentd merge {id}    (or first: subagentd diff {id})"),
+        (0, None) => format!("subagentd diff {id}"),
+        _ => format!("subagentd send {id} --follow 'go on'    (or first: subagentd diff {id})"),
+    };
+    if client.keeps_tasks() {
+        page.line(PLAIN, format!("next: {next}"));
     }
     page.show()
 }

@@ -63,6 +63,7 @@ impl Policy {
             deny: config.policy.deny,
             protected: vec![home.path().to_owned(), config.path],
             // There is no task, so no real directory is exempt.
+            artifacts: None,
             workspace: home.tasks().join("none"),
             readable: home.tool_index().into(),
             config_paths: config.all_config_paths,

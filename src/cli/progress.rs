@@ -1,7 +1,7 @@
 //! What an agent is doing, live on stderr.
 
-use super::output::{CYAN, DIM, PLAIN, Page, Style};
-use crate::task::{Event, EventKind, Transcript, text};
+use super::output::{CYAN, DIM, PLAIN, Page, Style, YELLOW};
+use crate::task::{Event, EventKind, ScriptState, Transcript, text};
 
 /// How much of a tool's output is shown. `subagentd logs` has the rest.
 const RESULT_LINES: usize = 6;
@@ -32,6 +32,10 @@ impl Progress {
         let style = match &mut event.kind {
             _ if self.quiet => return,
             EventKind::Notice { text } => return self.notice(DIM, text),
+            EventKind::Check { state: ScriptState::Failed, output } => {
+                return self
+                    .notice(YELLOW, &format!("{}\nThe check has failed", last_lines(output)));
+            }
             EventKind::ToolCall { .. } => CYAN,
             EventKind::ToolResult { output, .. } => {
                 *output = last_lines(output);

@@ -26,7 +26,7 @@ use crate::{
 const LONGEST_HOLD: Duration = Duration::from_secs(25);
 
 const RUN_HELP: &str = "Progress goes to stderr and the answer to stdout. Approvals are asked at a terminal, and denied
-without one. Ctrl-C stops the task. If no daemon is running, a temporary one does the work.
+without one. Ctrl-C stops the task. If no daemon is running, one is started for the command.
 
 Examples:
   subagentd run 'fix the failing test'
@@ -49,6 +49,9 @@ impl Run {
         let body = self.task.body()?;
         if let Some(client) = Client::find(places)? {
             return self.run_on(&client, body).await;
+        }
+        if is_for_merging(places, &body)? {
+            return self.run_on(&Client::on_demand(places).await?, body).await;
         }
         ensure!(
             self.task.conversation.is_none(),
@@ -77,6 +80,15 @@ impl Run {
         let (task, seq) = self.task.start(client, body).await?;
         follower.follow(client, &task.summary, seq).await
     }
+}
+
+/// Whether it gets a worktree in a project, and so must be kept.
+fn is_for_merging(places: &Places, start: &api::Start) -> Result<bool> {
+    let config = places.config()?;
+    let around =
+        || Some(config.project_around(&std::fs::canonicalize(start.cwd.as_ref()?).ok()?)?.1);
+    let project = start.project.as_ref().map_or_else(around, |name| config.projects.get(name));
+    Ok(project.is_some_and(|project| start.worktree.or(project.worktree) == Some(true)))
 }
 
 /// Start a task in the background, and print its id
@@ -128,7 +140,7 @@ pub struct Send {
 
 impl Send {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let client = Client::connect(places)?;
+        let client = Client::for_task(places, &self.id).await?;
         let (attachments, message) = (self.words.attachments()?, self.words.text()?);
         let body = FollowUp { message, when: Some(self.when), attachments };
         let send = self.words.keyed(client.task(Method::POST, &self.id, "/send").json(&body));
@@ -179,7 +191,7 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let (client, began) = (Client::connect(places)?, Instant::now());
+        let (client, began) = (Client::for_task(places, &self.ids[0]).await?, Instant::now());
         let mut tasks = Vec::<Task>::new();
         for id in &self.ids {
             tasks.push(client.json(client.task(Method::GET, id, "")).await?);

@@ -28,7 +28,7 @@ pub struct Set {
 
 impl Set {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let client = Client::connect(places)?;
+        let client = Client::for_task(places, &self.id).await?;
         let task: Task =
             client.json(client.task(Method::PATCH, &self.id, "").json(&self.patch)).await?;
         if self.json {

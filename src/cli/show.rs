@@ -36,7 +36,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let client = Client::connect(places)?;
+        let client = Client::for_task(places, &self.id).await?;
         let wait = Wait { wait: self.wait, ..Wait::default() };
         let task: Task = client.json(client.task(Method::GET, &self.id, "").query(&wait)).await?;
         if self.json { output::print_json(&task) } else { describe(&task).show() }?;
@@ -63,6 +63,14 @@ fn describe(task: &Task) -> Page {
     field("session", PLAIN, it.session_id.clone());
     field("directory", PLAIN, Some(it.cwd.display().to_string()));
     field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
+    field("changes", PLAIN, it.changes.filter(|_| it.worktree.is_none()).map(changes));
+    field("check", PLAIN, it.check.as_deref().map(check));
+    field(
+        "merged",
+        PLAIN,
+        it.merged.as_ref().map(|it| format!("into {} as {:.12}", it.into, it.commit)),
+    );
+    task.artifacts.iter().for_each(|it| field("artifact", PLAIN, Some(it.name.clone())));
     field("parent", PLAIN, it.parent.map(|parent| parent.to_string()));
     field("created", PLAIN, Some(format!("{} ago", short_age(it.created_at.age()))));
     field("turn", PLAIN, (it.turn > 1).then(|| it.turn.to_string()));
@@ -98,16 +106,26 @@ pub fn agent(task: &TaskSummary) -> String {
     format!("{}, mode {}{confined}{}", task.agent, task.mode, chosen.collect::<String>())
 }
 
-pub fn worktree(Worktree { branch, changes, .. }: &Worktree) -> String {
-    match changes {
-        None => format!("branch {branch}"),
-        Some(changes) if changes.files_changed == 0 => "no changes".to_owned(),
-        Some(changes) => {
-            let (files, more, fewer) =
-                (changes.files_changed, changes.insertions, changes.deletions);
-            let plural = if files == 1 { "" } else { "s" };
-            format!("branch {branch}, {files} file{plural} changed, +{more} -{fewer}")
+pub fn worktree(worktree: &Worktree) -> String {
+    match worktree.changes {
+        None => format!("branch {}", worktree.branch),
+        Some(it) if it.files_changed == 0 => "no changes".to_owned(),
+        Some(it) => format!("branch {}, {}", worktree.branch, changes(it)),
+    }
+}
+
+fn changes(task::Changes { files_changed, insertions, deletions }: task::Changes) -> String {
+    let plural = if files_changed == 1 { "" } else { "s" };
+    format!("{files_changed} file{plural} changed, +{insertions} -{deletions}")
+}
+
+pub fn check(task::CheckReport { state, runs, output }: &task::CheckReport) -> String {
+    match state {
+        task::ScriptState::Skipped => format!("skipped, as {output}"),
+        task::ScriptState::Passed | task::ScriptState::Failed if *runs > 1 => {
+            format!("{state} on run {runs}")
         }
+        _ => state.to_string(),
     }
 }
 
@@ -178,7 +196,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
-        let found = self.fetch(&Client::connect(places)?).await?;
+        let found = self.fetch(&Client::for_task(places, "").await?).await?;
         if self.json {
             return output::print_json(&found).map(|()| ExitCode::SUCCESS);
         } else if self.quiet {

@@ -97,19 +97,12 @@ impl Temporary {
     }
 }
 
-/// The daemon's own process.
-pub async fn serve(home: &Path) -> Result<ExitCode> {
+/// Serves `home` on a free port, and prints its URL for the command that has started us.
+pub async fn listen(home: &Path) -> Result<Arc<Daemon>> {
     let config = std::env::var_os("SUBAGENTD_CONFIG").filter(|path| !path.is_empty());
     let places = Places { home: Some(home.to_owned()), config: config.map(Into::into) };
     let (config, home) = (Arc::new(places.config()?), places.home()?);
-    // It deletes its home, which therefore must not be one that a user has named.
-    if !home.path().parent().is_some_and(|parent| parent.ends_with("runs"))
-        || !home.path().join(LOG).exists()
-    {
-        bail!("`temporary` is for the use of `run`; try `serve`");
-    }
     let claim = home.claim()?;
-    let mut terminate = signal(SignalKind::terminate())?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let address = listener.local_addr()?;
     let doctor = Doctor::new(config.clone(), home.clone(), Port::Listening(address));
@@ -121,9 +114,19 @@ pub async fn serve(home: &Path) -> Result<ExitCode> {
     tokio::spawn(http::serve(listener, app, limits.connections, limits.client_timeout.duration()));
     let url = format!("http://{address}");
     home.publish_url(&url)?;
-    // If `run` is gone already, the leash tells.
+    // That command may be gone already.
     let _ = output::print(&url);
+    Ok(daemon)
+}
 
+/// The daemon's own process.
+pub async fn serve(home: &Path) -> Result<ExitCode> {
+    // It deletes its home, which therefore must not be one that a user has named.
+    if !is_temporary(home) || !home.join(LOG).exists() {
+        bail!("`temporary` is for the use of `run`; try `serve`");
+    }
+    let mut terminate = signal(SignalKind::terminate())?;
+    let daemon = listen(home).await?;
     let doomed = daemon.clone();
     tokio::spawn(async move {
         // `run` then sees its task stopped, and lets go.
@@ -147,4 +150,8 @@ async fn clear_away(daemon: &Arc<Daemon>) -> Result<()> {
         bail!("{}; its files are in {}", kept.problem, home.display());
     }
     Ok(os::remove_tree(home)?)
+}
+
+pub fn is_temporary(home: &Path) -> bool {
+    home.parent().is_some_and(|parent| parent.ends_with("runs"))
 }

@@ -48,7 +48,7 @@ enum Action {
 struct Create {
     name: String,
     /// It sees every task and changes nothing
-    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "sandboxed", "webhook"])]
+    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "sandboxed", "project", "webhook"])]
     read_only: bool,
     /// Its tasks work only under this directory (repeatable)
     #[arg(long, value_name = "DIR")]
@@ -65,6 +65,12 @@ struct Create {
     /// It may not answer requests, nor pass `allow`
     #[arg(long)]
     no_answer: bool,
+    /// It may neither merge nor push
+    #[arg(long)]
+    no_merge: bool,
+    /// All its tasks are of this project, which is then its `--root` too
+    #[arg(long, value_name = "NAME")]
+    project: Option<String>,
     /// It may have webhooks sent to URLs under this one (repeatable)
     #[arg(long, value_name = "PREFIX")]
     webhook: Vec<reqwest::Url>,
@@ -114,8 +120,14 @@ impl Create {
             ensure!(real.is_dir(), "--root {} is not a directory", root.display());
             Ok(real)
         };
+        let project = self.project.as_ref().map(|name| {
+            config.projects.get(name).with_context(|| {
+                format!("there is no project {name:?}; `subagentd project ls` lists them")
+            })
+        });
+        let roots = self.root.iter().chain(project.transpose()?.map(|it| &it.path));
         Ok(Grant {
-            roots: self.root.iter().map(resolve).collect::<Result<_>>()?,
+            roots: roots.map(resolve).collect::<Result<_>>()?,
             webhooks: self.webhook.iter().map(ToString::to_string).collect(),
             created_at: Some(Time::now()),
             name: self.name,
@@ -124,6 +136,8 @@ impl Create {
             max_mode: self.max_mode,
             sandboxed: self.sandboxed,
             no_answer: self.no_answer,
+            no_merge: self.no_merge,
+            project: self.project,
         })
     }
 }
@@ -137,6 +151,8 @@ fn limits(grant: &Grant) -> String {
     flags.extend(grant.max_mode.map(|mode| format!("--max-mode {mode}")));
     flags.extend(grant.sandboxed.then(|| "--sandboxed".to_owned()));
     flags.extend(grant.no_answer.then(|| "--no-answer".to_owned()));
+    flags.extend(grant.no_merge.then(|| "--no-merge".to_owned()));
+    flags.extend(grant.project.iter().map(|name| format!("--project {name}")));
     flags.extend(grant.webhooks.iter().map(|prefix| format!("--webhook {prefix}")));
     flags.join(" ")
 }

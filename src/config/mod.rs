@@ -12,7 +12,7 @@ use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duratio
 pub use limits::{Limits, Retention};
 pub use live::Live;
 pub use load::{default_home, expand_home};
-pub use projects::add_to_project;
+pub use projects::{add_to_project, remove_project, set_in_project};
 use serde::{Deserialize, Serialize};
 pub use tools::*;
 

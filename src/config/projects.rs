@@ -1,4 +1,4 @@
-//! `[projects]`: finding the one that a directory lies in, and adding to its lists.
+//! `[projects]`: finding the one that a directory lies in, and editing them in the file.
 
 use std::{
     io::{self, Write},
@@ -50,22 +50,58 @@ pub(super) fn mistake(project: &Project) -> Option<(&'static str, String)> {
     }
 }
 
-/// Adds `entries` to a list of the project `name`, which is made in `dir` if it is new. The rest of
-/// the file stays as it is written.
+/// Adds `entries` to a list of the project `name`, which is made in `dir` if it is new.
 pub fn add_to_project(
     file: &Path,
-    (name, dir): (&str, &Path),
+    place: (&str, &Path),
     list: &str,
     entries: &[String],
 ) -> io::Result<()> {
-    // A link into the user's dotfiles stays a link.
-    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    let source = match fs::read(&file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-        read => decode(read?)?,
-    };
-    Config::parse(&source, &file).map_err(io::Error::other)?;
-    let mut document: DocumentMut = source.parse().map_err(io::Error::other)?;
+    edit(file, |document| {
+        let Some(list) =
+            project(document, place)[list].or_insert(value(Array::new())).as_array_mut()
+        else {
+            return;
+        };
+        for entry in entries {
+            if list.iter().all(|known| known.as_str() != Some(entry)) {
+                list.push(entry);
+            }
+        }
+    })
+}
+
+/// The same for whole keys. [`Item::None`] removes one.
+pub fn set_in_project(
+    file: &Path,
+    place: (&str, &Path),
+    entries: Vec<(&str, Item)>,
+) -> io::Result<()> {
+    edit(file, |document| {
+        let project = project(document, place);
+        for (key, mut new) in entries {
+            // A check keeps its settings.
+            let has_command = project.get(key).is_some_and(|it| it.get("command").is_some());
+            let slot = if has_command && !new.is_none() {
+                &mut project[key]["command"]
+            } else {
+                &mut project[key]
+            };
+            if let Some((old, new)) = slot.as_value().zip(new.as_value_mut()) {
+                *new.decor_mut() = old.decor().clone();
+            }
+            *slot = new;
+        }
+    })
+}
+
+pub fn remove_project(file: &Path, name: &str) -> io::Result<()> {
+    edit(file, |document| {
+        drop(document["projects"].as_table_like_mut().map(|all| all.remove(name)))
+    })
+}
+
+fn project<'a>(document: &'a mut DocumentMut, (name, dir): (&str, &Path)) -> &'a mut Item {
     let mut projects = Table::new();
     projects.set_implicit(true);
     let projects = document.entry("projects").or_insert(Item::Table(projects));
@@ -74,13 +110,21 @@ pub fn add_to_project(
         table["path"] = value(dir.to_string_lossy().as_ref());
         projects.as_table_like_mut().map(|all| all.insert(name, Item::Table(table)));
     }
-    if let Some(list) = projects[name][list].or_insert(value(Array::new())).as_array_mut() {
-        for entry in entries {
-            if list.iter().all(|known| known.as_str() != Some(entry)) {
-                list.push(entry);
-            }
-        }
-    }
+    &mut projects[name]
+}
+
+/// The rest of the file stays as it is written, and a file that would be wrong is not stored.
+fn edit(file: &Path, change: impl FnOnce(&mut DocumentMut)) -> io::Result<()> {
+    // A link into the user's dotfiles stays a link.
+    let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+    let source = match fs::read(&file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        read => decode(read?)?,
+    };
+    Config::parse(&source, &file).map_err(io::Error::other)?;
+    let mut document: DocumentMut = source.parse().map_err(io::Error::other)?;
+    change(&mut document);
+    Config::parse(&document.to_string(), &file).map_err(io::Error::other)?;
 
     let dir = file.parent().unwrap_or(&file);
     os::create_private_dir(dir)?;

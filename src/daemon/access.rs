@@ -152,6 +152,44 @@ impl Caller {
         })
     }
 
+    pub(super) fn may_replace_projects_check(&self) -> Result<(), Refusal> {
+        self.may_approve_by("a `check` in place of the project's")
+    }
+
+    /// Nobody is asked about what they run. A confined setup may reach any host, too.
+    fn may_run_scripts(&self, spec: &Spec) -> Result<(), Refusal> {
+        let mode = if spec.is_sandboxed() { Mode::Auto } else { Mode::Full };
+        if spec.setup.is_some() && !spec.from_project.setup {
+            self.may_widen_by("`setup`", mode)?;
+            spec.is_sandboxed().then(|| self.may_approve_by("`setup`")).transpose()?;
+        }
+        let has_own_check = spec.check.is_some() && !spec.from_project.check;
+        has_own_check.then(|| self.may_widen_by("`check`", mode)).transpose().map(drop)
+    }
+
+    pub(super) fn may_merge(&self) -> Result<(), Refusal> {
+        self.may_write()?;
+        match self.grant.no_merge || self.confinement.is_some() {
+            true => self.refuse("may not merge or push; the user does that"),
+            false => self.may_widen_by("a merge or a push", Mode::Edit),
+        }
+    }
+
+    /// It acts with the user's credentials.
+    pub(super) fn may_push(&self) -> Result<(), Refusal> {
+        self.may_merge().and(self.may_approve_by("a push"))
+    }
+
+    /// Only who could have the agent read them. Blocks.
+    pub(super) fn may_read_files(&self, entry: &Entry) -> Result<(), Refusal> {
+        self.may_continue(entry)
+    }
+
+    /// Blocks.
+    pub(super) fn sees_project(&self, name: &str, path: &Path) -> bool {
+        self.grant.project.as_ref().is_none_or(|own| own == name) && self.may_reach(path).is_ok()
+    }
+
     pub fn may_use_agent(&self, agent: &str) -> Result<(), Refusal> {
         let agents = &self.grant.agents;
         if !agents.is_empty() && !agents.iter().any(|name| name == agent) {
@@ -267,6 +305,12 @@ impl Caller {
         self.may_use_agent(&spec.agent)?;
         self.may_use_mode(spec.mode)?;
         self.may_confine_as(spec)?;
+        self.may_run_scripts(spec)?;
+        if let Some(own) =
+            self.grant.project.as_ref().filter(|own| spec.project.as_ref() != Some(own))
+        {
+            return self.refuse(format_args!("may work only in the `project` {own:?}"));
+        }
         // A tool may write, and a command of the CLI's may run a script without asking.
         let unasked =
             [("`allow_tools`", !spec.allow_tools.is_empty()), ("`commands`", spec.commands)];

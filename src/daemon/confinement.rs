@@ -36,7 +36,7 @@ impl Daemon {
                 spec.agent
             )));
         }
-        let rules = Rules::new(&self.live.current().0, spec.project.as_deref());
+        let rules = Rules::new(&self.current_config(), spec.project.as_deref());
         let unfit = |error| Refusal::invalid("cwd", format!("cannot be confined: {error}"));
         if let Some(parent) = caller.confinement()
             && let Some(path) = sandbox::protected_for_parent(

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     api::{Code, FollowUp, Refusal, Say, Start},
     life::recovery::Order,
-    task::{SettingsChange, Spec, Timeouts, text},
+    task::{CheckOption, SettingsChange, Spec, Timeouts, text},
 };
 
 const KEY_BYTES: usize = 512;
@@ -221,6 +221,14 @@ fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal>
         "allow_tools" => *given == json!(spec.allow_tools),
         "sandbox" => *given == spec.is_sandboxed() || *given == spec.sandbox,
         "hosts" => *given == json!(spec.hosts),
+        "artifacts" => *given == spec.artifacts,
+        "copy" => *given == json!(spec.copy),
+        "setup" => given.as_str() == Some(spec.setup.as_deref().unwrap_or_default()),
+        "check" => {
+            start.check.clone().and_then(CheckOption::into_check).as_ref() == spec.check.as_deref()
+        }
+        // The branch has moved on since, so there is nothing to compare.
+        "base" => spec.worktree.is_some(),
         "commands" => *given == spec.commands,
         "cwd" => cwd.as_ref().is_none_or(|cwd| *cwd == spec.cwd || *cwd == spec.asked_cwd()),
         "worktree" => *given == spec.worktree.is_some(),

@@ -34,7 +34,7 @@ impl Daemon {
         let profile =
             self.able_to(caller, agent, "listing its sessions", |can| can.list_sessions)?;
         caller.may_inquire_in(cwd)?;
-        let listed = Handle::current().block_on(inquiry::sessions(profile, cwd));
+        let listed = Handle::current().block_on(inquiry::sessions(&profile, cwd));
         let mut sessions = listed.map_err(|failure| failed(agent, failure))?;
         for other in self.registry.all(|entry| !caller.sees(entry)) {
             let record = other.record();
@@ -58,7 +58,7 @@ impl Daemon {
             // A project's settings can make the CLI run programs.
             cwd.iter().try_for_each(|cwd| caller.may_inquire_in(cwd))?;
             let cwd = cwd.unwrap_or_else(|| daemon.home.staging());
-            let listed = Handle::current().block_on(inquiry::models(profile, &cwd));
+            let listed = Handle::current().block_on(inquiry::models(&profile, &cwd));
             listed.map_err(|failure| failed(&agent, failure))
         };
         self.blocking(list).await
@@ -70,10 +70,10 @@ impl Daemon {
         agent: &str,
         what: &str,
         can: fn(&Capabilities) -> bool,
-    ) -> Result<&Profile, Refusal> {
+    ) -> Result<Profile, Refusal> {
         let profile = self.installed_profile(agent)?;
         caller.may_use_agent(agent)?;
-        self.require(caller, (agent, profile), what, can).map(|()| profile)
+        self.require(caller, (agent, &profile), what, can).map(|()| profile)
     }
 }
 

@@ -18,6 +18,7 @@ mod idempotency;
 mod inquiries;
 mod keyed;
 mod list;
+mod merge;
 mod options;
 mod plan;
 mod projects;
@@ -26,6 +27,7 @@ mod readings;
 mod recovery;
 mod registry;
 mod remove;
+mod results;
 mod send;
 mod sessions;
 mod settings;
@@ -50,6 +52,7 @@ pub use entry::Entry;
 pub use feed::Feed;
 pub use idempotency::Key;
 use keyed::Keyed;
+pub use merge::MergeOutcome;
 pub use send::Accepted;
 pub use tokens::Tokens;
 use tokio::{
@@ -70,7 +73,7 @@ const READERS: usize = 8;
 
 pub struct Daemon {
     pub config: Arc<Config>,
-    /// For `[projects]`, `[sandbox]` and `default_mode`, which need no restart.
+    /// For all that says how a task runs, which needs no restart.
     live: Live,
     /// A sandbox has been tried, with success.
     sandbox_works: AtomicBool,
@@ -93,6 +96,8 @@ pub struct Daemon {
     key_locks: Keyed,
     conversation_locks: Keyed,
     session_locks: Keyed,
+    /// By repository.
+    merge_locks: Keyed,
     /// By agent. Each one runs a CLI.
     inquiries: Keyed,
 }
@@ -136,9 +141,14 @@ impl Daemon {
                 key_locks: Keyed::new(1),
                 conversation_locks: Keyed::new(1),
                 session_locks: Keyed::new(1),
+                merge_locks: Keyed::new(1),
                 inquiries: Keyed::new(2),
             });
             daemon.take_over(&copies)?;
+            // A copy of the home must not touch a landing of the original's.
+            if copies.is_empty() {
+                daemon.recover_landings();
+            }
             if duties == Duties::All {
                 daemon.start_dispatcher(wakes)?;
                 daemon.resume_webhooks();
@@ -147,6 +157,11 @@ impl Daemon {
             Ok(daemon)
         };
         spawn_blocking(open).await?
+    }
+
+    /// The last valid version of the config file. Blocks.
+    fn current_config(&self) -> Arc<Config> {
+        self.live.current().0
     }
 
     pub fn subscribe(&self) -> broadcast::Receiver<Arc<Entry>> {

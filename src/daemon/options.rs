@@ -10,7 +10,7 @@ use reqwest::{
 use super::{Caller, Daemon};
 use crate::{
     api::{Code, Refusal},
-    driver::{Capabilities, takes_prose},
+    driver::{Abilities, Capabilities, takes_prose},
     life::schema::OutputSchema,
     profile::Profile,
     task::{McpServer, McpTransport, Mode, PrivateOption, PrivateOptions, Span, Spec, text},
@@ -18,6 +18,7 @@ use crate::{
 
 /// Some CLIs take these as one argument or variable, of which Linux allows 128 KiB.
 const PRIVATE_BYTES: usize = 100 * 1024;
+const SCRIPT_BYTES: usize = 16 * 1024;
 const MOST_ENTRIES: usize = 256;
 const ENTRY_BYTES: usize = 1024;
 
@@ -35,7 +36,8 @@ impl Daemon {
         if can(&Capabilities::of(profile)) {
             return Ok(());
         }
-        let able = self.config.profiles().filter(|(name, other)| {
+        let config = self.current_config();
+        let able = config.profiles().filter(|(name, other)| {
             // A shell is no stand-in for an agent that takes words.
             let stands_in = takes_prose(other) || !takes_prose(profile);
             stands_in && can(&Capabilities::of(other)) && caller.may_use_agent(name).is_ok()
@@ -84,6 +86,11 @@ impl Daemon {
         for (what, _, can) in needs.into_iter().filter(|(_, is_given, _)| *is_given) {
             self.require(caller, agent, what, can)?;
         }
+        if spec.check.is_some() && Abilities::of_agent(profile).on_terminal() {
+            let why = "nothing tells when an agent on a terminal is done";
+            return Err(Code::Unsupported
+                .because(format!("agent {:?} does not support `check`, as {why}", spec.agent)));
+        }
         check_values(spec)
     }
 }
@@ -103,7 +110,35 @@ fn check_values(spec: &Spec) -> Result<(), Refusal> {
         list.len() <= MOST_ENTRIES && list.iter().all(fits)
     };
     let is_tool = |name: &String| !name.contains(['(', ',']) && name.trim() == name;
+    let is_script = |script: &String| script.len() <= SCRIPT_BYTES && !script.contains('\0');
+    let is_patterns = |list: &[String]| is_list(list) && list.iter().all(|it| !it.contains('\0'));
+    let (check, protect) = (spec.check.as_deref(), spec.protected());
     let rules = [
+        (
+            "setup",
+            spec.setup.as_ref().is_none_or(is_script),
+            "takes up to 16 KiB of text; put more in a file",
+        ),
+        (
+            "check",
+            check.is_none_or(|it| is_script(&it.command)),
+            "takes up to 16 KiB of text; put more in a file",
+        ),
+        ("check.retries", check.is_none_or(|it| it.retries <= 100), "may be up to 100"),
+        (
+            "check.timeout",
+            check.is_none_or(|it| it.timeout != Span::ZERO),
+            "is zero; give a duration, or \"never\"",
+        ),
+        (
+            "check.protect",
+            is_patterns(&protect)
+                && protect.iter().all(|it| {
+                    !it.starts_with('!') && !it.contains('{') && glob::Pattern::new(it).is_ok()
+                }),
+            "takes up to 256 patterns such as \"tests/\" or \"**/*.test.js\", with no `!` and no braces",
+        ),
+        ("copy", is_patterns(&spec.copy), "takes up to 256 patterns, such as \".env*\""),
         (
             "model",
             spec.model.as_deref().is_none_or(is_name),

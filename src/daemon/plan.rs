@@ -5,15 +5,19 @@ use std::{
     sync::Arc,
 };
 
-use super::{Caller, Daemon, options, projects::UsualMode, supervise::SHARED_DIRECTORY};
+use super::{
+    Caller, Daemon, options, projects::Defaults, supervise::SHARED_DIRECTORY,
+    worktree::checkout_around,
+};
 use crate::{
     api::{Code, Refusal, Start},
     config,
     driver::{Abilities, takes_prose},
-    git::{self, Job},
     profile::Profile,
     store::TaskDir,
-    task::{Metadata, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, Worktree, text},
+    task::{
+        CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, text,
+    },
 };
 
 const SCRATCH: &str =
@@ -24,13 +28,17 @@ const UNCONFINED: &str =
 impl Daemon {
     /// Decides everything about a new task, and writes nothing. Blocks.
     pub(super) fn plan(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         (start, private): (&Start, &PrivateOptions),
-        (usual, warning): (UsualMode, Option<String>),
+        Defaults { usual, from_project, warning }: Defaults,
         conversation: Option<String>,
     ) -> Result<Record, Refusal> {
         let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
+        let profile = &profile;
+        let (has_worktree, has_turns) =
+            (start.worktree == Some(true), !Abilities::of_agent(profile).on_terminal());
+        let check = start.check.clone().filter(|_| has_turns || !from_project.check);
         let (mode, is_confined) =
             start.mode.map_or_else(|| usual.for_agent(caller, profile), |it| (it, false));
         self.check_metadata(start.metadata.as_ref())?;
@@ -43,7 +51,7 @@ impl Daemon {
         let mut spec = Spec {
             task_id,
             title: text::one_line(&start.prompt, 80),
-            agent: agent.to_owned(),
+            agent,
             protocol: profile.protocol,
             cwd: cwd.clone().unwrap_or_else(|| dir.file(TaskDir::WORKSPACE)),
             mode,
@@ -69,6 +77,16 @@ impl Daemon {
             parent: parent.as_ref().map(|parent| parent.id()),
             depth: parent.map_or(0, |parent| parent.spec().depth + 1),
             worktree: None,
+            in_place: cwd
+                .as_deref()
+                .filter(|_| !has_worktree)
+                .and_then(|cwd| checkout_around(cwd, mode)),
+            on_agents_work: false,
+            copy: start.copy.clone().unwrap_or_default(),
+            setup: start.setup.clone().filter(|script| !script.trim().is_empty()),
+            check: check.and_then(CheckOption::into_check).map(Box::new),
+            from_project,
+            artifacts: start.artifacts == Some(true),
             metadata: start.metadata.clone().unwrap_or_default(),
             created_at: Time::now(),
             stdout_file: dir.file(TaskDir::STDOUT),
@@ -82,8 +100,9 @@ impl Daemon {
             None => refusal,
         })?;
         options::check_private(private)?;
-        if start.worktree == Some(true) {
-            (spec.cwd, spec.worktree) = self.plan_worktree(caller, &spec, cwd)?;
+        match has_worktree {
+            true => self.plan_worktree(caller, &mut spec, (cwd, start.base.as_deref()))?,
+            false => check_in_place(&spec, start)?,
         }
         self.check_sandbox(caller, &spec, profile)?;
         let mut warnings = Vec::from_iter(warning);
@@ -99,59 +118,40 @@ impl Daemon {
         Ok(Record::new(spec, profile.command.clone(), warnings))
     }
 
-    /// Returns the task's `cwd` too, which lies in the worktree.
-    fn plan_worktree(
-        &self,
-        caller: &Caller,
-        spec: &Spec,
-        cwd: Option<PathBuf>,
-    ) -> Result<(PathBuf, Option<Box<Worktree>>), Refusal> {
-        let needs_cwd = || Refusal::invalid("worktree", "needs a `cwd` inside a git repository");
-        let path = self.home.task(spec.task_id).file(TaskDir::WORKSPACE);
-        // In a directory of its own, the branch can be made writable and no other with it.
-        let branch = format!(
-            "subagentd/{}{}",
-            spec.task_id.short(),
-            if spec.is_sandboxed() { "/work" } else { "" }
-        );
-        let job = Job::Plan { cwd: cwd.ok_or_else(needs_cwd)?, path, branch };
-        let git::Plan { worktree, cwd } =
-            self.run_git(job, Code::InvalidValue, "`worktree` cannot be made")?;
-        caller.may_branch_from(&worktree.repository)?;
-        Ok((cwd, Some(Box::new(worktree))))
-    }
-
     /// The agent that a start without one gets. Blocks.
-    pub fn default_agent(&self) -> Option<&str> {
-        self.config.default_agent.as_deref().or_else(|| {
-            let mut coding = self.config.profiles().filter(|(_, profile)| takes_prose(profile));
-            Some(coding.find(|(_, profile)| profile.locate().is_some())?.0)
+    pub fn default_agent(&self) -> Option<String> {
+        let config = self.current_config();
+        config.default_agent.clone().or_else(|| {
+            let mut coding = config.profiles().filter(|(_, profile)| takes_prose(profile));
+            Some(coding.find(|(_, profile)| profile.locate().is_some())?.0.to_owned())
         })
     }
 
-    fn choose_agent<'a>(
-        &'a self,
-        caller: &'a Caller,
-        asked: Option<&'a str>,
-    ) -> Result<(&'a str, &'a Profile), Refusal> {
-        let granted = &caller.grant().agents;
+    fn choose_agent(
+        &self,
+        caller: &Caller,
+        asked: Option<&str>,
+    ) -> Result<(String, Profile), Refusal> {
+        let (granted, config) = (&caller.grant().agents, self.current_config());
         let default = || {
             let usual = self.default_agent().filter(|name| caller.may_use_agent(name).is_ok());
-            let is_coding = |name: &&str| self.config.agents.get(*name).is_some_and(takes_prose);
-            usual.or_else(|| granted.iter().map(String::as_str).find(is_coding))
+            let is_coding = |name: &&String| config.agents.get(*name).is_some_and(takes_prose);
+            usual.or_else(|| granted.iter().find(is_coding).cloned())
         };
-        let name = asked.or_else(default).ok_or_else(|| {
+        let name = asked.map(str::to_owned).or_else(default).ok_or_else(|| {
             Code::AgentMissing.because(
                 "`agent` is not given and no coding CLI is installed; install one (`subagentd doctor` \
                  says how), or pass \"agent\": \"shell\" to run a bash script",
             )
         })?;
-        Ok((name, self.installed_profile(name)?))
+        self.installed_profile(&name).map(|profile| (name, profile))
     }
 
-    pub(super) fn installed_profile(&self, name: &str) -> Result<&Profile, Refusal> {
-        let profile = self.config.agents.get(name).ok_or_else(|| {
-            let known: Vec<_> = self.config.profiles().map(|(name, _)| name).collect();
+    /// Blocks.
+    pub(super) fn installed_profile(&self, name: &str) -> Result<Profile, Refusal> {
+        let config = self.current_config();
+        let profile = config.agents.get(name).ok_or_else(|| {
+            let known: Vec<_> = config.profiles().map(|(name, _)| name).collect();
             let name = text::head(name, 60);
             Code::UnknownAgent
                 .because(format!("`agent` {name:?} is unknown; use one of {}", known.join(", ")))
@@ -166,7 +166,7 @@ impl Daemon {
                 format!("`agent` {name:?} is not installed (`{program}` was not found); {remedy}");
             return Err(Code::AgentMissing.because(detail));
         }
-        Ok(profile)
+        Ok(profile.clone())
     }
 
     fn check_parent(&self, caller: &Caller, id: &str) -> Result<Arc<Record>, Refusal> {
@@ -194,6 +194,22 @@ impl Daemon {
         }
         Ok(())
     }
+}
+
+/// Refuses what takes a worktree or a repository.
+fn check_in_place(spec: &Spec, start: &Start) -> Result<(), Refusal> {
+    let given = [
+        ("base", start.base.is_some()),
+        ("copy", !spec.copy.is_empty()),
+        ("setup", spec.setup.is_some()),
+    ];
+    if let Some((field, _)) = given.into_iter().find(|(_, is_given)| *is_given) {
+        return Err(Refusal::invalid(field, "is for a worktree; pass `worktree: true` too"));
+    } else if !spec.protected().is_empty() && spec.in_place.is_none() && spec.mode != Mode::ReadOnly
+    {
+        return Err(Refusal::invalid("check.protect", "needs a `cwd` inside a git repository"));
+    }
+    Ok(())
 }
 
 /// The options that go in `options.json`, not in the record.

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use super::{Caller, Daemon, plan::resolve_dir};
 use crate::{
-    api::{Code, Refusal, Start},
+    api::{Code, ProjectSummary, Projects, Refusal, Start},
     config::{self, Config},
     driver::Capabilities,
     profile::Profile,
-    task::{Mode, Spec, Tool, text},
+    task::{CheckOption, FromProject, Mode, Spec, Tool, text},
 };
 
 /// The mode that the config or the task that calls would have, if the start names none.
@@ -16,6 +16,15 @@ use crate::{
 pub(super) struct UsualMode {
     nearest: Option<Mode>,
     general: Option<Mode>,
+}
+
+/// What a start has from the config, besides its options.
+#[derive(Debug, Default)]
+pub(super) struct Defaults {
+    pub usual: UsualMode,
+    pub from_project: FromProject,
+    /// The config file is wrong.
+    pub warning: Option<String>,
 }
 
 impl UsualMode {
@@ -40,28 +49,39 @@ impl UsualMode {
 impl Daemon {
     /// What a start gets with the main token, outside any project. Blocks.
     pub fn default_mode(&self, agent: &str) -> Option<Mode> {
-        let usual = UsualMode { nearest: None, general: self.live.current().0.default_mode };
-        Some(usual.for_agent(&self.tokens.main_caller(), self.config.agents.get(agent)?).0)
+        let config = self.current_config();
+        let usual = UsualMode { nearest: None, general: config.default_mode };
+        Some(usual.for_agent(&self.tokens.main_caller(), config.agents.get(agent)?).0)
     }
 
-    /// Gives `start` its project's name and options. Also returns a warning if the config file is
-    /// wrong. Blocks.
+    /// Blocks.
+    pub fn projects(&self, caller: &Caller) -> Projects {
+        let (config, problem) = self.live.current();
+        let visible =
+            config.projects.iter().filter(|(name, it)| caller.sees_project(name, &it.path));
+        let projects = visible.map(|(name, project)| ProjectSummary::new(name, project)).collect();
+        Projects { projects, problem }
+    }
+
+    /// Gives `start` its project's name and options. Blocks.
     pub(super) fn apply_project(
         &self,
         caller: &Caller,
         start: &mut Start,
-    ) -> Result<(UsualMode, Option<String>), Refusal> {
+    ) -> Result<Defaults, Refusal> {
         if let Some(parent) = caller.confinement() {
             start.project = start.project.take().or(parent.spec().project.clone());
             start.hosts.get_or_insert_with(|| parent.hosts().collect());
             start.parent = Some(parent.id().to_string());
-            return Ok((UsualMode { nearest: Some(parent.spec().mode), general: None }, None));
+            let usual = UsualMode { nearest: Some(parent.spec().mode), general: None };
+            return Ok(Defaults { usual, ..Defaults::default() });
         }
         let (config, problem) = self.live.current();
         let warning =
             problem.map(|it| format!("the config's last valid version was used, as {it}"));
         let mut usual = UsualMode { nearest: None, general: config.default_mode };
         let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
+        start.project = start.project.take().or(caller.grant().project.clone());
         let found = match (&start.project, &cwd) {
             (Some(name), _) => {
                 Some(config.projects.get_key_value(name).ok_or_else(|| unknown(&config, name))?)
@@ -69,7 +89,9 @@ impl Daemon {
             (None, Some(cwd)) => self.origin_of(cwd).and_then(|dir| config.project_around(&dir)),
             (None, None) => None,
         };
-        let Some((name, project)) = found else { return Ok((usual, warning)) };
+        let Some((name, project)) = found else {
+            return Ok(Defaults { usual, warning, ..Defaults::default() });
+        };
         let path = project.path.to_string_lossy().into_owned();
         let real = resolve_dir(&format!("projects.{name}.path"), &path)?;
         // Or a caller could take one project's hosts and commands into another.
@@ -84,11 +106,23 @@ impl Daemon {
         }
         // The lists add to the task's, and are read for each run.
         let asked = (start.allow.clone(), start.hosts.clone(), start.mode);
+        let wants_worktree = start.worktree.or(project.worktree) == Some(true);
+        let for_worktree = (start.base.clone(), start.copy.clone(), start.setup.clone());
         project.fill_in(start);
+        if !wants_worktree {
+            (start.base, start.copy, start.setup) = for_worktree;
+        }
+        let [own, used] =
+            [&project.check, &start.check].map(|it| it.clone().and_then(CheckOption::into_check));
+        let setup = start.setup.is_some() && start.setup == project.setup;
+        let from_project = FromProject { setup, check: own.is_some() && own == used };
+        if own.is_some() && own != used {
+            caller.may_replace_projects_check()?;
+        }
         (start.allow, start.hosts, start.mode) = asked;
         (start.project, usual.nearest) = (Some(name.clone()), project.mode);
         start.cwd.get_or_insert(path);
-        Ok((usual, warning))
+        Ok(Defaults { usual, from_project, warning })
     }
 
     /// `dir`, or if that is in a task's worktree, its counterpart in the repository.
@@ -107,7 +141,7 @@ impl Daemon {
         tool: Tool,
         rules: &[String],
     ) -> Result<(), Refusal> {
-        let (config, _) = self.live.current();
+        let config = self.current_config();
         let dir = spec.worktree.as_ref().map_or(&spec.cwd, |worktree| &worktree.repository);
         let dir = self.origin_of(dir).ok_or_else(|| {
             Refusal::invalid("scope", "cannot be `project` in a scratch directory; use `task`")

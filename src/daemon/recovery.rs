@@ -259,7 +259,8 @@ impl ChangeLock {
     }
 
     pub(super) fn takes_prose(&self) -> bool {
-        let profile = self.daemon.config.agents.get(&self.entry.record().spec().agent);
+        let config = self.daemon.current_config();
+        let profile = config.agents.get(&self.entry.record().spec().agent);
         profile.is_some_and(driver::takes_prose)
     }
 

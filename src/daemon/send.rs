@@ -61,7 +61,11 @@ impl Daemon {
     }
 
     fn forecast(&self, state: &EntryState, when: When, caller: &Caller) -> Delivery {
-        let profile = self.config.agents.get(&state.record.spec().agent);
+        let config = self.current_config();
+        let profile = config
+            .agents
+            .get(&state.record.spec().agent)
+            .filter(|_| !state.record.state().in_script());
         let steers = profile.is_some_and(|profile| Abilities::of_agent(profile).steers);
         match (state.status(), when) {
             (status, _) if status.is_done() => Delivery::Resumed,

@@ -69,7 +69,8 @@ impl Daemon {
             }
             task.check_detached()?;
         }
-        let profile = self.config.agents.get(&record.spec().agent);
+        let config = self.current_config();
+        let profile = config.agents.get(&record.spec().agent);
         let adopted_in = adopts(record).then_some(&*record.spec().cwd);
         let holder = profile.and_then(|profile| inquiry::holder(profile, id, adopted_in));
         holder.map_or(Ok(Some(only)), |pid| Err(in_terminal(pid)))
@@ -85,7 +86,8 @@ impl Daemon {
         if !tasks.is_empty() && tasks.iter().all(|task| caller.sees(task)) {
             return tasks.iter().try_for_each(|task| caller.may_continue(task));
         }
-        if self.config.agents.get(&spec.agent).is_some_and(|it| it.acp.keeps_mcp_servers) {
+        if self.current_config().agents.get(&spec.agent).is_some_and(|it| it.acp.keeps_mcp_servers)
+        {
             caller
                 .may_widen_by("`session`, which on this agent brings MCP servers,", Mode::Full)?;
         }
@@ -109,7 +111,7 @@ impl ChangeLock {
     fn attach(&self, caller: &Caller, pid: u32) -> Result<(), Refusal> {
         let (Self { daemon, entry, .. }, state) = (self, self.entry.state());
         let (agent, id) = (&state.record.spec().agent, entry.id);
-        let profile = daemon.installed_profile(agent)?;
+        let profile = &daemon.installed_profile(agent)?;
         daemon.require(caller, (agent, profile), "`attach`", |can| can.attach)?;
         let elsewhere =
             || Refusal::invalid("pid", "is no process on the daemon's machine; attach there");

@@ -63,12 +63,14 @@ impl ChangeLock {
         let mut change = differences(patch, &old);
         let reaches_agent = change.needs_new_run()
             || change.hosts.is_some()
+            || change.check.is_some()
             || change.allow.is_some()
             || change.allow_tools.is_some();
         if reaches_agent {
-            let profile = daemon.installed_profile(change.agent.as_ref().unwrap_or(&old.agent))?;
+            let profile = &daemon.installed_profile(change.agent.as_ref().unwrap_or(&old.agent))?;
             if change.agent.is_some() {
-                let was_prose = daemon.config.agents.get(&old.agent).is_none_or(takes_prose);
+                let was_prose =
+                    daemon.current_config().agents.get(&old.agent).is_none_or(takes_prose);
                 if !(was_prose && takes_prose(profile)) {
                     return Err(Code::Unsupported.because(
                         "`agent` cannot change to or from a shell or a terminal, which would run \
@@ -84,6 +86,9 @@ impl ChangeLock {
             let mut new = old.clone();
             change.apply_to(&mut new);
             change.leaves_sandbox = old.is_sandboxed() && !new.is_sandboxed();
+            if change.check.is_some() && old.from_project.check {
+                caller.may_replace_projects_check()?;
+            }
             caller.may_start(&new, None)?;
             daemon.check_spec(caller, &new, profile)?;
             daemon.check_sandbox(caller, &new, profile)?;
@@ -149,6 +154,9 @@ fn differences(patch: Patch, spec: &Spec) -> SettingsChange {
         hosts: patch.hosts.filter(|hosts| *hosts != spec.hosts),
         allow: patch.allow.filter(|allow| *allow != spec.allow),
         allow_tools: patch.allow_tools.filter(|tools| *tools != spec.allow_tools),
+        check: patch
+            .check
+            .filter(|check| check.clone().into_check().as_ref() != spec.check.as_deref()),
         // A key is its owner's, and the new owner may use the same one for another task.
         conversation: (owner.is_some() && spec.conversation.is_some()).then(String::new),
         owner,

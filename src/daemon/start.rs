@@ -107,6 +107,9 @@ impl Daemon {
         if spec.worktree.is_none() && spec.cwd == dir.file(TaskDir::WORKSPACE) {
             fs::create_dir(draft.file(TaskDir::WORKSPACE))?;
         }
+        if let Some(name) = spec.artifacts_dir().as_deref().and_then(std::path::Path::file_name) {
+            fs::create_dir(draft.path().join(name))?;
+        }
         first.attachments = files.store(draft, 1)?;
         first.idempotency = self.index_key(key.as_ref(), (id, 1), Delivery::Started)?;
         if !spec.private.is_empty() {

@@ -196,21 +196,20 @@ impl ChangeLock {
         }
         // Without them the keeper could only fail, and with less to say.
         entry.dir.options(record.spec())?;
-        let agent = &record.spec().agent;
-        let profile = daemon.config.agents.get(agent);
+        let config = daemon.current_config();
+        let profile = config.agents.get(&record.spec().agent);
         let profile =
             profile.ok_or_else(|| io::Error::other("its agent is no longer configured"))?;
         let found = profile.locate().ok_or_else(|| {
             io::Error::other(format!("`{}` is no longer installed", profile.program()))
         })?;
         let (fifo, keepers_end) = FifoWriter::create(&entry.dir.file(TaskDir::FIFO))?;
-        let command =
-            Launch::new([&daemon.config, &daemon.live.current().0], record.spec(), profile, found)
-                .keeper_command(&entry.dir, held, keepers_end)?;
+        let command = Launch::new([&daemon.config, &config], record.spec(), profile, found)
+            .keeper_command(&entry.dir, held, keepers_end)?;
         // The runtime reaps the guard once this handle is dropped.
         let spawned = tokio::process::Command::from(command).spawn();
         spawned.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))?;
-        tracing::info!(task = %entry.id, %agent, "started");
+        tracing::info!(task = %entry.id, agent = %record.spec().agent, "started");
         self.supervise(fifo, Some(record.seq()));
         daemon.warn_of_sharing(entry);
         Ok(())

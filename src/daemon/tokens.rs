@@ -111,8 +111,9 @@ impl Tokens {
             )));
         }
         let token = Home::new_token()?;
-        // An older release would not confine its tasks, so to that the file is damaged.
-        let key = if grant.sandboxed { "sandboxed_sha256" } else { "sha256" };
+        // An older release would not keep these limits, so to that the file is damaged.
+        let key =
+            if grant.sandboxed || grant.project.is_some() { "sandboxed_sha256" } else { "sha256" };
         let mut stored = serde_json::json!(grant);
         stored[key] = text::digest(&[&token]).into();
         store::create_private_dir(&self.dir)?;

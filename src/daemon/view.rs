@@ -9,7 +9,7 @@ use std::{
 
 use bytes::Bytes;
 
-use super::{Daemon, Entry, entry::EntryState, lock};
+use super::{Daemon, Entry, entry::EntryState, lock, results};
 use crate::{
     api::{Code, Refusal, Task, TaskSummary, Until, Wait},
     driver::{Abilities, OutputKind},
@@ -126,8 +126,8 @@ impl Daemon {
         view.unwrap_or_else(|refusal| {
             let mut summary = entry.summarize(&entry.state(), None, details);
             summary.warnings.push(format!("the output is not shown: {refusal}"));
-            let (stdout_tail, stderr_tail, answer, output) = Default::default();
-            Task { summary, stdout_tail, stderr_tail, answer, output }
+            let (stdout_tail, stderr_tail, answer, output, artifacts) = Default::default();
+            Task { summary, stdout_tail, stderr_tail, answer, output, artifacts }
         })
     }
 
@@ -207,7 +207,15 @@ impl Daemon {
         let turn = record.state().final_turn.filter(|_| record.state().has_output);
         let json = turn.map(|turn| store::file_head(&dir.answer(turn), EventKind::ANSWER_BYTES));
         let output = json.transpose()?.and_then(|it| it.text.parse().ok()).unwrap_or_default();
-        Ok(Task { summary, stdout_tail: stdout.text, stderr_tail: stderr.text, answer, output })
+        let artifacts = results::artifacts(dir, record);
+        Ok(Task {
+            summary,
+            stdout_tail: stdout.text,
+            stderr_tail: stderr.text,
+            answer,
+            output,
+            artifacts,
+        })
     }
 }
 
@@ -288,6 +296,9 @@ impl Entry {
             conversation: spec.conversation.clone(),
             parent: spec.parent,
             worktree: spec.worktree.clone(),
+            changes: spec.worktree.as_ref().map_or(state.changes, |worktree| worktree.changes),
+            check: state.check.clone(),
+            merged: state.merged.clone(),
             metadata: spec.metadata.clone(),
             owner: spec.owner.clone(),
             dir: self.dir.path().to_owned(),

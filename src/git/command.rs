@@ -1,4 +1,4 @@
-//! Runs git so that it starts no program that a repository's files or settings name.
+//! Runs git so that it starts no program that an agent could have named.
 
 use std::{
     ffi::{OsStr, OsString},
@@ -10,7 +10,10 @@ use std::{
     thread,
 };
 
-use super::Error;
+use super::{
+    Error,
+    notes::{Trust, digest_of_fetching, names_program},
+};
 use crate::task::text;
 
 const SETTINGS: &[(&str, &str)] = &[
@@ -22,6 +25,8 @@ const SETTINGS: &[(&str, &str)] = &[
     // Larger files are read in pieces, and compared as binary ones.
     ("core.bigFileThreshold", "32m"),
     ("submodule.recurse", "false"),
+    // A file that cannot be had stays a pointer.
+    ("lfs.skipdownloaderrors", "true"),
 ];
 
 /// Where git runs, and with what.
@@ -29,13 +34,15 @@ const SETTINGS: &[(&str, &str)] = &[
 pub struct Git {
     dir: PathBuf,
     env: Vec<(&'static str, OsString)>,
-    settings: Vec<(OsString, &'static str)>,
+    settings: Vec<(OsString, String)>,
+    /// It may fetch and push, through programs that its settings name.
+    is_online: bool,
 }
 
 impl Git {
     pub fn within(dir: &Path) -> Self {
-        let settings = SETTINGS.iter().map(|(key, value)| (key.into(), *value)).collect();
-        Self { dir: dir.to_owned(), env: Vec::new(), settings }
+        let settings = SETTINGS.iter().map(|(key, value)| (key.into(), (*value).into())).collect();
+        Self { dir: dir.to_owned(), env: Vec::new(), settings, is_online: false }
     }
 
     /// Names the files to work on, whatever the settings or a `.git` among them say.
@@ -48,14 +55,34 @@ impl Git {
         self
     }
 
-    /// Turns off filters, which have no common switch. Needed before git reads or writes files.
-    pub fn without_filters(mut self) -> Result<Self, Error> {
-        let keys = self.run(&["config", "--list", "--name-only", "-z"])?;
-        for key in records(&keys).filter(|key| key.starts_with(b"filter.")) {
-            let off = if key.ends_with(b".required") { "false" } else { "" };
-            self.settings.push((OsStr::from_bytes(key).to_owned(), off));
+    pub fn online(self) -> Self {
+        Self { is_online: true, ..self }
+    }
+
+    pub fn settings(&self) -> Result<Vec<(String, String)>, Error> {
+        let setting = |record| {
+            let record = String::from_utf8_lossy(record);
+            let (key, value) = record.split_once('\n').unwrap_or((&record, "true"));
+            (key.to_owned(), value.to_owned())
+        };
+        Ok(records(&self.run(&["config", "--list", "-z"])?).map(setting).collect())
+    }
+
+    /// Leaves it the programs of `trust`, and turns off any other, for which there is no common
+    /// switch. Needed before git reads or writes files.
+    pub fn trusting(mut self, trust: &Trust) -> Result<Self, Error> {
+        let settings = self.settings()?;
+        for (key, _) in settings.iter().filter(|(key, _)| names_program(key)) {
+            if key.contains(char::REPLACEMENT_CHARACTER) {
+                return Err(Error::Refused(format!(
+                    "the git setting {key:?} is not UTF-8; remove it"
+                )));
+            }
+            let is_command = key.starts_with("filter.") && !key.ends_with(".required");
+            self.settings.push((key.into(), if is_command { "" } else { "false" }.to_owned()));
         }
-        Ok(self)
+        self.settings.extend(trust.programs.iter().map(|(key, value)| (key.into(), value.clone())));
+        Ok(Self { is_online: digest_of_fetching(&settings) == trust.fetching, ..self })
     }
 
     pub fn run(&self, args: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, Error> {
@@ -72,13 +99,43 @@ impl Git {
         Ok(self.dir.join(OsString::from_vec(line)))
     }
 
-    /// For commands that say "no" by exiting with 1.
-    pub fn ask(&self, args: &[&str]) -> Result<Option<String>, Error> {
-        let output = self.output(args)?;
-        if output.status.code() == Some(1) {
-            return Ok(None);
+    /// For commands that say "no" by exiting with 1. Returns whether it said yes, and its output.
+    pub fn try_to(&self, args: &[&str]) -> Result<(bool, Vec<u8>), Error> {
+        match self.output(args)? {
+            output if output.status.code() == Some(1) => Ok((false, output.stdout)),
+            output => Ok((true, checked(args, output)?)),
         }
-        Ok(Some(String::from_utf8_lossy(&checked(args, output)?).trim_end().to_owned()))
+    }
+
+    pub fn ask(&self, args: &[&str]) -> Result<Option<String>, Error> {
+        let (yes, output) = self.try_to(args)?;
+        Ok(yes.then(|| String::from_utf8_lossy(&output).trim_end().to_owned()))
+    }
+
+    /// The branch that `name` stands for, if it is one.
+    pub fn branch_of(&self, name: &str) -> Result<Option<String>, Error> {
+        let full = self.ask(&["rev-parse", "--quiet", "--verify", "--symbolic-full-name", name])?;
+        Ok(full.and_then(|full| Some(full.strip_prefix("refs/heads/")?.to_owned())))
+    }
+
+    /// In the user's name if git knows it, and otherwise in ours.
+    pub fn commit_tree(
+        &self,
+        tree: &str,
+        parents: &[impl AsRef<str>],
+        message: &str,
+    ) -> Result<String, Error> {
+        let mut args = vec!["commit-tree", "--no-gpg-sign", "-m", message, tree];
+        args.extend(parents.iter().flat_map(|parent| ["-p", parent.as_ref()]));
+        self.text(&args).or_else(|_| {
+            let git = self
+                .clone()
+                .with("GIT_AUTHOR_NAME", "subagentd")
+                .with("GIT_COMMITTER_NAME", "subagentd");
+            git.with("GIT_AUTHOR_EMAIL", "subagentd@localhost")
+                .with("GIT_COMMITTER_EMAIL", "subagentd@localhost")
+                .text(&args)
+        })
     }
 
     pub fn commit(&self, name: &str) -> Result<Option<String>, Error> {
@@ -90,18 +147,27 @@ impl Git {
         Ok(tip == commit || self.ask(&["merge-base", "--is-ancestor", commit, tip])?.is_some())
     }
 
-    pub fn run_into(&self, args: &[&str], out: &File) -> Result<(), Error> {
+    pub fn run_into(&self, args: &[String], out: &File) -> Result<(), Error> {
         let out = out.try_clone()?;
         checked(args, self.command(args).stdout(out).output().map_err(Error::spawn)?).map(drop)
     }
 
     /// Gives the command these paths on stdin, each ended by a NUL.
     pub fn run_on(&self, args: &[&str], paths: &[Vec<u8>]) -> Result<Vec<u8>, Error> {
+        self.feed(&[args, &["-z", "--stdin"]].concat(), paths)
+    }
+
+    /// Each line is a mode, an object and a path, as `ls-tree` gives them.
+    pub fn put_in_index(&self, lines: &[Vec<u8>]) -> Result<(), Error> {
+        self.feed(&["update-index", "--replace", "-z", "--index-info"], lines).map(drop)
+    }
+
+    fn feed(&self, args: &[&str], paths: &[Vec<u8>]) -> Result<Vec<u8>, Error> {
         if paths.is_empty() {
             return Ok(Vec::new());
         }
         let mut command = self.command(args);
-        command.args(["-z", "--stdin"]).stdin(Stdio::piped());
+        command.stdin(Stdio::piped());
         let spawned = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = spawned.map_err(Error::spawn)?;
         let (stdin, mut input) = (child.stdin.take(), paths.join(&0));
@@ -122,8 +188,16 @@ impl Git {
         let mut command = Command::new("git");
         command.arg("-C").arg(&self.dir).args(args).stdin(Stdio::null());
         // A daemon that was started from a hook has that hook's repository in its environment.
-        let kept =
-            ["GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_", "GIT_EXEC_PATH", "GIT_CEILING_"];
+        let kept = [
+            "GIT_AUTHOR_",
+            "GIT_COMMITTER_",
+            "GIT_CONFIG_",
+            "GIT_EXEC_PATH",
+            "GIT_CEILING_",
+            "GIT_SSH",
+            "GIT_SSL_",
+            "GIT_ASKPASS",
+        ];
         for (name, _) in std::env::vars_os() {
             let starts = |prefix: &str| name.as_bytes().starts_with(prefix.as_bytes());
             if starts("GIT_") && !kept.into_iter().any(starts) || starts("GIT_CONFIG_PARAMETERS") {
@@ -137,10 +211,10 @@ impl Git {
             command.env(format!("GIT_CONFIG_KEY_{at}"), key);
             command.env(format!("GIT_CONFIG_VALUE_{at}"), value);
         }
+        command.envs((!self.is_online).then_some(("GIT_ALLOW_PROTOCOL", "none")));
         command
             .env("GIT_CONFIG_COUNT", (inherited + self.settings.len()).to_string())
-            // A partial clone fetches what it lacks, through a program that its settings name.
-            .env("GIT_ALLOW_PROTOCOL", "none")
+            .env("GIT_TERMINAL_PROMPT", "0")
             // Otherwise `git status` refreshes the index.
             .env("GIT_OPTIONAL_LOCKS", "0")
             .env("LC_ALL", "C")
@@ -152,6 +226,11 @@ impl Git {
 /// The records of output that `-z` has asked for.
 pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
     output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+}
+
+/// What follows the first `separator`.
+pub fn after(separator: u8, record: &[u8]) -> Option<Vec<u8>> {
+    record.splitn(2, |byte| *byte == separator).nth(1).map(<[u8]>::to_vec)
 }
 
 fn checked(args: &[impl AsRef<OsStr>], output: Output) -> Result<Vec<u8>, Error> {

@@ -14,21 +14,43 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::{io::AsyncReadExt, time::timeout};
 
-use super::{Error, checkout};
+use super::{
+    Error, Extras, Merge, Push, Subject,
+    changes::InPlace,
+    create,
+    landing::{self, Landing},
+    save, snapshot,
+};
 use crate::{
     os::{self, Overdue, Supervised, TimeLimits},
-    task::{Worktree, text},
+    task::{Prepared, Spec, Worktree, text},
 };
 
 const SUBCOMMAND: &str = "git-job";
 
-/// Each is the function of that name in the parent module, and replies with its result.
+/// See [`Job::work`] for what each does, and replies with.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
-    Plan { cwd: PathBuf, path: PathBuf, branch: String },
-    Create(Worktree, PathBuf),
-    Diff(Worktree),
-    Count(Worktree),
+    Plan {
+        cwd: PathBuf,
+        path: PathBuf,
+        branch: String,
+        base: Option<String>,
+    },
+    Create(Worktree, PathBuf, Extras),
+    Baseline(InPlace),
+    /// With the patterns of protected files.
+    Count(Subject, Vec<String>),
+    Diff(Subject, Option<String>),
+    Files(Subject),
+    /// With the message.
+    Commit(Worktree, String),
+    Build(Merge),
+    /// These two have the file for the landing's intent.
+    Land(Landing, PathBuf),
+    Recover(PathBuf),
+    Push(Push),
+    Discard(Worktree),
     Remove(Worktree),
 }
 
@@ -44,6 +66,15 @@ pub enum JobError {
 impl Job {
     /// Enough for a reply, which holds a few paths or a message.
     pub const REPLY_BYTES: usize = 32 * 1024;
+
+    /// What comes before the agent, if the task is in a repository.
+    pub fn to_prepare(spec: &Spec) -> Option<Self> {
+        let extras = Extras { copy: spec.copy.clone(), ..Extras::default() };
+        Subject::of(spec, false).map(|subject| match subject {
+            Subject::Worktree(worktree) => Self::Create(worktree, spec.cwd.clone(), extras),
+            Subject::InPlace(in_place) => Self::Baseline(in_place),
+        })
+    }
 
     /// The helper. Its stdin must be a pipe, whose closing ends it. It writes a diff to its stdout,
     /// and its reply to its stderr.
@@ -62,39 +93,68 @@ impl Job {
     ) -> Result<T, JobError> {
         let run = async {
             let mut command = tokio::process::Command::from(self.command(limits)?);
-            command.stdin(Stdio::piped()).stdout(patch.map_or_else(Stdio::null, Stdio::from));
-            let mut helper = command.stderr(Stdio::piped()).spawn()?;
-            let (_leash, mut reply) = (helper.stdin.take(), Vec::with_capacity(Self::REPLY_BYTES));
-            helper.wait().await?;
-            // One read, of what is there: a git that cannot be killed would keep the pipe open.
-            if let Some(mut stderr) = helper.stderr.take() {
-                let _ = timeout(Duration::from_secs(5), stderr.read_buf(&mut reply)).await;
-            }
-            io::Result::Ok(reply)
+            command.stdout(patch.map_or_else(Stdio::null, Stdio::from));
+            await_reply(command).await
         };
         let unfinished = |error| JobError::Unfinished(format!("cannot run git: {error}"));
         parse_reply(&run.await.map_err(unfinished)?)
     }
 
-    fn worktree(&self) -> Option<&Worktree> {
-        match self {
-            Self::Plan { .. } => None,
-            Self::Create(it, _) | Self::Diff(it) | Self::Count(it) | Self::Remove(it) => Some(it),
-        }
-    }
-
     fn work(&self) -> Result<Value, Error> {
+        let stdout = || io::stdout().as_fd().try_clone_to_owned().map(File::from);
         Ok(match self {
-            Self::Plan { cwd, path, branch } => json!(super::plan(cwd, path, branch)?),
-            Self::Create(worktree, cwd) => json!(super::create(worktree, cwd)?),
-            Self::Diff(worktree) => {
-                let out = io::stdout().as_fd().try_clone_to_owned()?;
-                json!(super::diff(worktree, &out.into())?)
+            Self::Plan { cwd, path, branch, base } => {
+                json!(create::plan(cwd, path, branch, base.as_deref())?)
             }
-            Self::Count(worktree) => json!(super::changes(worktree)?),
-            Self::Remove(worktree) => json!(super::remove(worktree)?),
+            Self::Create(worktree, cwd, extras) => json!(create::create(worktree, cwd, extras)?),
+            Self::Baseline(in_place) => {
+                json!(in_place.take_baseline().map(|()| Prepared::default())?)
+            }
+            Self::Count(subject, protect) => json!(subject.count(protect)?),
+            Self::Diff(subject, path) => json!(subject.diff(path.as_deref(), &stdout()?)?),
+            Self::Files(subject) => {
+                json!(
+                    stdout()?
+                        .write_all(json!({"files": subject.files()?}).to_string().as_bytes())?
+                )
+            }
+            Self::Commit(worktree, message) => json!(save::commit(worktree, message, &[])?),
+            Self::Build(merge) => json!(merge.build()?),
+            Self::Land(landing, intent) => json!(landing.land(intent)?),
+            Self::Recover(intent) => json!(landing::recover(intent)?),
+            Self::Push(push) => json!(push.run()?),
+            Self::Discard(worktree) => json!(create::discard(worktree)?),
+            Self::Remove(worktree) => json!(save::remove(worktree)?),
         })
     }
+
+    /// Clears away what the process `worker` has left, if it was killed.
+    fn clear_up(&self, worker: u32) {
+        let beside = match self {
+            Self::Count(it, _) | Self::Diff(it, _) | Self::Files(it) => it.beside(),
+            Self::Baseline(in_place) => in_place.store.with_file_name(""),
+            Self::Commit(worktree, _)
+            | Self::Remove(worktree)
+            | Self::Build(Merge { worktree, .. })
+            | Self::Push(Push { worktree, .. }) => worktree.path.with_file_name(""),
+            // If this fails too, the next merge or the next daemon does it.
+            Self::Land(_, intent) => return drop(landing::recover(intent)),
+            Self::Plan { .. } | Self::Create(..) | Self::Recover(_) | Self::Discard(_) => return,
+        };
+        snapshot::remove_scratch(&beside, worker);
+    }
+}
+
+/// Runs a helper, and returns what it has written to its stderr. Dropping the future ends it.
+pub async fn await_reply(mut command: tokio::process::Command) -> io::Result<Vec<u8>> {
+    let mut helper = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let (_leash, mut reply) = (helper.stdin.take(), Vec::with_capacity(Job::REPLY_BYTES));
+    helper.wait().await?;
+    // One read, of what is there: a process that cannot be killed would keep the pipe open.
+    if let Some(mut stderr) = helper.stderr.take() {
+        let _ = timeout(Duration::from_secs(5), stderr.read_buf(&mut reply)).await;
+    }
+    Ok(reply)
 }
 
 fn parse_reply<T: DeserializeOwned>(reply: &[u8]) -> Result<T, JobError> {
@@ -122,7 +182,7 @@ pub fn main(json: &str) -> io::Result<ExitCode> {
             _ => JobError::Failed(error.to_string()),
         }),
         Supervised::Supervisor { worker, overdue } => {
-            job.worktree().inspect(|worktree| checkout::remove_scratch(worktree, worker));
+            job.clear_up(worker);
             Err(JobError::Unfinished(match overdue {
                 None => return Ok(ExitCode::SUCCESS),
                 Some(Overdue::Total) => {

@@ -1,8 +1,26 @@
-use std::{process::Command, thread};
+use std::{fs::File, path::Path, process::Command, thread};
 
+use fs_err as fs;
 use tempfile::TempDir;
 
-use super::*;
+use super::{save::remove, *};
+use crate::task::{Changes, Worktree};
+
+fn plan(cwd: &Path, path: &Path, branch: &str) -> Result<Plan, Error> {
+    create::plan(cwd, path, branch, None)
+}
+
+fn create(worktree: &Worktree, cwd: &Path) -> Result<Vec<String>, Error> {
+    Ok(create::create(worktree, cwd, &Extras::default())?.warnings)
+}
+
+fn diff(worktree: &Worktree, out: &File) -> Result<(), Error> {
+    Subject::Worktree(worktree.clone()).diff(None, out)
+}
+
+fn changes(worktree: &Worktree) -> Result<Changes, Error> {
+    Ok(Subject::Worktree(worktree.clone()).count(&[])?.changes.unwrap())
+}
 
 /// A repository with one commit in `repo/`, and room for worktrees beside it.
 struct Fixture(TempDir);

@@ -269,15 +269,3 @@ pub async fn file(
         _ => Ok(untrusted(content_type, reply.map(axum::body::Body::new))),
     }
 }
-
-/// Get a worktree task's changes
-///
-/// Commits, edits, new, deleted and binary files since `base`, as a patch that `git apply` takes.
-#[utoipa::path(get, path = "/v1/tasks/{id}/diff", tag = "Output", params(TaskPath),
-    responses((status = 200, description = "The patch", body = String, content_type = "text/x-diff")))]
-pub async fn diff(
-    State(daemon): State<Arc<Daemon>>,
-    Target(_, entry): Target,
-) -> Result<Response, Refusal> {
-    Ok(tokio::fs::File::from(daemon.diff(&entry).await?).reply("text/x-diff; charset=utf-8"))
-}

@@ -12,6 +12,7 @@ pub mod reply;
 mod server;
 mod system;
 mod tasks;
+mod work;
 
 use std::{sync::Arc, time::Duration};
 
@@ -44,7 +45,13 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
         .routes(routes!(logs::answer))
         .routes(routes!(logs::stdout))
         .routes(routes!(logs::file))
-        .routes(routes!(logs::diff))
+        .routes(routes!(work::diff))
+        .routes(routes!(work::changes))
+        .routes(routes!(work::artifact))
+        .routes(routes!(work::workspace_file))
+        .routes(routes!(work::merge))
+        .routes(routes!(work::push))
+        .routes(routes!(work::projects))
         .routes(routes!(conversations::say))
         .routes(routes!(conversations::status, conversations::point, conversations::forget))
         .routes(routes!(conversations::stop))

@@ -55,6 +55,10 @@ pub fn complete(routes: utoipa::openapi::OpenApi) -> Value {
     document["security"] = json!([{"token": []}]);
     document["components"]["securitySchemes"] =
         json!({"token": {"type": "http", "scheme": "bearer"}});
+    // Only the router needs to be told that a parameter may hold slashes.
+    let routes = document["paths"].as_object().into_iter().flatten();
+    document["paths"] =
+        routes.map(|(path, item)| (path.replace("{*", "{"), item.clone())).collect();
     let problem = |description| {
         let schema = json!({"$ref": "#/components/schemas/ProblemDetails"});
         json!({"description": description, "content": {"application/problem+json": {"schema": schema}}})

@@ -18,7 +18,7 @@ pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let Self { code, detail, answer } = self;
+        let Self { code, detail, answer, files } = self;
         let status =
             StatusCode::from_u16(code.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         if code == Code::Internal {
@@ -26,7 +26,8 @@ impl IntoResponse for Refusal {
         }
         let (kind, title) =
             ("about:blank".into(), status.canonical_reason().unwrap_or_default().into());
-        let problem = ProblemDetails { kind, title, status: status.as_u16(), code, detail, answer };
+        let problem =
+            ProblemDetails { kind, title, status: status.as_u16(), code, detail, answer, files };
         let content_type = [(header::CONTENT_TYPE, "application/problem+json")];
         let mut reply = (status, content_type, axum::Json(problem)).into_response();
         let extra = match status {

@@ -49,7 +49,7 @@ pub async fn agents(
             capabilities.default_mode =
                 daemon.default_mode(name).unwrap_or(capabilities.default_mode);
         }
-        Ok(Agents { agents, default_agent: daemon.default_agent().map(str::to_owned) })
+        Ok(Agents { agents, default_agent: daemon.default_agent() })
     };
     daemon.read(complete).await.map(Json)
 }

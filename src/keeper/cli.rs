@@ -51,8 +51,10 @@ impl CliProcess {
     ) -> Result<(Option<Self>, Cli), Failure> {
         let abilities = Abilities::of_agent(&launch.profile);
         let command = launch.cli_command(dir, (record.spec(), options), invocation);
-        let occupant =
-            Occupant { rules: &launch.rules, profile: &launch.profile, dir, record, options };
+        let (spec, hosts) = (record.spec(), &record.hosts().collect::<Vec<_>>());
+        let (rules, profile, session) =
+            (&launch.rules, &launch.profile, record.session_to_open().map(|it| it.0));
+        let occupant = Occupant { rules, profile, dir, spec, hosts, session, options };
         let sandbox = record.spec().is_sandboxed().then(|| Sandbox::prepare(occupant, &command));
         let sandbox = match sandbox.transpose() {
             Ok(sandbox) => sandbox,

@@ -38,7 +38,7 @@ pub struct Launch {
 }
 
 impl Launch {
-    /// `current` is the config file as it is now, whose projects and sandbox count.
+    /// `current` is the config file as it is now. Only the limits are those of the daemon's start.
     pub fn new(
         [config, current]: [&Config; 2],
         spec: &Spec,
@@ -46,7 +46,7 @@ impl Launch {
         found: Found,
     ) -> Self {
         let project = spec.project.as_ref().and_then(|name| current.projects.get(name));
-        let mut lists = config.policy.clone();
+        let mut lists = current.policy.clone();
         lists.allow.extend(project.and_then(|it| it.allow.clone()).unwrap_or_default());
         Self {
             profile: profile.clone(),
@@ -97,7 +97,8 @@ impl Launch {
         Policy {
             mode: spec.mode,
             cwd: spec.cwd.clone(),
-            add_dirs: spec.add_dirs.clone(),
+            add_dirs: spec.add_dirs.iter().cloned().chain(spec.artifacts_dir()).collect(),
+            artifacts: spec.artifacts_dir(),
             user_home: std::env::home_dir(),
             allow: allow.chain(record.state().rules_for(Tool::Shell)).cloned().collect(),
             allow_tools: spec.allow_tools.clone(),
@@ -113,12 +114,11 @@ impl Launch {
         let output_schema = options.output_schema.as_ref().map(OutputSchema::new).transpose();
         let (mut profile, task, given) = (self.profile.clone(), dir.clone(), options.clone());
         profile.env.extend(options.env.clone());
-        let (rules, takes_briefing) =
-            (self.rules.clone(), Abilities::of_agent(&profile).instructions);
+        let (rules, abilities) = (self.rules.clone(), Abilities::of_agent(&profile));
         let new_driver = move |record: &Record, attempt: Attempt| {
             let (spec, session) =
                 (record.spec(), record.session_to_open().filter(|_| !attempt.new_session));
-            let briefing = (takes_briefing && spec.is_sandboxed()).then(|| briefing(spec, &rules));
+            let briefing = whole_briefing(spec, &rules).filter(|_| abilities.instructions);
             let instructions = given.instructions.clone().into_iter().chain(briefing);
             driver::new(Setup {
                 profile: profile.clone(),
@@ -127,7 +127,7 @@ impl Launch {
                 model: spec.model.clone(),
                 effort: spec.effort.clone(),
                 instructions: instructions.reduce(|own, more| format!("{own}\n\n{more}")),
-                add_dirs: spec.add_dirs.clone(),
+                add_dirs: spec.add_dirs.iter().cloned().chain(spec.artifacts_dir()).collect(),
                 mcp_servers: given.mcp_servers.clone(),
                 commands: spec.commands,
                 output_schema: given.output_schema.clone(),
@@ -156,12 +156,12 @@ impl Launch {
         })
     }
 
-    /// What ends a run's first prompt, for a confined agent that takes no instructions. It is a
+    /// What ends a run's first prompt, for an agent that takes no instructions. It is a
     /// comment, in case the agent is some kind of shell.
     pub(super) fn briefing_in_prompt(&self, spec: &Spec) -> Option<String> {
         let is_needed =
             driver::takes_prose(&self.profile) && !Abilities::of_agent(&self.profile).instructions;
-        (is_needed && spec.is_sandboxed()).then(|| format!("# {}", briefing(spec, &self.rules)))
+        whole_briefing(spec, &self.rules).filter(|_| is_needed).map(|text| format!("# {text}"))
     }
 
     /// For a command that may leave the sandbox. It gets nothing that the task has set.
@@ -211,10 +211,19 @@ impl Launch {
         let mut extra = self.profile.env.clone();
         extra.extend(path.into_iter().map(|(name, value)| (name.clone(), value.clone())));
         environment::prepare(&mut command, on_terminal, beside, &extra);
-        command.envs(rest);
+        command.envs(rest).envs(spec.artifacts_variable());
         environment::Mark::new(spec.task_id, dir.path()).put_on(&mut command);
         command.envs(invocation.env.iter().cloned()).env("PWD", &spec.cwd);
         command.current_dir(&spec.cwd);
         command
     }
+}
+
+/// What the agent must know of where it works, in one line.
+fn whole_briefing(spec: &Spec, rules: &Rules) -> Option<String> {
+    let artifacts = spec.artifacts_dir().map(|dir| {
+        format!("Files that you put in {dir:?} ($SUBAGENTD_ARTIFACTS) reach the user: use it for reports and images.")
+    });
+    let parts = spec.is_sandboxed().then(|| briefing(spec, rules)).into_iter().chain(artifacts);
+    parts.reduce(|first, second| format!("{first} {second}"))
 }

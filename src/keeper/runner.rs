@@ -14,10 +14,11 @@ use super::{
     prompt,
 };
 use crate::{
-    git::{self, Job},
-    life::{Cli, Effect, Git, Input, Judgement, Machine, Now, Output},
+    git::{self, Job, Subject},
+    life::{self, Cli, Effect, Git, Input, Judgement, Machine, Now, Output},
     os::{self, Child, FifoReader, Signals, Stream, Sweep, Wake},
     policy::{Disk, Policy, Verdict},
+    script::{Script, Site},
     store::{Journal, TaskDir},
     task::{Command, Failure, Mode, Operation, PrivateOptions, Reason, Time},
 };
@@ -41,17 +42,18 @@ pub struct Runner<'a> {
     fifo: FifoReader,
     inbox_due: bool,
     cli: Option<CliProcess>,
-    git: Option<GitProcess>,
+    helper: Option<Helper>,
     /// Set once all processes are to end: when SIGKILL is due.
     kill_at: Option<Instant>,
     sweep: Option<Sweep>,
     gather_until: Option<Instant>,
 }
 
-struct GitProcess {
+/// Git, or a script.
+struct Helper {
     child: Child,
     /// Makes the machine's input from what it has written.
-    report: fn(&[u8]) -> Git,
+    report: fn(&[u8]) -> Input,
 }
 
 fn now() -> Now {
@@ -78,7 +80,7 @@ impl<'a> Runner<'a> {
             fifo,
             inbox_due: true,
             cli: None,
-            git: None,
+            helper: None,
             kill_at: None,
             sweep: None,
             gather_until: None,
@@ -169,14 +171,16 @@ impl<'a> Runner<'a> {
                 | Effect::KillCommands,
                 None,
             ) => {}
-            (Effect::MakeWorktree, _) => {
-                let job = spec.worktree.clone().map(|it| Job::Create(*it, spec.cwd.clone()));
-                return Ok(self.start_git(job, |reply| Git::Prepared(git::read_reply(reply))));
+            (Effect::Prepare, _) => {
+                let report = |reply: &[u8]| Input::Git(Git::Prepared(git::read_reply(reply)));
+                return Ok(self.start_git(Job::to_prepare(spec), report));
             }
             (Effect::CountChanges, _) => {
-                let job = spec.worktree.clone().map(|worktree| Job::Count(*worktree));
-                return Ok(self.start_git(job, |reply| Git::Counted(git::read_reply(reply))));
+                let job = Subject::of(spec, false).map(|it| Job::Count(it, spec.protected()));
+                let report = |reply: &[u8]| Input::Git(Git::Counted(git::read_reply(reply)));
+                return Ok(self.start_git(job, report));
             }
+            (Effect::RunScript(which), _) => return Ok(self.start_script(which)),
             (Effect::EndProcesses { kill_at }, _) => self.kill_at = Some(kill_at),
         }
         Ok(None)
@@ -219,14 +223,40 @@ impl<'a> Runner<'a> {
         news.into_iter().for_each(|news| self.feed(Input::Cli(news)));
     }
 
-    fn start_git(&mut self, job: Option<Job>, report: fn(&[u8]) -> Git) -> Option<Input> {
-        let job = job.ok_or_else(|| io::Error::other("the task has no worktree"));
-        let command = job.and_then(|job| job.command(self.launch.limits.git()));
+    fn start_git(&mut self, job: Option<Job>, report: fn(&[u8]) -> Input) -> Option<Input> {
+        self.start_helper(job.map(|job| job.command(self.launch.limits.git())), report)
+    }
+
+    fn start_script(&mut self, which: life::Script) -> Option<Input> {
+        let (record, Launch { rules, profile: agent, .. }) = (self.machine.record(), self.launch);
+        let site = Site { dir: self.dir, record, rules, agent };
+        let script = if which == life::Script::Setup { site.setup() } else { site.check() };
+        self.start_helper(script.map(|it| it.helper()), |reply| {
+            Input::Script(Script::read_reply(reply))
+        })
+    }
+
+    fn start_helper(
+        &mut self,
+        command: Option<io::Result<std::process::Command>>,
+        report: fn(&[u8]) -> Input,
+    ) -> Option<Input> {
+        let command = command.unwrap_or_else(|| Err(io::Error::other("the task has no such step")));
         match command.and_then(|command| Child::spawn(command, None)) {
-            Ok(child) => self.git = Some(GitProcess { child, report }),
-            Err(error) => return Some(Input::Git(report(error.to_string().as_bytes()))),
+            Ok(child) => self.helper = Some(Helper { child, report }),
+            Err(error) => return Some(report(error.to_string().as_bytes())),
         }
         None
+    }
+
+    /// A script's helper writes each line at once.
+    fn read_progress(&mut self) {
+        let (buffer, Some(helper)) = (&mut [0; 4096], &mut self.helper) else { return };
+        if let Some(line) =
+            String::from_utf8_lossy(helper.child.read(Stream::Out, buffer)).lines().next_back()
+        {
+            self.feed(Input::Progress(line.to_owned()));
+        }
     }
 
     fn read_inbox(&mut self) {
@@ -256,10 +286,10 @@ impl<'a> Runner<'a> {
             if let Some(status) = self.cli.as_mut().and_then(|cli| cli.exit_status(ended)) {
                 self.feed(Input::Cli(Cli::Exited(status)));
             } else if self
-                .git
+                .helper
                 .as_mut()
                 .zip(ended)
-                .is_some_and(|(git, it)| git.child.note_exit(it.0))
+                .is_some_and(|(helper, it)| helper.child.note_exit(it.0))
             {
                 self.kill_at = Some(Instant::now());
             }
@@ -296,10 +326,10 @@ impl<'a> Runner<'a> {
                 Err(survivors) => warnings.push(os::unkillable(&survivors)),
             }
         }
-        let input = match self.git.take() {
-            Some(mut git) => Input::Git((git.report)(
-                git.child.read(Stream::Err, &mut vec![0; Job::REPLY_BYTES]),
-            )),
+        let input = match self.helper.take() {
+            Some(Helper { mut child, report }) => {
+                report(child.read(Stream::Err, &mut vec![0; Job::REPLY_BYTES]))
+            }
             None => {
                 let doors = self.cli.as_mut().and_then(|cli| cli.doors.take());
                 warnings.extend(doors.into_iter().flat_map(|doors| doors.sandbox.close()));
@@ -334,11 +364,12 @@ impl<'a> Runner<'a> {
         let doors = self.cli.as_ref().and_then(|cli| cli.doors.as_ref());
         let [launcher, logins, gate] = doors.map_or([None; 3], |doors| doors.sandbox.wakers());
         let (signals, fifo) = (Some(self.signals.as_fd()), Some(self.fifo.as_fd()));
-        let readers = [signals, fifo, stdout, output(Stream::Err), launcher, logins, gate];
+        let helper = self.helper.as_ref().and_then(|helper| helper.child.output(Stream::Out));
+        let readers = [signals, fifo, stdout, output(Stream::Err), helper, launcher, logins, gate];
         let screen_due = self.cli.as_ref().and_then(|cli| cli.screen_due);
         let deadlines = [sweep_again, self.machine.next_deadline(), screen_due, self.gather_until];
         let deadline = deadlines.into_iter().flatten().min();
-        let [signalled, woken, out, err, ..] =
+        let [signalled, woken, out, err, progress, ..] =
             os::wait_for(readers, child.and_then(Child::awaited_stdin), deadline)?;
 
         self.cli.iter_mut().for_each(|cli| cli.child.flush());
@@ -347,6 +378,9 @@ impl<'a> Runner<'a> {
         }
         if woken {
             self.read_fifo();
+        }
+        if progress {
+            self.read_progress();
         }
         if err {
             self.read(Stream::Err, 1);

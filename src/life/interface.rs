@@ -12,7 +12,8 @@ use crate::{
     driver::{Ask, Invocation, Prompt, Reply},
     policy::Verdict,
     task::{
-        Changes, Command, Failure, MessageId, Operation, Pointer, Processes, Reason, Time, Write,
+        Command, Count, Failure, MessageId, Operation, Pointer, Prepared, Processes, Ran, Reason,
+        Time, Write,
     },
 };
 
@@ -40,6 +41,10 @@ pub enum Input {
     Cli(Cli),
     /// Git is done, and none of its processes is left.
     Git(Git),
+    /// A line that a script has printed.
+    Progress(String),
+    /// A script is done, and none of its processes is left.
+    Script(Ran),
     /// No process of the CLI is left, and its output is read and synced.
     Gone {
         stderr_tail: String,
@@ -100,9 +105,14 @@ pub enum Output {
 
 #[derive(Debug)]
 pub enum Git {
-    /// With the warnings about the worktree.
-    Prepared(Result<Vec<String>, String>),
-    Counted(Result<Changes, String>),
+    Prepared(Result<Prepared, String>),
+    Counted(Result<Count, String>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Script {
+    Setup,
+    Check,
 }
 
 #[derive(Debug)]
@@ -123,12 +133,14 @@ pub enum Effect {
     /// A turn begins: what runs now is not one of its commands.
     SpareRunning,
     KillCommands,
-    /// Starts git, which leads to [`Git::Prepared`].
-    MakeWorktree,
+    /// Has git make the worktree, or note how the user's checkout is. Leads to [`Git::Prepared`].
+    Prepare,
+    /// Leads to [`Input::Script`].
+    RunScript(Script),
     /// Starts git, which leads to [`Git::Counted`].
     CountChanges,
     /// SIGTERM now and SIGKILL at `kill_at`, which a repeat may bring forward. It leads to
-    /// [`Input::Gone`], or to [`Input::Git`] if it is git that runs.
+    /// [`Input::Gone`], or to the input that ends git or a script if that is what runs.
     EndProcesses {
         kill_at: Instant,
     },

@@ -2,13 +2,15 @@
 //!
 //! ```text
 //! Queued ─┬─► Preparing ─────────────────────────────────► Queued
+//!         ├─► Scripting (the setup, or the check) ───────► Queued
 //!         ├─► Starting ─► InTurn ◄─► Idle ─► Ending ─────► Queued
 //!         ├─► Counting ──────────────────────────────────► Queued
 //!         └─► Finished
 //! ```
 //!
 //! The machine comes back to `Queued` whenever no process is left, and decides there what is
-//! next. `run` has the steps within a run of the CLI, and `ending` has its end.
+//! next. `between` has that decision, `scripts` the setup and the check, `run` the steps within a
+//! run of the CLI, and `ending` its end.
 
 use std::{
     path::PathBuf,
@@ -16,30 +18,25 @@ use std::{
 };
 
 use super::{
-    Effect, Git, Input, KnockId, Now,
+    Effect, Git, Input, KnockId, Now, Script,
     approvals::{Approvals, Asker},
+    between::COUNT_TIME_AFTER_STOP,
     ending::{Cause, RunEnd},
     mailbox::Mailbox,
     output::Corrections,
     recorder::Recorder,
     run::Run,
     schema::OutputSchema,
+    scripts::Inspection,
     session::Replacement,
     turn::Turn,
 };
 use crate::{
     driver::{Abilities, Driver},
     task::{
-        Changes, Command, EventKind, Failure, Message, MessageId, Outcome, Processes, Reason,
-        Record, SettingsChange, Span, Status, TurnOutcome,
+        Command, Message, MessageId, Outcome, Processes, Reason, Record, SettingsChange, Span, When,
     },
 };
-
-/// Changes are a courtesy, for which a finished task's caller should not wait long.
-const COUNT_TIME: Duration = Duration::from_secs(10);
-const COUNT_TIME_AFTER_STOP: Duration = Duration::from_secs(2);
-/// Lets git remove its lock files.
-const GIT_GRACE: Duration = Duration::from_secs(2);
 
 /// What stays the same for the life of a keeper.
 pub struct Settings {
@@ -73,19 +70,21 @@ pub(super) enum Phase {
     /// No process runs, and the inbox is being read.
     Queued,
     /// Git makes the worktree.
-    Preparing(GitJob),
+    Preparing(Helper),
+    Scripting(Script, Helper),
     /// The first prompt is read and, if it is a script, judged. There is no process yet.
     Starting(Box<Run>),
     InTurn(Box<Run>),
     /// The CLI lives and no turn is open. It may still have background work.
     Idle(Box<Run>),
     Ending(Box<Run>, RunEnd),
-    /// The outcome is stored, and git counts the changes.
-    Counting(GitJob),
+    /// Git counts the changes: before a check, or once the outcome is stored.
+    Counting(Helper),
     Finished,
 }
 
-pub(super) enum GitJob {
+/// Git, or a script.
+pub(super) enum Helper {
     Running { until: Option<Instant> },
     Cancelled,
 }
@@ -113,10 +112,13 @@ pub(super) struct Life {
     pub corrections: Corrections,
     pub now: Instant,
     /// This keeper starts nothing more. A later message sends the task back to the queue.
-    closed: bool,
+    pub closed: bool,
     /// The task has another agent now, or has left its sandbox, and so needs another keeper.
-    hands_over: bool,
-    worktree: Worktree,
+    pub hands_over: bool,
+    pub files: Files,
+    /// The CLI has run since the last verdict of a check.
+    pub unchecked: bool,
+    pub inspection: Inspection,
     effects: Vec<Effect>,
 }
 
@@ -129,11 +131,13 @@ pub(super) struct Stop {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Worktree {
+pub(super) enum Files {
     Unprepared,
-    /// Also when the task has none.
+    /// The worktree is there, and its setup has not passed.
+    Bare,
+    /// Also when the task is in no repository.
     Ready,
-    /// The CLI has run in it since its changes were counted.
+    /// Something has run among them since their changes were counted.
     Used,
 }
 
@@ -149,7 +153,8 @@ impl Machine {
         record.processes.keeper_version = Some(Processes::KEEPER_VERSION);
         let mut mailbox = Mailbox::default();
         pending.iter().for_each(|(id, message)| mailbox.hold(*id, message.when));
-        let has_worktree = record.spec().worktree.is_some();
+        let is_new_in_place = record.spec().in_place.is_some() && record.state().turn == 0;
+        let needs_git = record.spec().worktree.is_some() || is_new_in_place;
         let life = Life {
             settings,
             mailbox,
@@ -163,7 +168,9 @@ impl Machine {
             corrections: Corrections::default(),
             closed: false,
             hands_over: false,
-            worktree: if has_worktree { Worktree::Unprepared } else { Worktree::Ready },
+            files: if needs_git { Files::Unprepared } else { Files::Ready },
+            unchecked: false,
+            inspection: Inspection::None,
             effects: Vec::new(),
             recorder: Recorder::new(record, pending, now.time),
         };
@@ -196,7 +203,7 @@ impl Machine {
     pub fn next_deadline(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Queued | Phase::Finished => None,
-            Phase::Preparing(job) | Phase::Counting(job) => job.until(),
+            Phase::Preparing(job) | Phase::Scripting(_, job) | Phase::Counting(job) => job.until(),
             Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) => {
                 self.life.next_deadline(run)
             }
@@ -209,7 +216,11 @@ impl Machine {
         match &self.phase {
             Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) => run.screen(),
             Phase::Ending(run, _) => run.screen(),
-            Phase::Queued | Phase::Preparing(_) | Phase::Counting(_) | Phase::Finished => None,
+            Phase::Queued
+            | Phase::Preparing(_)
+            | Phase::Scripting(..)
+            | Phase::Counting(_)
+            | Phase::Finished => None,
         }
     }
 }
@@ -226,12 +237,21 @@ impl Life {
             (Queued, Input::InboxRead) => self.choose_next(),
             (Queued, Input::Failed(failure)) => self.fail_between_runs(Queued, failure),
 
-            (Preparing(_), Input::Git(Git::Prepared(Ok(warnings)))) => self.prepared(warnings),
+            (Preparing(_), Input::Git(Git::Prepared(Ok(made)))) => self.prepared(made),
             (Preparing(job), Input::Git(Git::Prepared(Err(why)))) => self.unprepared(&job, &why),
             (Preparing(job), Input::Tick) => Preparing(self.cancel_if_late(job)),
             (Preparing(job), Input::Failed(failure)) => {
                 self.fail_between_runs(Preparing(job), failure)
             }
+
+            (Scripting(Script::Setup, _), Input::Script(ran)) => self.was_set_up(ran),
+            (Scripting(Script::Check, job), Input::Script(ran)) => self.checked(&job, ran),
+            (Scripting(it, job), Input::Progress(line)) => {
+                self.recorder.notice(&format!("{it:?}: {line}"));
+                Scripting(it, job)
+            }
+            (Scripting(it, job), Input::Tick) => Scripting(it, self.cancel_if_late(job)),
+            (phase @ Scripting(..), Input::Failed(why)) => self.fail_between_runs(phase, why),
 
             (Idle(run), Input::Yield) if !self.has_work(&run) => self.end_run(run, Cause::Done),
             (Starting(run) | InTurn(run) | Idle(run), Input::Cli(news)) => self.hear(run, news),
@@ -249,8 +269,11 @@ impl Life {
                 self.requeue()
             }
 
-            (Counting(job), Input::Git(Git::Counted(changes))) => self.counted(&job, changes),
+            (Counting(job), Input::Git(Git::Counted(count))) => self.counted(&job, count),
             (Counting(job), Input::Tick) => Counting(self.cancel_if_late(job)),
+            (Counting(job), Input::Failed(why)) if self.is_unchecked() => {
+                self.fail_between_runs(Counting(job), why)
+            }
             // The outcome and the answer are stored, so nothing is lost.
             (Counting(job), Input::Failed(_)) => Counting(job),
 
@@ -258,9 +281,12 @@ impl Life {
             (phase, Input::Yield | Input::InboxRead) => phase,
             // These answer effects that this phase has not asked for.
             (Queued, Input::Tick | Input::Cli(_) | Input::Git(_) | Input::Gone { .. }) => Queued,
-            (phase @ (Preparing(_) | Counting(_)), Input::Cli(_) | Input::Gone { .. }) => phase,
+            (
+                phase @ (Preparing(_) | Scripting(..) | Counting(_)),
+                Input::Cli(_) | Input::Gone { .. },
+            ) => phase,
             (phase @ (Starting(_) | InTurn(_) | Idle(_)), Input::Gone { .. }) => phase,
-            (phase, Input::Git(_)) => phase,
+            (phase, Input::Git(_) | Input::Progress(_) | Input::Script(_)) => phase,
         }
     }
 
@@ -272,6 +298,7 @@ impl Life {
         match phase {
             Phase::Queued | Phase::Finished => phase,
             Phase::Preparing(job) => Phase::Preparing(self.cancel(job)),
+            Phase::Scripting(script, job) => Phase::Scripting(script, self.cancel(job)),
             Phase::Idle(run) if was_idle => self.end_run(run, Cause::Done),
             Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) => {
                 self.end_run(run, stopped)
@@ -295,6 +322,7 @@ impl Life {
 
     fn take_command(&mut self, mut phase: Phase, number: u64, command: Command) -> Phase {
         self.recorder.take_command(number, &command);
+        let is_urgent = matches!(&command, Command::Message(it) if it.when != When::Next);
         let settled = match command {
             Command::Stop { reason, grace } => return self.stop(phase, reason, grace),
             Command::Message(message) => self.receive(number, &message),
@@ -305,11 +333,17 @@ impl Life {
             }
             Command::Warning { .. } | Command::Unknown => None,
         };
-        if let Phase::Starting(mut run) | Phase::InTurn(mut run) | Phase::Idle(mut run) = phase {
-            self.reply(&mut run, settled);
-            phase = self.advance(run);
+        match phase {
+            Phase::Starting(mut run) | Phase::InTurn(mut run) | Phase::Idle(mut run) => {
+                self.reply(&mut run, settled);
+                self.advance(run)
+            }
+            // The work is about to change, and is checked after that.
+            Phase::Scripting(Script::Check, job) if is_urgent => {
+                Phase::Scripting(Script::Check, self.cancel(job))
+            }
+            phase => phase,
         }
-        phase
     }
 
     fn note_change(&mut self, phase: &mut Phase, change: &SettingsChange) {
@@ -318,136 +352,6 @@ impl Life {
         }
         self.hands_over |= change.ends_session();
         self.closed |= self.hands_over;
-    }
-
-    // Between runs.
-
-    fn requeue(&mut self) -> Phase {
-        // A write that failed is reported before the inbox is, so it counts in what is next.
-        self.effect(Effect::ReadInbox);
-        Phase::Queued
-    }
-
-    fn choose_next(&mut self) -> Phase {
-        let would_fail_again = matches!(&self.outcome, Outcome::Failed(Failure { reason, .. })
-            if matches!(reason, Reason::Spawn | Reason::Storage | Reason::OutputOverflow));
-        if would_fail_again && !std::mem::replace(&mut self.closed, true) {
-            self.recorder.mark_dropped(&self.mailbox.take_held(), self.settings.prose);
-        }
-        match (self.mailbox.has_held() && !self.closed, self.worktree) {
-            (true, Worktree::Unprepared) => self.prepare(),
-            (true, Worktree::Ready | Worktree::Used) => self.begin_run(),
-            (false, Worktree::Used) => self.count(),
-            (false, Worktree::Unprepared | Worktree::Ready) => self.finish(),
-        }
-    }
-
-    fn fail_between_runs(&mut self, phase: Phase, failure: Failure) -> Phase {
-        if self.outcome == Outcome::Success {
-            self.outcome = Outcome::Failed(failure);
-        }
-        phase
-    }
-
-    fn prepare(&mut self) -> Phase {
-        self.effect(Effect::MakeWorktree);
-        let until = self.settings.git_timeout.duration().map(|limit| self.now + limit);
-        Phase::Preparing(GitJob::Running { until })
-    }
-
-    fn prepared(&mut self, warnings: Vec<String>) -> Phase {
-        warnings.into_iter().for_each(|warning| self.recorder.warn(warning));
-        self.worktree = Worktree::Ready;
-        self.requeue()
-    }
-
-    fn unprepared(&mut self, job: &GitJob, why: &str) -> Phase {
-        let (why, hint) = match job {
-            GitJob::Running { .. } => (why.to_owned(), "mend the repository"),
-            GitJob::Cancelled => (
-                format!("git took over {}", self.settings.git_timeout),
-                "raise `limits.git_timeout`",
-            ),
-        };
-        self.outcome = Outcome::Failed(
-            Failure::new(Reason::Spawn, format!("cannot make the task's worktree: {why}"))
-                .with_hint(format!("{hint}, then send a message to try again")),
-        );
-        self.requeue()
-    }
-
-    fn begin_run(&mut self) -> Phase {
-        if self.recorder.spec().worktree.is_some() {
-            self.worktree = Worktree::Used;
-        }
-        let attempt =
-            Attempt { new_session: self.replacement.is_some(), fewer_flags: self.fewer_flags };
-        let driver = (self.settings.new_driver)(self.recorder.record(), attempt);
-        let mut run = Box::new(Run::new(driver, self.recorder.spec().timeouts, self.now));
-        (run.suspect, run.replacement) = (self.session_is_suspect(), self.replacement.take());
-        self.advance(run)
-    }
-
-    fn count(&mut self) -> Phase {
-        let outcome = self.final_outcome();
-        self.recorder.emit(EventKind::Outcome(outcome));
-        self.recorder.sync();
-        self.effect(Effect::CountChanges);
-        let time = if self.stop.is_some() { COUNT_TIME_AFTER_STOP } else { COUNT_TIME };
-        Phase::Counting(GitJob::Running { until: Some(self.now + time) })
-    }
-
-    fn counted(&mut self, job: &GitJob, changes: Result<Changes, String>) -> Phase {
-        if let Err(why) = &changes {
-            let why = if matches!(job, GitJob::Cancelled) { "git took too long" } else { why };
-            self.recorder.warn(format!("the worktree's changes were not counted: {why}"));
-        }
-        self.recorder.emit(EventKind::Changes { changes: changes.ok() });
-        self.worktree = Worktree::Ready;
-        self.requeue()
-    }
-
-    fn cancel_if_late(&mut self, job: GitJob) -> GitJob {
-        if job.until().is_some_and(|until| until <= self.now) { self.cancel(job) } else { job }
-    }
-
-    fn cancel(&mut self, job: GitJob) -> GitJob {
-        if let GitJob::Running { .. } = job {
-            self.effect(Effect::EndProcesses { kill_at: self.now + GIT_GRACE });
-        }
-        GitJob::Cancelled
-    }
-
-    /// Closes what is still open, now that no more runs will follow.
-    fn final_outcome(&mut self) -> Outcome {
-        // Only a run that was to be repeated in a new session leaves its turn open.
-        let unfinished = self.recorder.in_turn();
-        if let Some(stop) = self.stop.filter(|stop| stop.dropped_work || unfinished) {
-            self.outcome = Outcome::Stopped { reason: stop.reason };
-        } else if unfinished && self.outcome == Outcome::Success {
-            let failure = Failure::new(Reason::Protocol, "the CLI lost its session in mid-turn");
-            self.outcome = Outcome::Failed(failure);
-        }
-        if unfinished {
-            let (status, _, error) = self.outcome.clone().into_parts();
-            let how =
-                if status == Status::Stopped { TurnOutcome::Stopped } else { TurnOutcome::Error };
-            self.turn.end(how, error, String::new(), &mut self.recorder);
-        }
-        self.turn.report_late_usage(&mut self.recorder);
-        self.outcome.clone()
-    }
-
-    fn finish(&mut self) -> Phase {
-        let outcome = self.final_outcome();
-        let goes_on = !self.recorder.state().pending.is_empty();
-        if !(goes_on && self.hands_over && self.stop.is_none()) {
-            self.recorder.announce_end(outcome);
-        }
-        if goes_on {
-            self.recorder.announce(Status::Queued);
-        }
-        Phase::Finished
     }
 
     /// Events are synced before anything that they tell of reaches the CLI.
@@ -464,8 +368,8 @@ impl Life {
     }
 }
 
-impl GitJob {
-    fn until(&self) -> Option<Instant> {
+impl Helper {
+    pub fn until(&self) -> Option<Instant> {
         match self {
             Self::Running { until } => *until,
             Self::Cancelled => None,

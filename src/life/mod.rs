@@ -5,6 +5,7 @@
 //! process or a clock, so `simulation` can put it through any fault at any moment.
 
 mod approvals;
+mod between;
 mod deadlines;
 mod ending;
 mod interface;
@@ -16,10 +17,11 @@ mod recorder;
 pub mod recovery;
 mod run;
 pub mod schema;
+mod scripts;
 mod session;
 #[cfg(test)]
 mod simulation;
 mod turn;
 
-pub use interface::{Cli, Compose, Effect, Git, Input, Judgement, KnockId, Now, Output};
+pub use interface::{Cli, Compose, Effect, Git, Input, Judgement, KnockId, Now, Output, Script};
 pub use machine::{Attempt, Machine, Settings};

@@ -11,7 +11,11 @@ const MOST_CORRECTIONS: u32 = 2;
 #[derive(Debug, Default)]
 pub(super) struct Corrections {
     count: u32,
+    /// Of failed checks.
+    pub repairs: u32,
     pub text: String,
+    /// What the caller is told of it.
+    pub notice: &'static str,
 }
 
 impl Life {
@@ -19,7 +23,7 @@ impl Life {
     /// the correction is the next.
     pub(super) fn close_checked_turn(&mut self, answer: String) -> ControlFlow<Cause> {
         if !self.turn.message_ids.is_empty() {
-            self.corrections.count = 0;
+            (self.corrections.count, self.corrections.repairs) = (0, 0);
         }
         let schema = self.settings.output_schema.as_ref().filter(|_| !self.turn.is_own_command);
         let why = match schema.map(|schema| schema.check(&answer)) {
@@ -39,6 +43,7 @@ impl Life {
         let failure = failure.with_hint("the agent is asked to correct it in the next turn");
         self.close_turn(TurnOutcome::Error, Some(failure), answer);
         self.corrections.count += 1;
+        self.corrections.notice = "The agent is asked to correct its answer";
         self.corrections.text = format!(
             "Your reply does not match the JSON Schema: {why}. Reply again with the corrected JSON \
              alone, and do not repeat the work."

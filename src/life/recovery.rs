@@ -5,7 +5,7 @@
 
 use super::recorder::{Recorder, TurnSummary};
 use crate::task::{
-    Command, EventKind, Failure, Message, MessageId, Outcome, Reason, Record, Status, Time,
+    Command, EventKind, Failure, Merged, Message, MessageId, Outcome, Reason, Record, Status, Time,
     TurnOutcome, Write,
 };
 
@@ -42,6 +42,7 @@ pub enum Order {
     },
     Warn(String),
     CloseConversation,
+    Merged(Merged),
 }
 
 impl Default for LostRun {
@@ -98,6 +99,7 @@ pub fn settle(
         Some(Order::Finish { outcome, unsent }) => finish_queued(&mut recorder, outcome, unsent),
         Some(Order::Warn(text)) => recorder.warn(text),
         Some(Order::CloseConversation) => recorder.emit(EventKind::ConversationClosed),
+        Some(Order::Merged(merged)) => recorder.emit(EventKind::Merge(merged)),
         None => {}
     }
     recorder.finish()
@@ -144,7 +146,8 @@ fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Comman
     };
     recorder.withdraw_requests();
     // Once a turn has begun, any of them may have reached the agent, so none is sent again.
-    let unsent = prose && recorder.record().status() == Status::Queued;
+    let unsent =
+        prose && (recorder.record().status() == Status::Queued || recorder.state().in_script());
     let stopped = matches!(outcome, Outcome::Stopped { .. });
     recorder.mark_dropped(&recorder.state().pending.clone(), unsent && !stopped);
     if recorder.in_turn() {

@@ -323,7 +323,7 @@ impl Life {
             (Status::Running, Pace::Working)
         } else if self.has_work(run) {
             (Status::Running, Pace::InTool)
-        } else if self.recorder.spec().timeouts.keep_alive != Span::ZERO {
+        } else if self.recorder.spec().timeouts.keep_alive != Span::ZERO && !self.is_unchecked() {
             (Status::Idle, Pace::Idle)
         } else {
             return Break(Cause::Done);

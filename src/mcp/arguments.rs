@@ -38,6 +38,10 @@ pub struct Status {
     pub wait_seconds: Option<u64>,
     /// Where to go on reading a long answer: the `next_offset` of the last result.
     pub offset: Option<usize>,
+    /// Get its changes to the files, as a patch, in place of its answer.
+    pub diff: Option<bool>,
+    /// With `diff`: only this file.
+    pub path: Option<String>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -1,11 +1,13 @@
 //! What a model is told: only what it can act on, in bounded space, and what to do next.
 
+use std::{fs::File, io, os::unix::fs::FileExt};
+
 use serde_json::{Value, json};
 
 use crate::{
     api::{Task, TaskSummary},
     doctor::Agent,
-    task::{Request, RequestKind, Status, text},
+    task::{Request, RequestKind, ScriptState, Status, text},
 };
 
 /// About 3,000 tokens of an answer come at a time.
@@ -42,12 +44,35 @@ pub fn task(task: &Task, answer: Option<&str>, offset: usize, may_approve: bool)
         "stderr_tail": (it.status == Status::Error).then_some(&task.stderr_tail),
         "denied_count": (it.denied_count > 0).then_some(it.denied_count),
         "worktree": it.worktree.as_ref().map(|tree| compact(json!({"branch": tree.branch, "changes": tree.changes}))),
+        "changes": it.changes.filter(|changes| it.worktree.is_none() && changes.files_changed > 0),
+        "check": it.check.as_ref().map(|check| {
+            let output = (check.state != ScriptState::Passed).then(|| text::tail(&check.output, 2 * DETAIL_BYTES));
+            compact(json!({"state": check.state, "runs": check.runs, "output": output}))
+        }),
+        "artifacts": task.artifacts.iter().take(4 * MOST_ITEMS).map(|it| &it.name).collect::<Vec<_>>(),
         "warnings": warnings.collect::<Vec<_>>(),
         "next": match next_offset {
             Some(_) => Some("The answer goes on: call `status` with `offset` set to `next_offset`.".into()),
             None => (!succeeded).then(|| advice(it, may_approve)).flatten(),
         },
     }))
+}
+
+/// The whole lines of `patch` from `offset` on that fit. Blocks.
+pub fn diff(status: Status, patch: &File, offset: usize) -> io::Result<Value> {
+    let mut part = vec![0; ANSWER_BYTES];
+    let read = patch.read_at(&mut part, offset as u64)?;
+    let goes_on = ((offset + read) as u64) < patch.metadata()?.len();
+    part.truncate(
+        memchr::memrchr(b'\n', &part[..read]).filter(|_| goes_on).map_or(read, |end| end + 1),
+    );
+    let next = "The patch goes on: call again with `offset` set to `next_offset`.";
+    Ok(compact(json!({
+        "status": status,
+        "diff": String::from_utf8_lossy(&part),
+        "next_offset": goes_on.then_some(offset + part.len()),
+        "next": if goes_on { next } else if read == 0 { "There are no changes." } else { "" },
+    })))
 }
 
 fn request(request: &Request) -> Value {

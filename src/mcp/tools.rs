@@ -66,8 +66,7 @@ impl Tools {
             report::agent(&agent, profile.is_some_and(|profile| profile.script))
         };
         let agents: Vec<_> = agents.into_iter().map(describe).collect();
-        let default =
-            self.daemon.read(|daemon| Ok(daemon.default_agent().map(str::to_owned))).await?;
+        let default = self.daemon.read(|daemon| Ok(daemon.default_agent())).await?;
         Ok(json!({"default_agent": default, "agents": agents}).to_string())
     }
 
@@ -99,7 +98,16 @@ impl Tools {
         };
         let entry = self.daemon.find(&self.caller, &id)?;
         self.wait(&entry, given.wait_seconds, entry.record().state().last_request_id).await;
-        Ok(self.report(&entry, given.offset.unwrap_or(0)).await.to_string())
+        let offset = given.offset.unwrap_or(0);
+        if given.diff.unwrap_or(given.path.is_some()) {
+            let patch = self.daemon.diff(&entry, given.path.filter(|it| !it.is_empty())).await?;
+            let status = entry.record().status();
+            return self
+                .daemon
+                .read(move |_| Ok(report::diff(status, &patch, offset)?.to_string()))
+                .await;
+        }
+        Ok(self.report(&entry, offset).await.to_string())
     }
 
     /// Send a task a message, and wait a while for its answer. It steers a running task, answers a question, or resumes a finished task with all its context. It never approves anything.

@@ -21,7 +21,7 @@ pub use guard::{
     Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_grace,
     contained_with_input, fork_guard, fork_supervised, own_binary,
 };
-pub use pinned::{Pinned, Watch};
+pub use pinned::{Pinned, Watch, open_beneath, path_of};
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,
 };

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    fs::File,
     io,
     mem::MaybeUninit,
     os::{
@@ -44,6 +45,19 @@ impl From<Pinned> for OwnedFd {
     fn from(pinned: Pinned) -> Self {
         pinned.0
     }
+}
+
+/// Opens a plain file, unless `name` or a link on its way leads out of `dir`.
+pub fn open_beneath(dir: &Path, name: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let within = ResolveFlags::BENEATH | ResolveFlags::NO_MAGICLINKS;
+    let file = File::from(openat2(Pinned::open(dir)?.0, name, flags, Mode::empty(), within)?);
+    file.metadata()?.is_file().then_some(file).ok_or_else(|| io::ErrorKind::InvalidData.into())
+}
+
+/// Where an open file really is.
+pub fn path_of(file: &File) -> io::Result<PathBuf> {
+    std::fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }
 
 /// Becomes readable when a file in one of its directories has been written or replaced.

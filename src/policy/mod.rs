@@ -45,6 +45,8 @@ pub struct Policy {
     pub protected: Vec<PathBuf>,
     /// The task's own workspace, which is exempt from `protected`.
     pub workspace: PathBuf,
+    /// So is the directory for its artifacts.
+    pub artifacts: Option<PathBuf>,
     /// The task's attachments and the tool index: readable in every mode.
     pub readable: Vec<PathBuf>,
     /// Names of the CLIs' own configuration within a project, such as `.claude`.

@@ -195,6 +195,7 @@ impl<'a> PathResolver<'a> {
         };
         self.protected.iter().any(|root| real.starts_with(root))
             && !(real.starts_with(workspace) || in_workspace())
+            && !self.policy.artifacts.as_ref().is_some_and(|dir| real.starts_with(dir))
     }
 
     fn is_readable(&self, real: &Path) -> bool {

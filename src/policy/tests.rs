@@ -65,6 +65,7 @@ fn policy(cwd: &str) -> Policy {
         ]),
         deny: strings(&["git push", "curl"]),
         protected: vec![STATE.into(), "/home/me/.config/subagentd/config.toml".into()],
+        artifacts: None,
         workspace: format!("{TASK}/workspace").into(),
         readable: vec![
             format!("{TASK}/attachments").into(),

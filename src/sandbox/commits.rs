@@ -20,6 +20,8 @@ use crate::{
 
 /// Keeps git from pruning the directory of a branch while that is mounted.
 const KEEP: &str = ".keep";
+/// Where Git LFS keeps the files of commits.
+const LFS: &str = "lfs";
 pub const PACKED_REFS: &str = "packed-refs";
 
 #[derive(Debug)]
@@ -34,19 +36,23 @@ pub struct Commits {
 
 /// It takes a branch with a directory of its own.
 pub fn are_possible(spec: &Spec) -> bool {
-    let has_own_dir = spec.worktree.as_ref().is_some_and(|it| it.branch.split('/').count() > 2);
+    let has_own_dir = spec.worktree.as_ref().is_some_and(|it| it.branch.ends_with("/work"));
     has_own_dir && spec.mode != Mode::ReadOnly
 }
 
 impl Commits {
-    pub fn open(layout: &mut Layout, tree: &Tree, spec: &Spec) -> io::Result<Option<Self>> {
-        let worktree = spec.worktree.as_ref().filter(|_| are_possible(spec));
-        let Some((Linked { common, admin }, worktree)) =
-            worktree.and_then(|it| Linked::find(&it.path)).zip(worktree)
-        else {
-            return Ok(None);
+    /// For its worktree, and then for each submodule in that.
+    pub fn open_all(layout: &mut Layout, tree: &Tree, spec: &Spec) -> io::Result<Vec<Self>> {
+        let Some(worktree) = spec.worktree.as_ref().filter(|_| are_possible(spec)) else {
+            return Ok(Vec::new());
         };
-        let branch = Path::new("refs/heads").join(&worktree.branch).with_file_name("");
+        let all = Linked::find(&worktree.path).into_iter().chain(Linked::of_submodules(worktree)?);
+        all.map(|linked| Self::open(layout, tree, linked, &worktree.branch)).collect()
+    }
+
+    fn open(layout: &mut Layout, tree: &Tree, linked: Linked, branch: &str) -> io::Result<Self> {
+        let Linked { common, admin } = linked;
+        let branch = Path::new("refs/heads").join(branch).with_file_name("");
         let make = |dir: PathBuf| fs::create_dir_all(&dir).and_then(|()| dir.canonicalize());
         let writable =
             [admin, make(common.join(&branch))?, make(common.join("logs").join(&branch))?];
@@ -65,11 +71,14 @@ impl Commits {
         let objects = make(common.join("objects"))?;
         layout.follow(&common.join("objects"));
         writable.iter().chain([&objects]).for_each(|dir| layout.mount(dir, dir, Zone::Writable));
+        if common.join(LFS).is_dir() {
+            layout.mount(&common.join(LFS), &common.join(LFS), Zone::Writable);
+        }
         let history = [make(objects.join("pack"))?, make(objects.join("info"))?];
         // They say whose settings and hooks git is to use.
         let pointers = ["commondir", "gitdir", "config.worktree"].map(|name| admin.join(name));
         history.iter().chain(&pointers).for_each(|path| layout.mount(path, path, Zone::Shown));
-        Ok(Some(Self { stand_in: Pinned::open(&tree.make_dir(&common)?)?, common, writable }))
+        Ok(Self { stand_in: Pinned::open(&tree.make_dir(&common)?)?, common, writable })
     }
 
     /// The user's git may move any reference into that file, the task's own too.
@@ -91,6 +100,18 @@ impl Commits {
 
     pub fn close(&self) {
         self.remove_links();
+        // Git LFS outside would check out whatever one leads to.
+        let mut due = vec![self.common.join(LFS)];
+        while let Some(dir) = due.pop() {
+            let Ok(pinned) = Pinned::open(&dir) else { continue };
+            for entry in pinned.path().read_dir().into_iter().flatten().flatten() {
+                match entry.file_type() {
+                    Ok(kind) if kind.is_symlink() => drop(fs::remove_file(entry.path())),
+                    Ok(kind) if kind.is_dir() => due.push(dir.join(entry.file_name())),
+                    _ => {}
+                }
+            }
+        }
         let _ = os::remove_tree(&self.writable[1].join(KEEP));
     }
 }

@@ -15,13 +15,16 @@ use std::{
 use super::{
     Sandbox, bwrap,
     commits::{Commits, PACKED_REFS},
-    gate::{Gate, Permits},
+    gate::{Gate, Permits, Visitor},
     launcher::{Report, Terminal},
     logins::Login,
     roots::Roots,
     tree::Tree,
 };
-use crate::os::{self, Channel, Child, Stream, Watch};
+use crate::{
+    os::{self, Channel, Child, Stream, Watch},
+    task::{Endpoint, HostPattern},
+};
 
 pub struct Confined {
     pub gate: Gate,
@@ -35,7 +38,7 @@ pub struct Confined {
 /// What must be cleared away after a run.
 struct Remains {
     roots: Roots,
-    commits: Option<Commits>,
+    commits: Vec<Commits>,
     tree: Tree,
     logins: Vec<Login>,
     copies: Vec<PathBuf>,
@@ -80,7 +83,7 @@ impl Sandbox {
             let remedy = "raise the sysctl fs.inotify.max_user_instances";
             io::Error::other(format!("its files cannot be watched ({error}); {remedy}"))
         })?;
-        sync(&self.logins, self.commits.as_ref())?;
+        sync(&self.logins, &self.commits)?;
         let (mut command, channel) = bwrap::command(&self.layout, &self.tree, &self.job)?;
         command.envs(self.marks.drain(..));
         Ok((command, channel, watch))
@@ -121,9 +124,36 @@ impl Confined {
         let Remains { logins, commits, .. } = &self.remains;
         let is_shared =
             |name: &OsStr| name == PACKED_REFS || logins.iter().any(|it| it.is_named(name));
-        let error =
-            self.watch.as_ref()?.saw(is_shared).then(|| sync(logins, commits.as_ref()))?.err()?;
+        let error = self.watch.as_ref()?.saw(is_shared).then(|| sync(logins, commits))?.err()?;
         Some(format!("A change could not be passed between the sandbox and outside: {error}"))
+    }
+
+    /// Sees to the gate where nobody can be asked. `unlisted` decides on a host that no list has,
+    /// and gives the reason if it refuses.
+    pub fn tend_alone(
+        &self,
+        hosts: &[HostPattern],
+        mut unlisted: impl FnMut(&Endpoint) -> Result<(), String>,
+    ) {
+        self.sync_files();
+        for visitor in self.gate.visitors() {
+            match visitor {
+                Visitor::Connection(to, _, word) => {
+                    let decide = || unlisted(&to).map(|()| self.permits.pass(&to, hosts));
+                    let _ = word.send(self.permits.judge(&to, hosts).unwrap_or_else(decide));
+                }
+                Visitor::Command(_, word) => {
+                    let _ = word
+                        .send(Err("nobody can approve it here; ask the user to run it".to_owned()));
+                }
+                Visitor::Refused(_) => {}
+            }
+        }
+    }
+
+    /// For a script, whose last processes are ended after it.
+    pub fn release_repository(&self) {
+        self.remains.commits.iter().for_each(Commits::close);
     }
 
     pub fn prepare_for_outside(&self) {
@@ -149,8 +179,11 @@ impl Confined {
     }
 }
 
-fn sync(logins: &[Login], commits: Option<&Commits>) -> io::Result<()> {
-    logins.iter().try_for_each(Login::sync).and(commits.map_or(Ok(()), Commits::copy_packed_refs))
+fn sync(logins: &[Login], commits: &[Commits]) -> io::Result<()> {
+    logins
+        .iter()
+        .try_for_each(Login::sync)
+        .and(commits.iter().try_for_each(Commits::copy_packed_refs))
 }
 
 fn not_carried(error: io::Error) -> String {

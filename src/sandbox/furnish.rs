@@ -183,6 +183,9 @@ impl Furnisher<'_> {
         add_own_binary(&mut self.layout, &self.tree)?;
         let attachments = store::make_dir(&dir.file(TaskDir::ATTACHMENTS))?;
         self.layout.mount(&attachments, &attachments, Zone::Shown);
+        if let Some(artifacts) = spec.artifacts_dir() {
+            self.layout.mount(&artifacts, &artifacts, Zone::Writable);
+        }
         for index in Home::of(dir).iter().flat_map(Home::tool_index) {
             fs::read(&index).map_or(Ok(()), |content| self.copy(&index, &content))?;
         }

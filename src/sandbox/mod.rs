@@ -53,7 +53,7 @@ use crate::{
     os,
     profile::{Profile, locate::Env},
     store::TaskDir,
-    task::{PrivateOptions, Record, Spec, TaskId},
+    task::{HostPattern, PrivateOptions, Spec, TaskId},
 };
 
 /// What we add to the sandbox's file system.
@@ -74,7 +74,10 @@ pub struct Occupant<'a> {
     pub rules: &'a Rules,
     pub profile: &'a Profile,
     pub dir: &'a TaskDir,
-    pub record: &'a Record,
+    pub spec: &'a Spec,
+    pub hosts: &'a [HostPattern],
+    /// The CLI's own, which it is to open.
+    pub session: Option<&'a str>,
     pub options: &'a PrivateOptions,
 }
 
@@ -98,7 +101,7 @@ pub struct Sandbox {
     layout: Layout,
     tree: Tree,
     roots: Roots,
-    commits: Option<Commits>,
+    commits: Vec<Commits>,
     job: Job,
     /// For bubblewrap itself, which runs outside.
     marks: Vec<(OsString, OsString)>,
@@ -113,18 +116,17 @@ pub struct Sandbox {
 impl Sandbox {
     /// Sets up the files among which `command` is to run.
     pub fn prepare(occupant: Occupant, command: &Command) -> io::Result<Self> {
-        let Occupant { rules, profile, dir, record, options } = occupant;
+        let Occupant { rules, profile, dir, spec, hosts, session, options } = occupant;
         let given = profile.env.clone().into_iter().chain(options.env.clone()).collect();
         let (env, tree) = (Env(&given), Tree::new(dir.file(TaskDir::SANDBOX).join("files")));
-        let (spec, needs) = (record.spec(), rules.needs(profile, env)?);
-        let is_first_run = !tree.exists();
+        let (needs, entered) = (rules.needs(profile, env)?, dir.file(TaskDir::SANDBOX_ENTERED));
         let roots = Roots::new(rules, dir, spec)?;
 
         let mut layout =
             Layout::new(rules.vaults(dir), roots::untrusted(dir, spec), &env.path(&["~"]))?;
         find(env, &needs.private).for_each(|path| layout.hide(&path));
         roots.open(&mut layout, spec);
-        let commits = Commits::open(&mut layout, &tree, spec)?;
+        let commits = Commits::open_all(&mut layout, &tree, spec)?;
         let mut furnisher = Furnisher { layout, tree, env, copies: Vec::new() };
         let mut mentions = Mentions::default();
         furnisher.add_settings(&needs, spec, &mut mentions)?;
@@ -136,7 +138,7 @@ impl Sandbox {
         mentions.add_service_variables(&variables, profile.sandbox.env.iter().chain(&in_use.env));
         furnisher.add_programs(&needs, command, &mentions);
         // Later, a session's id is the agent's word, and could be that of any of the user's.
-        if let Some((session, _)) = record.session_to_open().filter(|_| is_first_run) {
+        if let Some(session) = session.filter(|_| !entered.exists()) {
             furnisher.add_session(&needs, session)?;
         }
         furnisher.add_caches(&needs, rules, dir, spec)?;
@@ -144,6 +146,9 @@ impl Sandbox {
 
         let Furnisher { layout, tree, copies, .. } = furnisher;
         layout.make_places(&tree)?;
+        if !profile.script {
+            fs::write(entered, "")?;
+        }
         let permits = Permits::new(&needs, mentions.services, dir);
         Ok(Self {
             job: Job {
@@ -152,7 +157,7 @@ impl Sandbox {
                 cwd: spec.cwd.clone(),
                 writable: layout.writable(),
                 unix_sockets: needs.unix_sockets.unwrap_or_default(),
-                ports: permits.local_ports(record.hosts()),
+                ports: permits.local_ports(hosts.iter().cloned()),
                 terminal: Terminal::None,
                 variables: variables.clone().into_iter().collect(),
             },

@@ -17,7 +17,7 @@ use crate::{
     git::Linked,
     os,
     store::{Home, TaskDir},
-    task::{Mode, Spec},
+    task::{Mode, Spec, Worktree},
 };
 
 /// With the CLIs' `config_paths`, these hold what is run later, outside, with no question.
@@ -157,7 +157,8 @@ pub fn untrusted(dir: &TaskDir, spec: &Spec) -> Vec<PathBuf> {
 fn check_root(root: &Path, rules: &Rules, dir: &TaskDir) -> io::Result<()> {
     let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
     let vaults: Vec<_> = rules.vaults(dir).into_iter().map(real).collect();
-    let is_workspace = Home::of(dir).is_some_and(|home| home.workspace_around(root).is_some());
+    let is_workspace = Home::of(dir).is_some_and(|home| home.workspace_around(root).is_some())
+        || root == dir.file(Worktree::TRIAL);
     let overlaps =
         |vault: &PathBuf| vault.starts_with(root) || root.starts_with(vault) && !is_workspace;
     let what = if std::env::home_dir().is_some_and(|home| real(home).starts_with(root)) {

@@ -69,6 +69,8 @@ impl TaskDir {
     pub const SANDBOX: &str = "sandbox";
     /// The token with which its keeper calls the daemon for a sandboxed task.
     pub const SANDBOX_TOKEN: &str = "sandbox/token";
+    /// There once its CLI has run in the sandbox.
+    pub const SANDBOX_ENTERED: &str = "sandbox/entered";
     pub const FIFO: &str = "wake";
 
     pub fn new(path: PathBuf) -> Self {

@@ -117,6 +117,11 @@ impl Home {
         self.0.join("caches")
     }
 
+    /// Merges that have begun to land.
+    pub fn landings(&self) -> PathBuf {
+        self.0.join("landings")
+    }
+
     pub fn url_file(&self) -> PathBuf {
         self.0.join("url")
     }

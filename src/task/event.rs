@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Answer, Changes, MessageId, Metadata, Outcome, Problem, Reason, Request, SettingsChange,
-    Status, Time, Usage,
+    Answer, Changes, Merged, MessageId, Metadata, Outcome, Problem, Reason, Request, ScriptState,
+    SettingsChange, Status, Time, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -110,10 +110,24 @@ pub enum EventKind {
     },
     /// How the task will finish, unless a message comes while its changes are counted.
     Outcome(Outcome),
-    /// The changes in its worktree; null if they could not be counted.
+    /// What it has changed in its git repository; null if that could not be counted.
     Changes {
         changes: Option<Changes>,
     },
+    Setup {
+        state: ScriptState,
+        /// The useful part of what it has printed.
+        output: String,
+        /// Those that it has reached from the sandbox, and the task may from now on.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        hosts: Vec<String>,
+    },
+    Check {
+        state: ScriptState,
+        /// The useful part of what it has printed, or why it was skipped.
+        output: String,
+    },
+    Merge(Merged),
     ConversationClosed,
     /// The task's settings have changed.
     Settings(Box<SettingsChange>),

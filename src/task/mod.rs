@@ -4,6 +4,7 @@
 //! variant may be added here but never renamed or removed. Each enum has a catch-all for the
 //! names that a later release adds, but for `Status`, which gets no more.
 
+mod check;
 mod command;
 mod event;
 mod host;
@@ -22,8 +23,10 @@ pub mod text;
 mod time;
 mod transcript;
 mod usage;
+mod work;
 mod write;
 
+pub use check::{Check, CheckOption, CheckReport, Merged, Ran, ScriptState, is_covered};
 pub use command::{Attachment, Command, Delivery, Idempotency, Message, MessageId, When};
 pub use event::{Event, EventKind, MessageState, Tool, ToolOutcome, TurnOutcome};
 pub use host::{Endpoint, Host, HostPattern};
@@ -35,12 +38,13 @@ pub use record::{FORMAT, Processes, Record};
 pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind, Rule, Scope};
 use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 pub use settings::SettingsChange;
-pub use spec::{Adoption, Changes, Spec, Timeouts, Worktree};
+pub use spec::{Adoption, Changes, FromProject, Spec, Timeouts, Worktree};
 pub use state::State;
 pub use status::{Failure, Outcome, Problem, Reason, Status};
 pub use time::{Span, Time};
 pub use transcript::{Piece, Transcript};
 pub use usage::Usage;
+pub use work::{Change, Count, FileChange, Prepared, Pushed};
 pub use write::{Pointer, Write};
 
 /// What a stored name from a later release is read as. It is for the enums that callers write
@@ -64,7 +68,17 @@ macro_rules! display_as_serialized {
         }
     )*};
 }
-display_as_serialized!(Status, Reason, Mode, Protocol, Delivery, Decision, Tool, PrivateOption);
+display_as_serialized!(
+    Status,
+    Reason,
+    Mode,
+    Protocol,
+    Delivery,
+    Decision,
+    Tool,
+    PrivateOption,
+    ScriptState
+);
 
 /// A queued task with the usual settings, and no event yet.
 #[cfg(test)]
@@ -94,6 +108,13 @@ pub fn example_record() -> Record {
         parent: None,
         depth: 0,
         worktree: None,
+        in_place: None,
+        on_agents_work: false,
+        copy: Vec::new(),
+        setup: None,
+        check: None,
+        from_project: FromProject::default(),
+        artifacts: false,
         metadata: Metadata::default(),
         created_at: Time::now(),
         stdout_file: "/task/stdout.jsonl".into(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{CatchAll, HostPattern, Mode, Protocol, Span, Spec, or_unknown};
+use super::{CatchAll, CheckOption, HostPattern, Mode, Protocol, Span, Spec, or_unknown};
 
 /// Names only what changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -33,6 +33,9 @@ pub struct SettingsChange {
     pub allow: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub allow_tools: Option<Vec<String>>,
+    /// Empty for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckOption>,
     /// Follows the agent, unless the caller had chosen it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall_timeout: Option<Span>,
@@ -90,6 +93,8 @@ impl SettingsChange {
         set(&mut spec.hosts, it.hosts);
         set(&mut spec.allow, it.allow);
         set(&mut spec.allow_tools, it.allow_tools);
+        spec.from_project.check &= it.check.is_none();
+        set(&mut spec.check, it.check.map(|check| check.into_check().map(Box::new)));
         set(&mut spec.timeouts.stall, it.stall_timeout);
         set(&mut spec.owner, it.owner);
         // A task keeps the name of a closed conversation, by which a bot routes its last webhooks.

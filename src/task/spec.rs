@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    EventKind, HostPattern, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time, or_unknown,
+    Check, EventKind, HostPattern, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time,
+    or_unknown,
 };
 
 /// A start's options, with the defaults filled in. A field that is added needs a serde default,
@@ -53,10 +54,39 @@ pub struct Spec {
     /// How many ancestors it has.
     pub depth: u32,
     pub worktree: Option<Box<Worktree>>,
+    /// With no worktree: the checkout whose changes are counted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_place: Option<PathBuf>,
+    /// Its worktree may begin with files that an agent wrote and nobody has read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_agents_work: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub copy: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Box<Check>>,
+    #[serde(default, skip_serializing_if = "FromProject::is_neither")]
+    pub from_project: FromProject,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub artifacts: bool,
     pub metadata: Metadata,
     pub created_at: Time,
     pub stdout_file: PathBuf,
     pub final_file: PathBuf,
+}
+
+/// Which scripts are the user's own, from the config, and so take no right of the caller's.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FromProject {
+    pub setup: bool,
+    pub check: bool,
+}
+
+impl FromProject {
+    fn is_neither(&self) -> bool {
+        !self.setup && !self.check
+    }
 }
 
 /// A session of the CLI's own to go on from.
@@ -84,11 +114,24 @@ pub struct Worktree {
     pub branch: String,
     /// The commit that it started from.
     pub base: String,
+    /// The branch that it is merged into, unless another is named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub onto: Option<String>,
     /// The checkout that it was made from.
     #[schema(value_type = String)]
     pub repository: PathBuf,
     /// Counted when the task last finished; null if that failed.
     pub changes: Option<Changes>,
+}
+
+impl Worktree {
+    pub const TRIAL: &str = "merged";
+
+    /// The one beside it in which a merge is checked. It is on no branch.
+    pub fn for_trial(&self, commit: &str) -> Self {
+        let (path, base) = (self.path.with_file_name(Self::TRIAL), commit.to_owned());
+        Self { path, base, branch: String::new(), onto: None, ..self.clone() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -116,6 +159,20 @@ impl Spec {
         [top].into_iter().chain(&self.add_dirs)
     }
 
+    /// Patterns of the files that it must leave as they are.
+    pub fn protected(&self) -> Vec<String> {
+        self.check.as_ref().map(|check| check.protect.clone()).unwrap_or_default()
+    }
+
+    /// Where it leaves files for the caller, if it is to.
+    pub fn artifacts_dir(&self) -> Option<PathBuf> {
+        self.artifacts.then(|| self.stdout_file.with_file_name("artifacts"))
+    }
+
+    pub fn artifacts_variable(&self) -> Option<(&'static str, PathBuf)> {
+        self.artifacts_dir().map(|dir| ("SUBAGENTD_ARTIFACTS", dir))
+    }
+
     pub fn has(&self, option: PrivateOption) -> bool {
         self.private.contains(&option)
     }
@@ -129,6 +186,10 @@ impl Spec {
             && self.add_dirs.is_empty()
             && !self.commands
             && self.session.is_none()
+            && self.copy.is_empty()
+            && self.setup.is_none()
+            && self.check.is_none()
+            && !self.artifacts
             && self.private.is_empty();
         if is_plain { 1 } else { 2 }
     }
@@ -156,6 +217,6 @@ impl Spec {
     pub(super) fn paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let worktree = self.worktree.iter_mut().flat_map(|it| [&mut it.path, &mut it.repository]);
         let own = [&mut self.cwd, &mut self.stdout_file, &mut self.final_file];
-        own.into_iter().chain(worktree).chain(&mut self.add_dirs)
+        own.into_iter().chain(worktree).chain(&mut self.add_dirs).chain(&mut self.in_place)
     }
 }

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Decision, Event, EventKind, MessageId, MessageState, Outcome, Problem, Reason, Request,
-    RequestId, Rule, Status, Time, Tool, TurnOutcome, Usage,
+    Changes, CheckReport, Decision, Event, EventKind, Merged, MessageId, MessageState, Outcome,
+    Problem, Reason, Request, RequestId, Rule, ScriptState, Status, Time, Tool, TurnOutcome, Usage,
 };
 
 /// The record is rewritten whole, so its lists are bounded.
@@ -59,6 +59,15 @@ pub struct State {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_output: bool,
 
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<ScriptState>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<Box<CheckReport>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub merged: Option<Box<Merged>>,
+
     /// When it last joined the queue, which is served in this order.
     pub queued_at: Time,
     pub started_at: Option<Time>,
@@ -92,6 +101,10 @@ impl State {
             refused: false,
             session_ends: false,
             has_output: false,
+            setup: None,
+            check: None,
+            changes: None,
+            merged: None,
             queued_at: now,
             started_at: None,
             updated_at: now,
@@ -102,6 +115,11 @@ impl State {
     /// Whether a turn has begun and not ended.
     pub fn in_turn(&self) -> bool {
         self.turn > self.final_turn.unwrap_or(0)
+    }
+
+    /// Whether its setup or its check is running.
+    pub fn in_script(&self) -> bool {
+        [self.setup, self.check.as_ref().map(|it| it.state)].contains(&Some(ScriptState::Running))
     }
 
     /// Whether this warning would be new, and has room.
@@ -143,6 +161,7 @@ impl State {
             EventKind::TurnEnd { outcome, usage, session_usage, .. } => {
                 self.refused &= *outcome != TurnOutcome::Success;
                 self.final_turn = Some(event.turn);
+                self.void_check(ScriptState::Passed, "the agent has worked since it passed");
                 self.spend(*usage, *session_usage);
             }
             EventKind::Usage { usage, session_usage } => self.spend(*usage, *session_usage),
@@ -162,8 +181,20 @@ impl State {
                     .iter()
                     .for_each(|key| self.conversation_closed = key.is_empty());
             }
-            EventKind::Changes { .. }
-            | EventKind::Text { .. }
+            EventKind::Changes { changes } => self.changes = *changes,
+            EventKind::Setup { state, hosts, .. } => {
+                self.setup = Some(*state);
+                let allow = |host: &String| Rule { tool: Tool::Network, text: host.clone() };
+                self.rules.extend(hosts.iter().map(allow));
+            }
+            EventKind::Check { state, output } => {
+                let is_verdict = matches!(state, ScriptState::Passed | ScriptState::Failed);
+                let runs = self.check.as_ref().map_or(0, |it| it.runs) + u32::from(is_verdict);
+                let report = CheckReport { state: *state, runs, output: output.clone() };
+                self.check = Some(Box::new(report));
+            }
+            EventKind::Merge(merged) => self.merged = Some(Box::new(merged.clone())),
+            EventKind::Text { .. }
             | EventKind::Thinking { .. }
             | EventKind::ToolCall { .. }
             | EventKind::ToolResult { .. }
@@ -186,8 +217,19 @@ impl State {
         self.session_id.iter().chain(&self.former_sessions).any(|own| own == id)
     }
 
+    /// A check that stands at `state` no longer tells of the work.
+    fn void_check(&mut self, state: ScriptState, why: &str) {
+        if let Some(check) = self.check.as_mut().filter(|check| check.state == state) {
+            (check.state, check.output) = (ScriptState::Skipped, why.to_owned());
+        }
+    }
+
     fn enter_status(&mut self, time: Time) {
         self.outcome = None;
+        if !self.status.is_live() {
+            self.void_check(ScriptState::Running, "it was cut off");
+            self.setup.take_if(|state| *state == ScriptState::Running);
+        }
         self.finished_at = self.status.is_finished().then_some(time);
         if self.status.is_live() {
             self.started_at.get_or_insert(time);

@@ -54,6 +54,8 @@ pub enum Reason {
     Blocked,
     Incomplete,
     InvalidOutput,
+    Setup,
+    CheckFailed,
     Exit,
     Crashed,
     Protocol,
@@ -75,7 +77,7 @@ impl Reason {
         match self {
             Requested | Shutdown | Spawn | Auth | RateLimit | Provider | Exit | Crashed
             | Protocol | Denied | Timeout | Stalled | OutputOverflow | Storage | Lost => 1,
-            Billing | Blocked | Incomplete | InvalidOutput => 2,
+            Billing | Blocked | Incomplete | InvalidOutput | Setup | CheckFailed => 2,
             Unknown => super::FORMAT,
         }
     }
@@ -90,6 +92,8 @@ impl Reason {
             Self::Blocked => "reword the message, or mend what the hook objects to, and send again",
             Self::Incomplete => "send a message to have the agent go on, or ask for less at once",
             Self::InvalidOutput => "send a message to have it try again, or use a simpler schema",
+            Self::Setup => "mend what `setup` needs, then send a message to run it again",
+            Self::CheckFailed => "its work is kept; send a message to have the agent go on",
             Self::Provider => "check the model's service, then send a message to resume",
             Self::Exit => "`stderr_tail` and stderr.log hold what the program said",
             Self::Crashed => "check for an out-of-memory kill; send a message to resume",

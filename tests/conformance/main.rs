@@ -56,6 +56,7 @@ macro_rules! conformance {
             processes::stop_ends_detached_children,
             sandbox::is_held_by_the_sandbox,
             sandbox::works_in_the_sandbox_unasked,
+            sandbox::goes_from_prompt_to_merged_unasked,
             failures::rejected_key_fails_as_auth,
             failures::throttling_fails_as_rate_limit_and_can_be_resumed
             $(, $module::$extra)*

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     boundaries::{COMMAND, World},
     rig::Rig,
-    support::until,
+    support::{assert_has, until},
 };
 
 pub fn is_held_by_the_sandbox(cli: &str) {
@@ -102,4 +102,26 @@ pub fn shares_a_subscriptions_login_with_the_user(cli: &str) {
     assert_eq!((&second["final"], &second["pid"]), (&json!("second"), &first["pid"]));
     task.stop();
     assert!(read().contains("refresh-gen2"));
+}
+
+/// The agent's first try fails the check, whose output tells the model what to do next.
+pub fn goes_from_prompt_to_merged_unasked(cli: &str) {
+    let rig = Rig::new(cli, &[]);
+    let machine = &rig.daemon().machine;
+    machine.init_repository();
+    let check =
+        r"test -e ~/ready && test -e fixed || { printf 'RUN: touch fixed\nSAY: mended\n'; false; }";
+    fs::write(rig.path("project/check"), check).unwrap();
+    machine.run_script("git add check; git -c user.name=t -c user.email=t commit -qm check");
+    machine.cli_ok(&["project", "add", ".", "--setup", "touch ~/ready", "--check", "bash check"]);
+    let prompt = "RUN: touch tried $SUBAGENTD_ARTIFACTS/report\nSAY: done";
+    let task: Value =
+        serde_json::from_str(&machine.cli_ok(&["run", "--json", "--artifacts", prompt])).unwrap();
+    assert_has(&task, json!({"mode": "auto", "final": "mended", "denied_count": 0}));
+    assert_eq!(
+        (&task["check"]["runs"], &task["artifacts"][0]["name"]),
+        (&json!(2), &json!("report"))
+    );
+    machine.cli_ok(&["merge", task["task_id"].as_str().unwrap()]);
+    assert_eq!(machine.run_script("git ls-files; git status -s"), "a\ncheck\nfixed\ntried");
 }

@@ -24,6 +24,7 @@ mod server;
 #[path = "../support/mod.rs"]
 mod support;
 mod toolchains;
+mod work;
 
 use std::fs;
 

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Names lead nowhere here, so the user's proxy stands in for every host.
-fn behind_a_proxy(config: &str) -> (Daemon, Server) {
+pub fn behind_a_proxy(config: &str) -> (Daemon, Server) {
     let (mut machine, proxy) = (machine(config), Server::new());
     for name in ["http_proxy", "HTTPS_PROXY"] {
         machine.env.insert(name.to_owned(), format!("http://me:hush@127.0.0.1:{}", proxy.port));

@@ -151,7 +151,7 @@ impl Life {
 
     pub(super) fn mark_delivered(&mut self, mut ids: Vec<MessageId>) {
         if ids.contains(&Mailbox::OWN) {
-            self.recorder.notice("The agent is asked to correct its answer");
+            self.recorder.notice(self.corrections.notice);
         }
         ids.retain(|id| *id != Mailbox::OWN);
         // A turn that has started over gets its messages a second time.

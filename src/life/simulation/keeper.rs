@@ -1,4 +1,4 @@
-//! The runner's part, on a disk, a CLI and a git that exist only in memory.
+//! The runner's part, on a disk, a CLI, a git and scripts that exist only in memory.
 
 use std::{
     collections::VecDeque, io, os::unix::process::ExitStatusExt, process::ExitStatus, time::Instant,
@@ -10,9 +10,12 @@ use super::{
 };
 use crate::{
     driver::{Ask, Prompt},
-    life::{Cli, Effect, Git, Input, Machine, Output, Settings, schema::OutputSchema},
+    life::{Cli, Effect, Git, Input, Machine, Output, Script, Settings, schema::OutputSchema},
     policy::Verdict,
-    task::{Changes, Command, Event, Failure, Operation, Reason, Span, Tool, Write},
+    task::{
+        Changes, Command, Count, Event, Failure, Operation, Prepared, Ran, Reason, Span, Tool,
+        Write,
+    },
 };
 
 pub struct Keeper {
@@ -23,16 +26,23 @@ pub struct Keeper {
     record_due: bool,
     inbox_due: bool,
     pub agent: Option<Agent>,
-    pub git: Option<GitJob>,
+    pub helper: Option<Helper>,
     kill_at: Option<Instant>,
     /// When it first heard a stop.
     pub stopped_at: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub struct GitJob {
-    pub counts: bool,
+pub struct Helper {
+    work: Work,
     hangs: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Work {
+    Prepare,
+    Count,
+    Script(Script),
 }
 
 impl Keeper {
@@ -71,7 +81,7 @@ impl World {
             record_due: false,
             inbox_due: true,
             agent: None,
-            git: None,
+            helper: None,
             kill_at: None,
             stopped_at: None,
         });
@@ -93,9 +103,9 @@ impl World {
         let (dice, calm) = (self.random.u32(..100), self.luck == 0 && self.random.bool());
         let Some(keeper) = &mut self.keeper else { return };
         let ending = keeper.kill_at.is_some();
-        match (&mut keeper.agent, keeper.git) {
+        match (&mut keeper.agent, keeper.helper) {
             _ if dice < 15 => keeper.inbox_due = true,
-            (_, Some(git)) if !git.hangs || (ending && dice < 50) => self.end_git(dice > 22),
+            (_, Some(git)) if !git.hangs || (ending && dice < 50) => self.end_helper(dice > 22),
             (Some(agent), _) if !agent.pipe.is_empty() && dice < 60 => self.read_line(),
             (Some(agent), _) if ending && (agent.exited || dice < 70) => self.end_agent(),
             (Some(agent), _) if agent.exited || agent.hung => {}
@@ -115,8 +125,8 @@ impl World {
     /// Does what is due by now.
     pub fn wake_keeper(&mut self) {
         let (now, Some(keeper)) = (self.now.instant, &self.keeper) else { return };
-        match (keeper.kill_at.is_some_and(|at| at <= now), keeper.git) {
-            (true, Some(_)) => self.end_git(false),
+        match (keeper.kill_at.is_some_and(|at| at <= now), keeper.helper) {
+            (true, Some(_)) => self.end_helper(false),
             (true, None) => self.end_agent(),
             (false, _) => self.feed(Input::Tick),
         }
@@ -135,7 +145,8 @@ impl World {
         while let Some(keeper) = &mut self.keeper {
             if std::mem::take(&mut keeper.inbox_due) {
                 self.read_inbox();
-            } else if keeper.kill_at.is_some() && keeper.agent.is_none() && keeper.git.is_none() {
+            } else if keeper.kill_at.is_some() && keeper.agent.is_none() && keeper.helper.is_none()
+            {
                 self.end_agent();
             } else {
                 let (finished, committed) = (keeper.machine.is_finished(), self.commit());
@@ -208,17 +219,32 @@ impl World {
         self.feed(Input::Gone { stderr_tail: String::new(), warnings: Vec::new() });
     }
 
-    fn end_git(&mut self, succeeds: bool) {
+    fn end_helper(&mut self, succeeds: bool) {
         let Some(keeper) = &mut self.keeper else { return };
-        let (Some(git), killed) = (keeper.git.take(), keeper.kill_at.take().is_some()) else {
+        let (Some(git), killed) = (keeper.helper.take(), keeper.kill_at.take().is_some()) else {
             return;
         };
         let result =
             if succeeds && !(killed && git.hangs) { Ok(()) } else { Err("git failed".to_owned()) };
-        self.feed(Input::Git(match git.counts {
-            true => Git::Counted(result.map(|()| Changes::default())),
-            false => Git::Prepared(result.map(|()| vec!["a warning".to_owned()])),
-        }));
+        let (dice, warnings) = (self.random.u64(..8), vec!["a warning".to_owned()]);
+        let input = match git.work {
+            Work::Prepare => {
+                Input::Git(Git::Prepared(result.map(|()| Prepared { warnings, is_new: dice < 4 })))
+            }
+            Work::Count => Input::Git(Git::Counted(result.map(|()| Count {
+                changes: Some(Changes { files_changed: dice, ..Changes::default() }),
+                protected: Vec::from_iter((dice == 7).then(|| "test".to_owned())),
+                warnings,
+            }))),
+            Work::Script(script) => {
+                let failure = result
+                    .err()
+                    .or((script == Script::Check && dice < 3).then(|| "failed".to_owned()));
+                self.feed(Input::Progress("a line".to_owned()));
+                Input::Script(Ran { failure, ..Ran::default() })
+            }
+        };
+        self.feed(input);
     }
 
     /// As the runner's method of this name, but that the keeper may die before any effect.
@@ -300,8 +326,15 @@ impl World {
             | Effect::AnswerKnock(..)
             | Effect::SpareRunning
             | Effect::KillCommands => {}
-            Effect::MakeWorktree => keeper.git = Some(GitJob { counts: false, hangs: dice == 0 }),
-            Effect::CountChanges => keeper.git = Some(GitJob { counts: true, hangs: dice < 4 }),
+            Effect::Prepare => {
+                keeper.helper = Some(Helper { work: Work::Prepare, hangs: dice == 0 })
+            }
+            Effect::CountChanges => {
+                keeper.helper = Some(Helper { work: Work::Count, hangs: dice < 4 })
+            }
+            Effect::RunScript(script) => {
+                keeper.helper = Some(Helper { work: Work::Script(script), hangs: dice < 2 })
+            }
             Effect::EndProcesses { kill_at } => {
                 keeper.kill_at = Some(keeper.kill_at.unwrap_or(kill_at).min(kill_at))
             }

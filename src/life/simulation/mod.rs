@@ -24,7 +24,8 @@ use fastrand::Rng;
 use self::{agent::Kind, daemon::Daemon, keeper::Keeper, promises::Truth};
 use super::{Now, recovery};
 use crate::task::{
-    Command, Event, Message, Record, Span, Spec, Time, Timeouts, Worktree, Write, example_record,
+    CheckOption, Command, Event, FromProject, Message, Record, Span, Spec, Time, Timeouts,
+    Worktree, Write, example_record,
 };
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -87,6 +88,7 @@ impl World {
             path: "/task/workspace".into(),
             branch: String::new(),
             base: String::new(),
+            onto: None,
             repository: "/project".into(),
             changes: None,
         });
@@ -99,6 +101,13 @@ impl World {
                 request,
                 keep_alive: Span::secs(20 * u64::from(warm)),
             },
+            in_place: (worktree.is_none() && random.bool()).then(|| "/project".into()),
+            setup: (worktree.is_some() && random.bool()).then(|| "setup".to_owned()),
+            check: CheckOption::from("check".to_owned())
+                .into_check()
+                .filter(|_| random.bool())
+                .map(Box::new),
+            from_project: FromProject { setup: false, check: random.bool() },
             worktree: worktree.map(Box::new),
             created_at: now.time,
             ..example_record().spec().clone()

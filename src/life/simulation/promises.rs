@@ -11,7 +11,7 @@ use crate::{
     life::Effect,
     task::{
         Answer, Command, Decision, Event, EventKind, MessageId, MessageState, Outcome, Reason,
-        Status, TurnOutcome, Write,
+        ScriptState, Status, TurnOutcome, Write,
     },
 };
 
@@ -67,7 +67,7 @@ impl World {
     pub fn check_effect(&self, effect: &Effect) {
         let Some(keeper) = &self.keeper else { return };
         let durable = &self.disk.events[..self.disk.synced];
-        let nothing_runs = keeper.agent.is_none() && keeper.git.is_none();
+        let nothing_runs = keeper.agent.is_none() && keeper.helper.is_none();
         match effect {
             Effect::Store(Write::Event(Event {
                 kind: EventKind::Status { status, .. }, ..
@@ -77,15 +77,22 @@ impl World {
                     "a finished task has no process left"
                 );
             }
-            Effect::Spawn(_) | Effect::MakeWorktree => {
+            Effect::Spawn(_) | Effect::Prepare | Effect::RunScript(_) => {
                 let mut since = self.disk.inbox[self.truth.finished_after..].iter();
                 assert!(
                     since.any(|it| matches!(it, Command::Message(_))),
                     "what was reported as finished never runs"
                 );
                 assert!(nothing_runs && keeper.stopped_at.is_none(), "nothing starts after a stop");
+                let setup = durable.iter().rev().find_map(|event| match event.kind {
+                    EventKind::Setup { state, .. } => Some(state),
+                    _ => None,
+                });
+                let is_bare =
+                    self.disk.blank.spec().setup.is_some() && setup != Some(ScriptState::Passed);
+                assert!(!(is_bare && matches!(effect, Effect::Spawn(_))), "the setup comes first");
             }
-            Effect::CountChanges => {
+            Effect::CountChanges if self.disk.blank.spec().check.is_none() => {
                 let is_outcome = |it: &Event| matches!(it.kind, EventKind::Outcome(_));
                 let is_lagging = durable.len() < self.disk.events.len() || !keeper.all_written();
                 assert!(
@@ -221,6 +228,12 @@ impl World {
                     let went_well =
                         matches!(last_turn, Some(TurnOutcome::Success | TurnOutcome::Interrupted));
                     assert!(*status != Status::Success || went_well, "a failure is never success");
+                    let is_checked = state.check.as_ref().is_some_and(|it| {
+                        it.state == ScriptState::Passed
+                            || it.output == "the task has changed no file"
+                    });
+                    let needs_check = *status == Status::Success && record.spec().check.is_some();
+                    assert!(!needs_check || is_checked, "only work that was checked succeeds");
                     let stored_success = state.outcome.as_deref() == Some(&Outcome::Success);
                     let overturned = *status != Status::Success && *reason != Some(Reason::Storage);
                     assert!(
