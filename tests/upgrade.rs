@@ -183,8 +183,11 @@ fn carry_on_after_a_swap(from: &Path, to: &Path) {
 
     for (id, before) in tasks.all().into_iter().zip(before) {
         let after = daemon.status(id);
-        for field in ["status", "turn", "final", "stdout_tail", "pid", "cwd", "worktree"] {
+        for field in ["status", "turn", "final", "stdout_tail", "pid", "cwd"] {
             assert_eq!(after[field], before[field], "`{field}` of {after:#}");
+        }
+        for field in ["path", "branch", "base", "repository", "changes"] {
+            assert_eq!(after["worktree"][field], before["worktree"][field], "{after:#}");
         }
         // A request has these only if both the keeper and the daemon know them.
         let requests = |task: &Value| {

@@ -137,6 +137,8 @@ impl Script {
         let (mut output, mut tell_at) = (Excerpt::default(), Instant::now());
         let (mut reached, mut refused) = (BTreeSet::new(), BTreeSet::new());
         let failure = loop {
+            // First, or a child that ends after the reaping would wake nobody.
+            let is_cut_off = signals.asked_to_end();
             let mut status = sandbox.as_mut().and_then(Confined::exit_status);
             os::reap(|pid, ended| {
                 let reported = sandbox.as_mut().and_then(Confined::exit_status);
@@ -148,7 +150,7 @@ impl Script {
             let now = Instant::now();
             if let Some(status) = status {
                 break describe(status);
-            } else if signals.asked_to_end() {
+            } else if is_cut_off {
                 break Some("was cut off".to_owned());
             } else if deadline.is_some_and(|deadline| deadline <= now) {
                 break Some(format!("took over {}", self.timeout));

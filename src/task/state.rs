@@ -59,9 +59,10 @@ pub struct State {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_output: bool,
 
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The record is one flat object, in which the scripts themselves have the plain names.
+    #[serde(rename = "setup_state", default, skip_serializing_if = "Option::is_none")]
     pub setup: Option<ScriptState>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "check_report", default, skip_serializing_if = "Option::is_none")]
     pub check: Option<Box<CheckReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,

@@ -38,7 +38,7 @@ fn in_place_only_the_tasks_own_changes_count_and_the_repository_is_untouched() {
 #[test]
 fn files_are_served_so_that_no_link_escapes_and_no_page_runs() {
     let daemon = daemon();
-    let plant = "echo '<script>' > page.html; mkdir sub; echo deep > sub/d; ln -s ../session.json up; ln -s ~ home; mkfifo fifo";
+    let plant = "echo '<script>' > page.html; mkdir sub; echo deep > sub/d; ln -s $(dirname $PWD)/session.json up; ln -s ~ home; mkfifo fifo";
     let id = done(
         &daemon,
         &format!("touch ~/own; {plant}; cd $SUBAGENTD_ARTIFACTS; {plant}"),
@@ -78,6 +78,7 @@ fn an_mcp_caller_reads_the_check_and_the_diff() {
         let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "status", "arguments": arguments}});
         let reply = daemon
             .with_header("accept", "application/json, text/event-stream")
+            .with_header("content-type", "application/json")
             .post("/mcp", &call)
             .expect(200);
         serde_json::from_str::<Value>(reply["result"]["content"][0]["text"].as_str().unwrap())
