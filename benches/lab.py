@@ -17,7 +17,7 @@ import psutil
 REPOSITORY = Path(__file__).resolve().parent.parent
 TOOLS = REPOSITORY / ".tools"
 # The whole PATH of every supervisor. pm2 needs the last two.
-PROGRAMS = ("bash", "bwrap", "env", "head", "setsid", "sh", "sleep", "yes", "getconf", "ps")
+PROGRAMS = ("bash", "bwrap", "env", "git", "head", "setsid", "sh", "sleep", "yes", "getconf", "ps")
 PATIENCE = 120
 DEFAULT_DESCRIPTORS = 1024
 PR_SET_CHILD_SUBREAPER = 36
@@ -39,6 +39,7 @@ class Sizes:
     settle_seconds: float = 11
     silence_seconds: float = 3
     crowd: int = 500
+    repository_files: int = 50_000
 
 
 SMALL = Sizes(
@@ -52,6 +53,7 @@ SMALL = Sizes(
     settle_seconds=0.2,
     silence_seconds=0.2,
     crowd=5,
+    repository_files=200,
 )
 
 

@@ -7,6 +7,7 @@ from ..table import Line
 from .faults import crash, orphans
 from .latency import line, start, stop
 from .memory import memory
+from .merge import merge
 from .output import capture, tail
 from .sandbox import sandbox
 from .scale import crowd, history
@@ -25,6 +26,7 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         capture,
         memory,
         sandbox,
+        merge,
         turn,
         crowd,
         orphans,

@@ -24,7 +24,7 @@ class Subagentd(Supervisor):
         self.project = self.root / "project"
         self.project.mkdir()
         #: More fields for each start.
-        self.options: dict[str, str] = {}
+        self.options: dict[str, str | bool] = {}
         removed = "".join(f"agents.{it}.enabled = false\n" for it in BUILT_IN if it != agent)
         (self.root / "config.toml").write_text(f"max_running = 1000\ngrace = '1s'\n{removed}")
         self.env["SUBAGENTD_TOKEN"] = TOKEN

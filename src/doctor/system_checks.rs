@@ -38,6 +38,7 @@ pub fn check(config: &Config, home: &Path, port: &Port) -> Vec<Check> {
         ("descriptors", descriptors(for_tasks.saturating_add(CLIENT_DESCRIPTORS))),
         ("port", Some(free_port(port))),
         ("user", user()),
+        ("git", Some(git())),
         ("sandbox", Some(sandbox(home))),
     ];
     let check = |(name, finding): (&str, Option<Finding>)| {
@@ -114,6 +115,14 @@ fn user() -> Option<Finding> {
     let uid = os::user_id();
     let hint = "agents would have the whole machine; run the daemon as an ordinary user";
     Some(finding(uid != 0, if uid == 0 { "root".into() } else { format!("uid {uid}") }, hint))
+}
+
+fn git() -> Finding {
+    let said = std::process::Command::new("git").arg("--version").output().map(|it| it.stdout);
+    let said = String::from_utf8_lossy(&said.unwrap_or_default()).trim().to_owned();
+    let numbers: Vec<u32> = said.split([' ', '.']).filter_map(|it| it.parse().ok()).collect();
+    let detail = if said.is_empty() { "git was not found".to_owned() } else { said };
+    finding(numbers[..] >= [2, 38][..], detail, "install git 2.38 or later, for worktrees and merges")
 }
 
 fn sandbox(home: &Path) -> Finding {

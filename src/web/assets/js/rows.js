@@ -124,7 +124,7 @@ class Row {
 function activity(task) {
   const said = task.activity ?? task.error?.message;
   if (said) return [said];
-  const [took, changes] = [duration(task), task.worktree?.changes];
+  const [took, changes] = [duration(task), task.changes];
   const ending = `${STATUS_NAMES[task.status]}${took ? ` ${task.status === "success" ? "in" : "after"} ${took}` : ""}`;
   return changes?.files_changed
     ? [joined(ending, count(changes.files_changed, "file")), " ", diffStat(changes)]

@@ -63,6 +63,9 @@
  * @property {string?} conversation
  * @property {string?} parent
  * @property {Worktree?} worktree
+ * @property {Changes?} changes
+ * @property {{ state: string, runs: number, output: string }?} check
+ * @property {{ commit: string, into: string }?} merged
  * @property {object} metadata
  * @property {string} owner
  * @property {string} dir

@@ -1,4 +1,4 @@
-/** @file The changes tab: a worktree's patch, in colour. A large one is shown bit by bit. */
+/** @file The changes tab: a task's patch, in colour. A large one is shown bit by bit. */
 
 /** @import { LiveTask } from "./page.js" */
 import { download, pieces, request } from "../api.js";
@@ -64,7 +64,7 @@ function show(patch, controls) {
       blank(
         "branch",
         "No changes yet",
-        h("p", "The worktree is still as its base commit."),
+        h("p", "The files are still as the task found them."),
         controls[0],
       ),
     ];

@@ -126,6 +126,8 @@ function heading(live, mayWrite, tabs) {
       agentTag(task.agent),
       h("span.where", { title: origin(task) }, icon("folder"), h("span", place(task))),
       task.worktree && h("span.where", icon("branch"), h("span", task.worktree.branch)),
+      task.check && h("span", `Check ${task.check.state}`),
+      task.merged && h("span", `Merged into ${task.merged.into}`),
       ...figures.map((figure) => figure && h("span", figure)),
     );
   };
@@ -149,7 +151,7 @@ function tabbed(live) {
   const makers = {
     Conversation: conversationTab,
     Answer: answerTab,
-    ...(live.now.worktree && { Changes: changesTab }),
+    ...((live.now.worktree ?? live.now.changes) && { Changes: changesTab }),
     Details: detailsTab,
   };
   /** @type {Record<string, HTMLElement | undefined>} */
@@ -164,7 +166,7 @@ function tabbed(live) {
     panel.dispatchEvent(new Event("shown"));
   };
   live.watch((task) => {
-    const changes = isFinished(task) && task.worktree?.changes;
+    const changes = isFinished(task) && task.changes;
     refill(stat, changes && changes.files_changed > 0 && diffStat(changes));
     refill(warnings, task.warnings.length > 0 && icon("waiting", "Has warnings"));
   });
