@@ -40,6 +40,13 @@ impl Client {
         store::create_private_dir(home.path())?;
         store::private().append(true).open(home.path().join(LOCK))?;
         let (_held, log) = (hold(&home), home.path().join("on-demand.log"));
+        // One command starts it, and the others then find it.
+        let turn = store::private().append(true).open(&log)?;
+        turn.file().lock()?;
+        if let Some(client) = Self::find(places)? {
+            return Ok(client);
+        }
+        os::remove_tree(&home.url_file())?;
         let mut command = Command::from(os::own_binary());
         command.arg(ROLE).arg(home.path()).env_remove("SUBAGENTD_WEBHOOK_SECRET").current_dir("/");
         let config = places

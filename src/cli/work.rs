@@ -59,6 +59,14 @@ impl Merge {
             reply = merge(&self.asked).await?;
         }
         let merged: Merged = reply.json().await?;
+        if let Ok(Task { summary, .. }) = client.json(client.task(Method::GET, &self.id, "")).await
+        {
+            summary
+                .warnings
+                .iter()
+                .filter(|it| !before.summary.warnings.contains(it))
+                .for_each(output::warn);
+        }
         match self.format.json {
             true => output::print_json(&merged)?,
             false => {

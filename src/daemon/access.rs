@@ -163,8 +163,22 @@ impl Caller {
             self.may_widen_by("`setup`", mode)?;
             spec.is_sandboxed().then(|| self.may_approve_by("`setup`")).transpose()?;
         }
-        let has_own_check = spec.check.is_some() && !spec.from_project.check;
-        has_own_check.then(|| self.may_widen_by("`check`", mode)).transpose().map(drop)
+        match &spec.check {
+            Some(_) if !spec.from_project.check => self.may_widen_by("`check`", mode),
+            Some(_)
+                if !spec.is_sandboxed()
+                    && spec.mode != Mode::ReadOnly
+                    && !self.may_run_anything() =>
+            {
+                self.may_widen_by("the project's `check` with no `sandbox`", Mode::Full)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// So that a check, which runs what the agent has written, gives it nothing new.
+    pub(super) fn may_run_anything(&self) -> bool {
+        self.may_use_mode(Mode::Full).is_ok() || self.may_approve().is_ok()
     }
 
     pub(super) fn may_merge(&self) -> Result<(), Refusal> {

@@ -173,15 +173,15 @@ impl ChangeLock {
             look_ahead: spec.check.is_some(),
         };
         for _ in 0..ATTEMPTS {
-            let (merged, landing) = match daemon.run_git(
+            let (merged, landing, moves_submodule) = match daemon.run_git(
                 Job::Build(merge.clone()),
                 Code::WrongState,
                 "cannot merge",
             )? {
                 Built::Done(merged) => return self.record_merge(merged),
-                Built::Ready { merged, landing, is_own } => {
-                    self.check_result(&record, &merged, is_own).map(|()| (merged, landing))?
-                }
+                Built::Ready { merged, landing, is_own, moves_submodule } => self
+                    .check_result(&record, &merged, is_own)
+                    .map(|()| (merged, landing, moves_submodule))?,
                 Built::Conflict { into, files } if merge.leave_conflicts => {
                     return self.hand_over(caller, &into, &files).map(MergeOutcome::HandedOver);
                 }
@@ -207,7 +207,13 @@ impl ChangeLock {
             };
             let job = Job::Land(landing, daemon.landing_intent(&worktree.repository));
             match daemon.run_git(job, Code::WrongState, "cannot merge")? {
-                Landed::Yes => return self.record_merge(merged),
+                Landed::Yes => {
+                    if moves_submodule {
+                        let warning = "the merge has moved a submodule; run `git submodule update` in your checkout";
+                        let _ = self.write_without_keeper(Some(Order::Warn(warning.to_owned())));
+                    }
+                    return self.record_merge(merged);
+                }
                 Landed::Dirty(files) => return Err(dirty(files)),
                 Landed::TooLate => {}
             }
@@ -247,15 +253,15 @@ impl ChangeLock {
         )
     }
 
-    /// Runs the task's check on the merge: in its own worktree if that has just those files, and
-    /// otherwise in one that is made for it.
+    /// Runs the task's check on the merge: in a worktree that is made for it, unless its own has
+    /// just those files and no setup could make another.
     fn check_result(&self, record: &Record, merged: &Merged, is_own: bool) -> Result<(), Refusal> {
         let (daemon, spec, config) = (&self.daemon, record.spec(), self.daemon.current_config());
         let rules = &Rules::new(&config, spec.project.as_deref());
         let agent = &config.agents.get(&spec.agent).cloned().unwrap_or_default();
         let site = Site { dir: &self.entry.dir, record, rules, agent };
         let Some(check) = site.check() else { return Ok(()) };
-        if is_own {
+        if is_own && spec.setup.is_none() {
             return run("check", &check);
         }
         let (own, setup) = (worktree_of(record)?, site.setup());

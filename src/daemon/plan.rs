@@ -41,6 +41,11 @@ impl Daemon {
         let check = start.check.clone().filter(|_| has_turns || !from_project.check);
         let (mode, is_confined) =
             start.mode.map_or_else(|| usual.for_agent(caller, profile), |it| (it, false));
+        // A narrower mode must not take the project's check out of the sandbox.
+        let is_checked =
+            from_project.check && check.is_some() && [Mode::Ask, Mode::Edit].contains(&mode);
+        let is_confined =
+            is_confined || is_checked && (usual.is_auto() || !caller.may_run_anything());
         self.check_metadata(start.metadata.as_ref())?;
         let parent = start.parent.as_deref().map(|id| self.check_parent(caller, id)).transpose()?;
         let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;

@@ -28,6 +28,10 @@ pub(super) struct Defaults {
 }
 
 impl UsualMode {
+    pub(super) fn is_auto(self) -> bool {
+        self.nearest == Some(Mode::Auto)
+    }
+
     /// The widest up to that which the agent has and the caller may use, and whether it is to be
     /// confined although that is not `auto`.
     pub(super) fn for_agent(self, caller: &Caller, profile: &Profile) -> (Mode, bool) {

@@ -122,7 +122,11 @@ fn git() -> Finding {
     let said = String::from_utf8_lossy(&said.unwrap_or_default()).trim().to_owned();
     let numbers: Vec<u32> = said.split([' ', '.']).filter_map(|it| it.parse().ok()).collect();
     let detail = if said.is_empty() { "git was not found".to_owned() } else { said };
-    finding(numbers[..] >= [2, 38][..], detail, "install git 2.38 or later, for worktrees and merges")
+    finding(
+        numbers[..] >= [2, 38][..],
+        detail,
+        "install git 2.38 or later, for worktrees and merges",
+    )
 }
 
 fn sandbox(home: &Path) -> Finding {

@@ -116,6 +116,8 @@ pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
             fs::os::unix::fs::symlink(fs::read_link(&from)?, &to)?;
         } else if kind.is_file() {
             fs::copy(&from, &to)?;
+            // Or what was built from other sources would pass for up to date.
+            fs::File::open(&to)?.set_modified(fs::metadata(&from)?.modified()?)?;
         } else if kind.is_dir() {
             fs::create_dir(&to)?;
             for entry in fs::read_dir(&from)? {

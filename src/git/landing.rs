@@ -19,11 +19,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Error,
-    checkout::lock,
+    checkout::{lock, read_path, registered},
     command::{Git, records},
     merge::MOST_FILES,
     notes::{self, Notes, Trust},
-    snapshot::{Entry, GITLINK, copy_with_time, entries},
+    snapshot::{Entry, GITLINK, copy_with_time, entries, unhide},
 };
 use crate::{os, task::Worktree};
 
@@ -106,6 +106,16 @@ impl Landing {
     }
 
     fn site(&self) -> Result<Option<Site>, Error> {
+        // A checkout is on no branch during a rebase, and then moves the branch whatever it holds.
+        let admins = registered(&self.common).chain([self.common.clone()]);
+        let mut rebases = admins.flat_map(|dir| {
+            ["rebase-merge", "rebase-apply"].map(|it| dir.join(it).join("head-name"))
+        });
+        if rebases.any(|file| read_path(&file, "").is_some_and(|it| it == self.reference)) {
+            return Err(Error::Refused(
+                "you are rebasing that branch; finish that first".to_owned(),
+            ));
+        }
         let listing = Git::within(&self.repository).run(&["worktree", "list", "--porcelain"])?;
         let (wanted, mut top) = (format!("branch {}", self.reference), None);
         let found = listing.split(|byte| *byte == b'\n').any(|line| {
@@ -155,6 +165,10 @@ impl Landing {
             ));
         }
         let changes = self.changes(&git)?;
+        let changing: HashSet<_> = changes.iter().map(|change| &*change.path).collect();
+        unhide(&git, |path| {
+            changing.contains(path) && site.top.join(path).symlink_metadata().is_ok()
+        })?;
         let compare = || {
             git.run(&[
                 "diff-index",

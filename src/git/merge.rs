@@ -1,22 +1,17 @@
 //! Building the merge of a task's work, away from any checkout. [`landing`](super::landing) then
 //! moves the branch.
 
-use std::io::Read;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Error,
+    Error, Subject,
     checkout::Checkout,
     command::{Git, records},
     landing::Landing,
     notes::{Merging, Notes},
     save,
 };
-use crate::{
-    os,
-    task::{Merged, Worktree, is_covered},
-};
+use crate::task::{Merged, Worktree, is_covered};
 
 /// So many fit in a reply.
 pub const MOST_FILES: usize = 100;
@@ -44,6 +39,7 @@ pub enum Built {
         landing: Landing,
         /// The result has just the files of the task's worktree.
         is_own: bool,
+        moves_submodule: bool,
     },
     Conflict {
         into: String,
@@ -51,6 +47,11 @@ pub enum Built {
     },
     Protected(Vec<String>),
     Dirty(Vec<String>),
+}
+
+fn some_of(mut files: Vec<String>) -> Vec<String> {
+    files.truncate(MOST_FILES);
+    files
 }
 
 fn names(listing: &[u8]) -> impl Iterator<Item = String> {
@@ -63,9 +64,9 @@ impl Merge {
         let mut notes = Notes::of(&worktree.path)?;
         let git = Git::within(&worktree.repository).trusting(&notes.trust)?;
         let (into, target) = self.target(&git)?;
-        let unresolved = self.unresolved(&notes);
+        let unresolved = notes.unresolved(&worktree.path);
         if !unresolved.is_empty() {
-            return Ok(Built::Conflict { into, files: unresolved });
+            return Ok(Built::Conflict { into, files: some_of(unresolved) });
         }
         let work = save::commit(worktree, message, &self.protect)?;
         let merged = |commit: &str| Merged {
@@ -85,18 +86,30 @@ impl Merge {
 
         let tree_of = |commit: &str| git.text(&["rev-parse", &format!("{commit}^{{tree}}")]);
         let (is_ahead, own_tree) = (git.reaches(&work, &target)?, tree_of(&work)?);
-        let (tree, conflicts) =
-            if is_ahead { (own_tree.clone(), None) } else { merge_trees(&git, &work, &target)? };
+        let (tree, conflicts) = if is_ahead {
+            (own_tree.clone(), None)
+        } else {
+            merge_trees(&git, &work, &self.with_earlier_work(&git, &into, &target)?)?
+        };
         if let Some(files) = conflicts {
             if self.leave_conflicts {
                 notes.merging = Some(Merging { commit: target, conflicts: files.clone() });
                 self.put_in_worktree(&notes, &work, &tree)?;
             }
-            return Ok(Built::Conflict { into, files });
+            return Ok(Built::Conflict { into, files: some_of(files) });
         }
         let changed = git.run(&["diff-tree", "-r", "--name-only", "-z", &target, &tree])?;
-        let protected = names(&changed).filter(|name| is_covered(&self.protect, name.as_ref()));
-        let protected: Vec<_> = protected.take(MOST_FILES).collect();
+        let changed: Vec<_> = names(&changed).collect();
+        let protected = self.protected(&notes, &changed)?;
+        if let Some(script) = changed.iter().find(|name| notes.trust.runs(name)) {
+            let why = "one of your git filters runs it, and would do so during the merge";
+            return Err(Error::Refused(format!(
+                "the work changes {script}, and {why}; read that, and merge the branch {} yourself",
+                worktree.branch
+            )));
+        }
+        let moves_submodule =
+            notes.submodules.iter().any(|it| changed.iter().any(|name| it.path == *name));
         let commit = match (self.squash, is_ahead) {
             _ if !protected.is_empty() => return Ok(Built::Protected(protected)),
             (true, _) if changed.is_empty() => return Ok(Built::Done(merged(&target))),
@@ -110,7 +123,12 @@ impl Merge {
         let landing = Landing::plan(&git, worktree, &into, [target, commit.clone()])?;
         let dirty = if self.look_ahead { landing.obstacles()? } else { Vec::new() };
         Ok(match dirty.is_empty() {
-            true => Built::Ready { merged: merged(&commit), landing, is_own: tree == own_tree },
+            true => Built::Ready {
+                merged: merged(&commit),
+                landing,
+                is_own: tree == own_tree,
+                moves_submodule,
+            },
             false => Built::Dirty(dirty),
         })
     }
@@ -133,15 +151,35 @@ impl Merge {
         Ok((into, target))
     }
 
-    /// The files of a conflict that was handed to the agent, as far as they still have its marks.
-    fn unresolved(&self, notes: &Notes) -> Vec<String> {
-        let has_marks = |name: &&String| {
-            let (file, mut content) =
-                (os::open_beneath(&self.worktree.path, name.as_ref()), Vec::new());
-            let _ = file.and_then(|file| file.take(64 << 20).read_to_end(&mut content));
-            content.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"<<<<<<< "))
-        };
-        notes.merging.iter().flat_map(|it| &it.conflicts).filter(has_marks).cloned().collect()
+    /// After a squash, git does not know that the branch has the earlier work. This commit is the
+    /// branch's tip with that as a parent too.
+    fn with_earlier_work(&self, git: &Git, into: &str, target: &str) -> Result<String, Error> {
+        let has = |commit: &str| git.reaches(target, commit).unwrap_or(false);
+        match self
+            .earlier
+            .as_ref()
+            .filter(|it| it.into == into && has(&it.commit) && !has(&it.work))
+        {
+            Some(earlier) => git.commit_tree(
+                &format!("{target}^{{tree}}"),
+                &[target, &earlier.work],
+                "Earlier work",
+            ),
+            None => Ok(target.to_owned()),
+        }
+    }
+
+    /// Of the `changed` files, and of those in submodules.
+    fn protected(&self, notes: &Notes, changed: &[String]) -> Result<Vec<String>, Error> {
+        let mut found: Vec<_> = changed
+            .iter()
+            .filter(|name| is_covered(&self.protect, name.as_ref()))
+            .cloned()
+            .collect();
+        if found.is_empty() && !self.protect.is_empty() && !notes.submodules.is_empty() {
+            found = Subject::Worktree(self.worktree.clone()).count(&self.protect)?.protected;
+        }
+        Ok(some_of(found))
     }
 
     fn put_in_worktree(&self, notes: &Notes, work: &str, tree: &str) -> Result<(), Error> {
@@ -177,5 +215,5 @@ fn merge_trees(
     let mut fields = names(&output);
     let tree =
         fields.next().ok_or_else(|| Error::Refused("git could not merge them".to_owned()))?;
-    Ok((tree, (!is_clean).then(|| fields.take(MOST_FILES).collect())))
+    Ok((tree, (!is_clean).then(|| fields.collect())))
 }

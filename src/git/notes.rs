@@ -3,7 +3,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Write},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,7 +11,10 @@ use fs_err as fs;
 use serde::{Deserialize, Serialize};
 
 use super::{Error, command::Git};
-use crate::task::{Worktree, text};
+use crate::{
+    os,
+    task::{Worktree, text},
+};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,6 +75,25 @@ impl Trust {
         Ok(Self { programs, fetching: digest_of_fetching(&settings) })
     }
 
+    /// Whether a filter's command names this file of the repository, or one beside it that is
+    /// not at the top.
+    pub fn runs(&self, file: &str) -> bool {
+        let commands = self.programs.iter().filter(|(key, _)| key.starts_with("filter."));
+        let commands = commands.filter_map(|(_, command)| command.split_once(" && "));
+        commands.into_iter().any(|(preamble, command)| {
+            let place =
+                shlex::split(preamble).and_then(|mut words| words.pop()).unwrap_or_default();
+            let file = Path::new(&place).join(file);
+            let words = command.split(|c: char| c.is_whitespace() || "'\";|&".contains(c));
+            words.map(|word| Path::new(&place).join(word)).any(|named| {
+                let dir = named
+                    .parent()
+                    .filter(|dir| dir.starts_with(&place) && *dir != Path::new(&place));
+                named == file || named.is_file() && dir.is_some_and(|dir| file.starts_with(dir))
+            })
+        })
+    }
+
     pub fn has_filter(&self, name: &str) -> bool {
         self.programs.keys().any(|key| key.starts_with(&format!("filter.{name}.")))
     }
@@ -98,9 +120,10 @@ pub fn digest_of_fetching(settings: &[(String, String)]) -> String {
     text::digest(&decisive.flat_map(|(key, value)| [&**key, value]).collect::<Vec<_>>())
 }
 
-/// Whether it is a task's worktree.
+/// Whether it is a task's worktree. One of an older release has no notes.
 pub fn is_workspace(checkout: &Path) -> bool {
-    checkout.ends_with("workspace") && checkout.with_file_name("session.json").exists()
+    Notes::file(checkout).exists()
+        || checkout.ends_with("workspace") && checkout.with_file_name("session.json").exists()
 }
 
 /// A worktree, or one of its submodules, which is a worktree of the user's copy of that.
@@ -123,7 +146,7 @@ impl Part {
 
 impl Notes {
     pub fn file(of: &Path) -> PathBuf {
-        of.with_extension("json")
+        of.with_added_extension("notes")
     }
 
     /// A worktree of an older release has none, and so has no filters.
@@ -136,6 +159,16 @@ impl Notes {
 
     pub fn store(&self, path: &Path) -> io::Result<()> {
         put(&Self::file(path), self)
+    }
+
+    /// The files of a conflict that was handed to the agent, as far as they still have its marks.
+    pub fn unresolved(&self, top: &Path) -> Vec<String> {
+        let has_marks = |name: &&String| {
+            let (file, mut content) = (os::open_beneath(top, name.as_ref()), Vec::new());
+            let _ = file.and_then(|file| file.take(64 << 20).read_to_end(&mut content));
+            content.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"<<<<<<< "))
+        };
+        self.merging.iter().flat_map(|it| &it.conflicts).filter(has_marks).cloned().collect()
     }
 
     /// The worktree itself comes first.

@@ -19,6 +19,9 @@ const LAST_MESSAGE: &str = "Keep the uncommitted work of a deleted task";
 /// error, no work has been lost and the call can be repeated.
 pub fn commit(worktree: &Worktree, message: &str, protect: &[String]) -> Result<String, Error> {
     let notes = Notes::of(&worktree.path)?;
+    if let Some(file) = notes.unresolved(&worktree.path).first() {
+        return Err(Error::Refused(format!("{file} still has a conflict; merge with `resolve`")));
+    }
     let last = each_part(worktree, &notes, |checkout, inner| {
         let last = checkout.commit(message, &notes, protect, inner)?;
         checkout.move_on_to(&last).map(|()| last.commit)

@@ -87,7 +87,7 @@ impl Snapshot {
         if copy_with_time(index, &self.index()).is_err() {
             self.git.run(&["read-tree", base])?;
         }
-        Ok(())
+        unhide(&self.git, |path| self.top.join(path).symlink_metadata().is_ok())
     }
 
     /// Has these files of `base` read, since an agent can make its index say that they are unchanged.
@@ -191,6 +191,16 @@ impl Snapshot {
         ])?;
         Ok(entries(&mut records(&raw).peekable()))
     }
+}
+
+/// Takes away the marks with which an index has git overlook a file's changes.
+pub fn unhide(git: &Git, is_meant: impl Fn(&Path) -> bool) -> Result<(), Error> {
+    let listing = git.run(&["ls-files", "-v", "-z"])?;
+    let marked = records(&listing).filter(|entry| matches!(entry[0], b'h' | b's' | b'S'));
+    let marked = marked.filter_map(|entry| after(b' ', entry));
+    let marked: Vec<_> = marked.filter(|name| is_meant(OsStr::from_bytes(name).as_ref())).collect();
+    let marks = ["--no-assume-unchanged", "--no-skip-worktree"];
+    marks.iter().try_for_each(|mark| git.run_on(&["update-index", mark], &marked).map(drop))
 }
 
 pub const GITLINK: &str = "160000";

@@ -156,7 +156,7 @@ fn the_patch_turns_the_base_into_the_worktree() {
     assert_eq!(fixture.sh(untouched), before);
     assert_eq!(counted, Changes { files_changed: 7, insertions: 5, deletions: 1 });
     fixture.sh("cd repo; git apply ../patch; diff -r -x .git -x build.log . ../w; test -x src/b");
-    assert_eq!(fixture.sh("ls -A | xargs"), "patch repo w");
+    assert_eq!(fixture.sh("ls -A | xargs"), "patch repo w w.notes");
 }
 
 #[test]

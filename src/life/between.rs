@@ -102,7 +102,8 @@ impl Life {
     }
 
     fn count(&mut self) -> Phase {
-        if self.is_due_for_check() {
+        // There is no outcome yet: a check follows, or another keeper's turn.
+        if self.awaits_check() {
             self.recorder.set_status(Status::Running);
             self.effect(Effect::CountChanges);
             let until = self.settings.git_timeout.duration().map(|limit| self.now + limit);

@@ -74,9 +74,12 @@ impl Life {
         self.unchecked && self.outcome == Outcome::Success && self.recorder.spec().check.is_some()
     }
 
+    pub(super) fn awaits_check(&self) -> bool {
+        self.is_unchecked() && !self.recorder.in_turn() && self.stop.is_none()
+    }
+
     pub(super) fn is_due_for_check(&self) -> bool {
-        let is_over = !self.recorder.in_turn() && self.recorder.state().pending.is_empty();
-        self.is_unchecked() && is_over && self.stop.is_none()
+        self.awaits_check() && self.recorder.state().pending.is_empty()
     }
 
     pub(super) fn check(&mut self) -> Phase {

@@ -9,6 +9,7 @@ use fs_err as fs;
 
 use super::{
     layout::{Layout, Zone},
+    lfs,
     tree::Tree,
 };
 use crate::{
@@ -20,8 +21,6 @@ use crate::{
 
 /// Keeps git from pruning the directory of a branch while that is mounted.
 const KEEP: &str = ".keep";
-/// Where Git LFS keeps the files of commits.
-const LFS: &str = "lfs";
 pub const PACKED_REFS: &str = "packed-refs";
 
 #[derive(Debug)]
@@ -32,6 +31,7 @@ pub struct Commits {
     stand_in: Pinned,
     /// The worktree's own directory, and those of its branch's reference and log.
     writable: [PathBuf; 3],
+    lfs_store: PathBuf,
 }
 
 /// It takes a branch with a directory of its own.
@@ -63,6 +63,9 @@ impl Commits {
             }
         }
 
+        let lfs_store = tree.real(&common).join(lfs::STORE);
+        // The last run may have been killed.
+        lfs::take_new(&lfs_store, &common);
         tree.vacate(&common)?;
         layout.mount(&common, &common, Zone::Private);
         for name in ["HEAD", "config", "hooks", "info", "refs", "reftable", "shallow"] {
@@ -71,14 +74,12 @@ impl Commits {
         let objects = make(common.join("objects"))?;
         layout.follow(&common.join("objects"));
         writable.iter().chain([&objects]).for_each(|dir| layout.mount(dir, dir, Zone::Writable));
-        if common.join(LFS).is_dir() {
-            layout.mount(&common.join(LFS), &common.join(LFS), Zone::Writable);
-        }
+        lfs::lend(layout, tree, &common)?;
         let history = [make(objects.join("pack"))?, make(objects.join("info"))?];
         // They say whose settings and hooks git is to use.
         let pointers = ["commondir", "gitdir", "config.worktree"].map(|name| admin.join(name));
         history.iter().chain(&pointers).for_each(|path| layout.mount(path, path, Zone::Shown));
-        Ok(Self { stand_in: Pinned::open(&tree.make_dir(&common)?)?, common, writable })
+        Ok(Self { stand_in: Pinned::open(&tree.make_dir(&common)?)?, common, writable, lfs_store })
     }
 
     /// The user's git may move any reference into that file, the task's own too.
@@ -100,18 +101,7 @@ impl Commits {
 
     pub fn close(&self) {
         self.remove_links();
-        // Git LFS outside would check out whatever one leads to.
-        let mut due = vec![self.common.join(LFS)];
-        while let Some(dir) = due.pop() {
-            let Ok(pinned) = Pinned::open(&dir) else { continue };
-            for entry in pinned.path().read_dir().into_iter().flatten().flatten() {
-                match entry.file_type() {
-                    Ok(kind) if kind.is_symlink() => drop(fs::remove_file(entry.path())),
-                    Ok(kind) if kind.is_dir() => due.push(dir.join(entry.file_name())),
-                    _ => {}
-                }
-            }
-        }
+        lfs::take_new(&self.lfs_store, &self.common);
         let _ = os::remove_tree(&self.writable[1].join(KEEP));
     }
 }

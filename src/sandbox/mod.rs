@@ -17,6 +17,7 @@ mod furnish;
 pub mod gate;
 pub mod launcher;
 mod layout;
+mod lfs;
 mod logins;
 mod mentions;
 mod programs;

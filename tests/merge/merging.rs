@@ -53,6 +53,11 @@ fn no_unsaved_untracked_or_ignored_file_is_overwritten() {
     let cases = [
         ("echo two > a", "echo mine > a", "a"),
         ("rm a", "echo mine > a; git add a", "a"),
+        (
+            "echo mine > a; echo more >> a",
+            "git update-index --assume-unchanged a; echo mine > a",
+            "a",
+        ),
         ("echo new > b", "echo mine > b", "b"),
         ("echo new > .env; git add -f .env", "echo mine > .env", ".env"),
         ("mkdir d; echo new > d/e", "echo mine > d", "d"),
@@ -233,4 +238,75 @@ fn nothing_that_the_agent_has_planted_runs() {
     daemon.post(&format!("/v1/tasks/{id}/push"), &json!({})).expect(200);
     daemon.delete(&format!("/v1/tasks/{id}")).expect(204);
     assert!(!daemon.path("planted.ran").exists());
+}
+
+#[test]
+fn a_second_squash_lands_what_has_changed_since_the_first() {
+    let daemon = daemon();
+    let id = done(&daemon, "echo two > a; echo x > debug", json!({}));
+    sh(&daemon, "echo c > c; git add c; git commit -qm c");
+    merge(&daemon, &id, json!({"squash": true})).expect(200);
+    daemon.send(&id, "rm debug; echo three > a", "now");
+    daemon.wait(&id, "success");
+    merge(&daemon, &id, json!({"squash": true})).expect(200);
+    assert_eq!(sh(&daemon, "cat a; ls; git rev-list --count HEAD"), "three\na\nc\ntests\n4");
+}
+
+#[test]
+fn the_check_of_a_merge_sees_what_lands_and_nothing_stale() {
+    let daemon = daemon();
+    let id = done(&daemon, "touch .env b", json!({"setup": "true", "check": "test -e .env"}));
+    merge(&daemon, &id, json!({})).refused(409, "check_failed", "merged result");
+    let build = json!({"check": "test .env -nt a || cat a tests/t > .env; ! grep -qz 'x.*y' .env"});
+    let [x, y] = ["echo x > a", "echo y > tests/t"].map(|it| done(&daemon, it, build.clone()));
+    merge(&daemon, &x, json!({})).expect(200);
+    merge(&daemon, &y, json!({})).refused(409, "check_failed", "merged result");
+}
+
+#[test]
+fn work_that_the_index_overlooks_lands_but_not_on_a_branch_that_is_being_rebased() {
+    let daemon = daemon();
+    let id = done(&daemon, "git update-index --assume-unchanged a; echo two > a", json!({}));
+    sh(&daemon, "GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi --root");
+    merge(&daemon, &id, json!({})).refused(409, "wrong_state", "rebasing");
+    sh(&daemon, "git rebase --abort");
+    merge(&daemon, &id, json!({})).expect(200);
+    assert_eq!(sh(&daemon, "cat a"), "two");
+}
+
+#[test]
+fn a_filters_script_that_the_agent_has_changed_is_not_run() {
+    let daemon = daemon();
+    sh(
+        &daemon,
+        "echo cat > f.sh; echo 'z filter=x' > .gitattributes; git add .; git commit -qm f; git config filter.x.smudge 'sh ./f.sh'",
+    );
+    let id = done(&daemon, "echo 'touch ran' >> f.sh; echo z > z", json!({}));
+    merge(&daemon, &id, json!({})).refused(409, "wrong_state", "changes f.sh");
+    merge(&daemon, &done(&daemon, "echo z > z", json!({})), json!({})).expect(200);
+    assert_eq!(sh(&daemon, "git status -s; cat z"), "z");
+}
+
+#[test]
+fn no_conflict_of_very_many_lands_or_is_pushed() {
+    let daemon = daemon();
+    let write = |text| format!("for n in $(seq 100 204); do echo {text} > f$n; done");
+    let id =
+        mover(&daemon, &[&write("theirs"), "for f in f1??; do echo both > $f; done"], json!({}));
+    daemon.wait(&id, "success");
+    sh(
+        &daemon,
+        &format!(
+            "{}; git add .; git commit -qm ours; git remote add origin ../none",
+            write("ours")
+        ),
+    );
+    merge(&daemon, &id, json!({"resolve": true})).expect(202);
+    daemon.wait(&id, "success");
+    merge(&daemon, &id, json!({})).refused(409, "conflict", "f200, f201");
+    daemon.post(&format!("/v1/tasks/{id}/push"), &json!({})).refused(
+        409,
+        "wrong_state",
+        "conflict",
+    );
 }

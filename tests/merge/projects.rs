@@ -24,7 +24,7 @@ fn three_commands_need_no_daemon() {
     );
     let next: Vec<_> = told.split("next: subagentd ").nth(1).unwrap().split(' ').take(2).collect();
     assert_eq!(next[0], "merge");
-    machine.cli_ok(&next);
+    std::thread::scope(|scope| (0..10).for_each(|_| _ = scope.spawn(|| machine.cli_ok(&next))));
     assert_eq!(machine.run_script("cat a; git status -s"), "two");
 }
 

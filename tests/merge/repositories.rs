@@ -67,7 +67,12 @@ fn work_in_a_submodule_is_shown_and_kept() {
         &deleted[..8]
     );
     assert_eq!(sh(&daemon, &kept), "n");
+    let guarded =
+        start(&daemon, script, json!({"check": {"command": "true", "protect": ["lib/l"]}}));
+    daemon.wait(&guarded, "error");
+    merge(&daemon, &guarded, json!({})).refused(409, "check_failed", "lib/l");
     merge(&daemon, &merged, json!({})).expect(200);
+    assert!(warnings(&daemon, &merged).contains("git submodule update"));
     assert_eq!(sh(&daemon, "git submodule -q update; cat lib/l lib/n"), "l\nmore\nn");
 }
 

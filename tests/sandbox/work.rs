@@ -38,6 +38,18 @@ with_bubblewrap! {
         assert_eq!(proxy.heard(), [""; 0]);
     }
 
+    fn a_narrower_mode_does_not_take_the_projects_check_out_of_the_sandbox() {
+        let project = "[projects.p]\npath = '{root}/project'\ncheck = 'bash test || true'\n";
+        let (daemon, _proxy) = behind_a_proxy(&format!("{project}{}", crate::support::PUPPET));
+        let flags = ["token", "create", "bot", "--max-mode", "edit", "--no-answer"];
+        let bot = daemon.with_token(daemon.machine.cli_ok(&flags).trim());
+        let mut body = json!({"agent": "puppet", "project": "p", "prompt": "echo touch ../escaped > test; result done"});
+        let task = bot.wait(&crate::support::id(&bot.start(&body)), "success");
+        assert!(task["check"]["state"] == "passed" && !daemon.path("escaped").exists(), "{task:#}");
+        body["sandbox"] = json!(false);
+        bot.post("/v1/tasks", &body).refused(403, "forbidden", "`check` with no `sandbox`");
+    }
+
     fn it_commits_in_submodules_and_with_lfs() {
         let (daemon, _proxy) = behind_a_proxy("");
         daemon.machine.lend("git-lfs");
@@ -48,7 +60,8 @@ with_bubblewrap! {
              git -c protocol.file.allow=always submodule -q add ../lib lib; git add .; git commit -qm more"
         ));
         let script = "(cd lib; echo m > l; git commit -qam m); echo y > y.bin; git add .; git commit -qm y
-            ln -s ~/secret $(git rev-parse --git-common-dir)/lfs/objects/link";
+            rm x.bin; git checkout x.bin; grep -x x x.bin
+            cd $(git rev-parse --git-common-dir)/lfs; ln -s ~/secret objects/link; ! rm -r yours/*";
         let id = auto(&daemon, script, json!({"worktree": true}));
         daemon.wait(&id, "success");
         merge(&daemon, &id);
