@@ -43,12 +43,12 @@ const KINDS: [(&str, &str, &str); 16] = [
     ("Cargo.toml", "cargo fetch", "cargo test"),
     (
         "requirements.txt",
-        "python3 -m venv .venv && echo '*' > .venv/.gitignore && .venv/bin/pip install -r requirements.txt pytest",
+        "python3 -m venv .venv && .venv/bin/pip install -r requirements.txt pytest",
         ".venv/bin/python -m pytest",
     ),
     (
         "pyproject.toml",
-        "python3 -m venv .venv && echo '*' > .venv/.gitignore && .venv/bin/pip install -e . pytest",
+        "python3 -m venv .venv && .venv/bin/pip install -e . pytest",
         ".venv/bin/python -m pytest",
     ),
 ];

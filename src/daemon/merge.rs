@@ -275,6 +275,7 @@ impl ChangeLock {
             copy: spec.copy.clone(),
             like: Some(own.clone()),
             with_its_files: setup.is_none(),
+            is_set_up: false,
         };
         let what = "cannot make a worktree to check the merge in";
         let discard = || daemon.run_git::<()>(Job::Discard(trial.clone()), Code::WrongState, what);

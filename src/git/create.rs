@@ -38,6 +38,8 @@ pub struct Extras {
     pub like: Option<Worktree>,
     /// The ignored files come from that one too, all of them.
     pub with_its_files: bool,
+    /// Its setup has passed, so the new files that are first found there are not the agent's.
+    pub is_set_up: bool,
 }
 
 /// Decides on a worktree at `path`, from `base` or else the `HEAD` of `cwd`'s repository. Writes
@@ -101,9 +103,27 @@ pub fn create(worktree: &Worktree, cwd: &Path, extras: &Extras) -> Result<Prepar
             warnings.splice(..0, dirty.join().unwrap_or(Ok(None))?);
             Ok::<_, Error>(warnings)
         })?;
+    } else if extras.is_set_up && !notes.knows_setup {
+        warnings.extend(note_setup(&parts[0], notes, cwd)?);
     }
     make_within(&worktree.path, cwd)?;
     Ok(Prepared { warnings, is_new })
+}
+
+/// Keeps what the setup has made out of commits. Returns a warning if git would not have.
+fn note_setup(top: &Part, mut notes: Notes, cwd: &Path) -> Result<Option<String>, Error> {
+    let Some(checkout) = Checkout::find(top)? else { return Ok(None) };
+    let new =
+        ["ls-files", "--others", "--exclude-standard", "--directory", "--no-empty-directory", "-z"];
+    let listing = checkout.on_files()?.run(&new)?;
+    let made = records(&listing).map(|name| PathBuf::from(OsStr::from_bytes(name)));
+    let made: Vec<_> = made.filter(|it| !cwd.starts_with(top.worktree.path.join(it))).collect();
+    let names: Vec<_> = made.iter().take(5).map(|path| path.display().to_string()).collect();
+    notes.copied.extend(made);
+    notes.knows_setup = true;
+    notes.store(&top.worktree.path)?;
+    let effect = "which git does not ignore; that is left out of the task's work";
+    Ok((!names.is_empty()).then(|| format!("the setup has made {}, {effect}", names.join(", "))))
 }
 
 /// A committed link must not lead this, or the task, out of the worktree.

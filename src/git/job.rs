@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     os::{self, Overdue, Supervised, TimeLimits},
-    task::{Prepared, Spec, Worktree, text},
+    task::{Prepared, Record, ScriptState, Worktree, text},
 };
 
 const SUBCOMMAND: &str = "git-job";
@@ -68,8 +68,9 @@ impl Job {
     pub const REPLY_BYTES: usize = 32 * 1024;
 
     /// What comes before the agent, if the task is in a repository.
-    pub fn to_prepare(spec: &Spec) -> Option<Self> {
-        let extras = Extras { copy: spec.copy.clone(), ..Extras::default() };
+    pub fn to_prepare(record: &Record) -> Option<Self> {
+        let (spec, is_set_up) = (record.spec(), record.state().setup == Some(ScriptState::Passed));
+        let extras = Extras { copy: spec.copy.clone(), is_set_up, ..Extras::default() };
         Subject::of(spec, false).map(|subject| match subject {
             Subject::Worktree(worktree) => Self::Create(worktree, spec.cwd.clone(), extras),
             Subject::InPlace(in_place) => Self::Baseline(in_place),

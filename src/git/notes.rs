@@ -20,8 +20,9 @@ use crate::{
 #[serde(default)]
 pub struct Notes {
     pub trust: Trust,
-    /// Ignored files that were copied in. They stay out of commits, whatever becomes of `.gitignore`.
+    /// What was copied in, or made by the setup. It stays out of commits, whatever `.gitignore` says.
     pub copied: Vec<PathBuf>,
+    pub knows_setup: bool,
     /// Each after the one that it lies in.
     pub submodules: Vec<Submodule>,
     /// Set once a conflict has been handed to the agent.

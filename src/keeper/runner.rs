@@ -173,7 +173,7 @@ impl<'a> Runner<'a> {
             ) => {}
             (Effect::Prepare, _) => {
                 let report = |reply: &[u8]| Input::Git(Git::Prepared(git::read_reply(reply)));
-                return Ok(self.start_git(Job::to_prepare(spec), report));
+                return Ok(self.start_git(Job::to_prepare(self.machine.record()), report));
             }
             (Effect::CountChanges, _) => {
                 let job = Subject::of(spec, false).map(|it| Job::Count(it, spec.protected()));

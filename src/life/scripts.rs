@@ -64,7 +64,8 @@ impl Life {
                 ScriptState::Failed
             }
         };
-        self.files = if failure.is_none() { Files::Ready } else { Files::Bare };
+        // Git is still to note what it has made.
+        self.files = if failure.is_none() { Files::Unprepared } else { Files::Bare };
         self.recorder.emit(EventKind::Setup { state, output, hosts });
         self.requeue()
     }

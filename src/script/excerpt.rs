@@ -7,7 +7,7 @@ use crate::task::text;
 const PART_BYTES: usize = 4000;
 const LINE_BYTES: usize = 400;
 /// How many lines after a failure's first are kept with it.
-const CONTEXT: usize = 6;
+const CONTEXT: usize = 12;
 /// As test runners and compilers write them. In lower case, the words are often in a test's name.
 const SIGNS: [&str; 12] = [
     "FAIL",
@@ -66,7 +66,9 @@ impl Excerpt {
     }
 
     fn consider(&mut self, line: &str) {
-        let is_sign = SIGNS.iter().any(|sign| line.contains(sign));
+        let has_passed =
+            ["ok ", "# Subtest", "✓", "✔"].iter().any(|it| line.trim_start().starts_with(it));
+        let is_sign = !has_passed && SIGNS.iter().any(|sign| line.contains(sign));
         self.context = if is_sign { CONTEXT + 1 } else { self.context.saturating_sub(1) };
         let is_kept = self.context > 0 && self.findings.len() + line.len() <= PART_BYTES;
         match (is_kept, std::mem::replace(&mut self.is_in_gap, !is_kept)) {
@@ -85,7 +87,7 @@ impl Excerpt {
 
 #[test]
 fn an_early_failure_and_the_end_outlast_the_noise_between() {
-    let noise = "ok - a test of the error path\n".repeat(5000);
+    let noise = "ok - a test of the Error path\n".repeat(5000);
     let all = format!(
         "{noise}\x1b[31mFAIL\x1b[0m sums\n  expected 3, got 4\n{noise}10%\r100%\r\n1 failed"
     );

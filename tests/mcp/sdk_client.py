@@ -10,10 +10,9 @@ import sys
 from typing import Any
 
 import httpx2
+from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import TextContent
-
-from mcp import Client, StdioServerParameters
 
 
 async def exercise(client: Client) -> dict[str, Any]:

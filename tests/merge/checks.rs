@@ -11,16 +11,14 @@ use crate::{
 #[test]
 fn the_setup_runs_once_before_the_agent_and_shows_its_progress() {
     let daemon = daemon();
-    let setup = format!(
-        "echo fetching; {}; mkdir node_modules; echo x >> node_modules/m",
-        gate(&daemon, "setup")
-    );
-    let id = start(&daemon, "cat node_modules/m", json!({"setup": setup}));
+    let setup = format!("echo fetching; {}; mkdir deps; echo x >> deps/m", gate(&daemon, "setup"));
+    let id = start(&daemon, "touch b; cat deps/m", json!({"setup": setup}));
     daemon.wait_until(&id, "progress", |task| task["activity"] == "Setup: fetching");
     open(&daemon, "setup");
     daemon.wait(&id, "success");
-    daemon.send(&id, "cat node_modules/m", "now");
+    daemon.send(&id, "touch b; cat deps/m", "now");
     assert_has(&daemon.wait(&id, "success"), json!({"final": "x\n", "turn": 2}));
+    assert_eq!(changed(&daemon, &id), json!(["b"]));
 }
 
 #[test]

@@ -25,7 +25,7 @@ with_bubblewrap! {
         let (daemon, proxy) = behind_a_proxy("");
         daemon.machine.init_repository();
         let probe = format!(
-            "! cat ~/secret && ! touch {} && if test -e b; then ! curl -sf http://evil.test/; fi",
+            "touch {}; ! cat ~/secret && if test -e b; then ! curl -sf http://evil.test/; fi",
             daemon.path("project/escaped").display()
         );
         let options = json!({"worktree": true, "setup": probe, "check": probe, "artifacts": true});

@@ -229,7 +229,7 @@ impl World {
         let (dice, warnings) = (self.random.u64(..8), vec!["a warning".to_owned()]);
         let input = match git.work {
             Work::Prepare => {
-                Input::Git(Git::Prepared(result.map(|()| Prepared { warnings, is_new: dice < 4 })))
+                Input::Git(Git::Prepared(result.map(|()| Prepared { warnings, is_new: dice < 2 })))
             }
             Work::Count => Input::Git(Git::Counted(result.map(|()| Count {
                 changes: Some(Changes { files_changed: dice, ..Changes::default() }),
