@@ -116,6 +116,8 @@ impl Script {
         let mut command = Command::new("bash");
         command.arg("-c").arg(format!("exec 2>&1; {}", self.text)).current_dir(&spec.cwd);
         environment::prepare(&mut command, false, self.beside.as_deref(), &self.profile.env);
+        // A project's tests may depend on it, and its output is stripped of colour anyway.
+        command.env_remove("NO_COLOR");
         command.envs(&options.env).env("PWD", &spec.cwd).envs(spec.artifacts_variable());
         environment::Mark::new(spec.task_id, dir.path()).put_on(&mut command);
         if !spec.is_sandboxed() {

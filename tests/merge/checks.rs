@@ -93,7 +93,7 @@ fn a_check_has_a_timeout_and_leaves_no_process() {
     let check = json!({"command": "setsid sleep 600 & trap '' TERM; sleep 600", "timeout": "1s"});
     let task = daemon.wait(&start(&daemon, "true", json!({"check": check})), "error");
     assert!(task["error"]["message"].to_string().contains("took over 1s"), "{task:#}");
-    done(&daemon, "true", json!({"check": "setsid sleep 600 &"}));
+    done(&daemon, "true", json!({"check": "setsid sleep 600 & test -z $NO_COLOR"}));
     assert_eq!(daemon.task_processes(), []);
 }
 
