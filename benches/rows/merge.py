@@ -36,7 +36,7 @@ def merge(lab: Lab) -> Iterator[Line]:
         def our_worktree() -> float:
             rest()
             began = time.time()
-            task = ours.post(f"echo $EPOCHREALTIME | tee new{next(numbers)}", "?wait=120")
+            task = ours.post(f"echo $EPOCHREALTIME; echo > new{next(numbers)}", "?wait=120")
             tasks.append(task["task_id"])
             return (float(task["final"]) - began) * 1000
 
