@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from itertools import count
+from pathlib import Path
 
 from ..lab import Lab, medians
 from ..supervisors import Subagentd
@@ -45,19 +46,22 @@ def merge(lab: Lab) -> Iterator[Line]:
             trees.append(f"tree{next(numbers)}")
             return timed(lambda: shell(f"git worktree add -q ../{trees[-1]}"))
 
-        def move_on() -> None:
+        def move_on(tree: Path) -> None:
+            # Both sides begin with a fresh index, as an agent that looks at its work leaves it.
+            shell(f"git -C {tree} status -s > /dev/null")
             shell(f"echo {next(numbers)} > moved; git add moved; git commit -qm moved")
             rest()
+            shell("git status -s")
 
         def our_merge() -> float:
-            move_on()
-            return timed(lambda: ours.http.call(f"/v1/tasks/{tasks.pop()}/merge", {}))
+            task = tasks.pop()
+            move_on(ours.tasks / task / "workspace")
+            return timed(lambda: ours.http.call(f"/v1/tasks/{task}/merge", {}))
 
         def gits_merge() -> float:
             tree = trees.pop()
-            # As an agent that looks at its work, or our own count, leaves it.
-            shell(f"cd ../{tree}; echo new > {tree}; git status -s > /dev/null")
-            move_on()
+            (ours.root / tree / tree).write_text("new\n")
+            move_on(ours.root / tree)
             commit = f"(cd ../{tree}; git add --all; git commit -qm work)"
             return timed(lambda: shell(f"{commit}; git merge -q --no-edit {tree}"))
 
