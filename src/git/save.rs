@@ -88,10 +88,10 @@ pub fn remove(worktree: &Worktree) -> Result<(), Error> {
         })?;
         // First, so that a half-removed directory is never taken for the agent's deletions.
         top.unregister()?;
-        // Nor for work that has lost its repository. On a full disk it is removed where it is.
         for inner in parts[1..].iter().filter_map(|part| Checkout::find(part).transpose()) {
             inner?.unregister()?;
         }
+        // Nor for work that has lost its repository. On a full disk it is removed where it is.
         let _ = fs::rename(&worktree.path, &saved);
     } else if checkout::original_of(worktree).is_none() {
         checkout::ensure_vacant(worktree)?;
