@@ -55,8 +55,9 @@ impl Excerpt {
         // A progress bar redraws its line.
         let last = text::plain(whole.trim_end().rsplit('\r').next().unwrap_or_default());
         let line = format!("{}\n", text::head(&last, LINE_BYTES));
-        self.news =
-            Some(text::one_line(&line, 200)).filter(|it| !it.is_empty()).or(self.news.take());
+        self.news = Some(text::one_line(&line, 200))
+            .filter(|it| it.contains(char::is_alphanumeric))
+            .or(self.news.take());
         self.tail_bytes += line.len();
         self.tail.push_back(line);
         while let Some(old) = self.tail.pop_front_if(|_| self.tail_bytes > PART_BYTES) {
