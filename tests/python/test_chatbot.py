@@ -133,7 +133,11 @@ def test_buttons_answer_an_approval_once_also_after_a_restart(bot, daemon, chat)
     assert "echo made >file" in asked.text
     allow, deny = asked.buttons["Allow"], asked.buttons["Deny"]
     # Once the daemon has seen the reply to its webhook, it will not send it again.
-    eventually("delivery", lambda: any(f.read_text() != "0" for f in daemon.home.glob("outbox/*")))
+    outbox = daemon.home / "outbox"
+    # A file with a suffix is a draft, which is about to be renamed.
+    eventually(
+        "delivery", lambda: any(f.read_text() != "0" for f in outbox.iterdir() if not f.suffix)
+    )
     bot.close()
     bot.launch(mode="ask")
     assert "may not" in chat.press(asked, allow, user=STRANGER)
