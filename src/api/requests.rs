@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::task::{CheckOption, Decision, HostPattern, Mode, Scope, Span, Time, When};
+use crate::task::{Budget, CheckOption, Decision, HostPattern, Mode, Scope, Span, Time, When};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -148,6 +148,10 @@ pub struct Patch {
     /// Replaces the script that its work must pass; "" for none.
     #[arg(long, value_name = "SCRIPT")]
     pub check: Option<CheckOption>,
+    /// Changes the limits that it names, at once. An empty one, or `none` on the command line,
+    /// lifts them all.
+    #[arg(long, value_name = "LIMITS")]
+    pub budget: Option<Budget>,
     /// The name of the token to hand the task to, or "main". Main token only.
     #[arg(long, value_name = "NAME")]
     pub owner: Option<String>,

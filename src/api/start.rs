@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
-use super::{Upload, Webhook};
+use super::{Pick, Upload, Webhook};
 use crate::task::{
-    Adoption, CheckOption, HostPattern, McpServer, Metadata, Mode, Span, TaskId, When,
+    Adoption, Budget, CheckOption, HostPattern, McpServer, Metadata, Mode, OnLimit, Span, TaskId,
+    Time, When,
 };
 
 /// Defines all that takes these options. They are not flattened from one struct, because
@@ -37,6 +38,28 @@ macro_rules! start_options {
             pub message: String,
             pub when: Option<When>,
             $($(#[$attribute])* pub $name: Option<$kind>,)*
+        }
+
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema, clap::Args)]
+        #[serde(deny_unknown_fields)]
+        #[schema(examples(json!({"agents": ["claude", "codex"], "project": "app", "prompt": "fix the failing test"})))]
+        pub struct StartRace {
+            pub prompt: String,
+            /// Each gets a task, in a worktree. A name may repeat.
+            pub agents: Vec<String>,
+            pub pick: Option<Pick>,
+            $($(#[$attribute])* pub $name: Option<$kind>,)*
+        }
+
+        impl StartRace {
+            pub fn new(start: Start, agents: Vec<String>, pick: Option<Pick>) -> Self {
+                Self { prompt: start.prompt, agents, pick, $($name: start.$name,)* }
+            }
+
+            /// What its entries have in common.
+            pub fn into_start(self) -> Start {
+                Start { prompt: self.prompt, $($name: self.$name,)* }
+            }
         }
 
         /// A table under `[projects]`.
@@ -73,6 +96,7 @@ macro_rules! start_options {
 
 start_options! {
     /// The agent's name. Default: `default_agent`, or else the first coding CLI that is installed.
+    /// On the command line, `claude,codex` names the `fallback` too.
     #[arg(short, long)]
     agent: Option<String>,
 
@@ -158,6 +182,7 @@ start_options! {
     worktree: Option<bool>,
 
     /// What the worktree starts from: a branch, a commit, or `task:ID` for another task's work.
+    /// If that task is still at work, this one runs `after` it.
     #[arg(long, value_name = "REF")]
     base: Option<String>,
 
@@ -178,6 +203,29 @@ start_options! {
     /// Give the agent a directory for files that are to reach the caller.
     #[arg(long, num_args = 0, default_missing_value = "true")]
     artifacts: Option<bool>,
+
+    /// The most that it may spend: `cost_usd` and `tokens`, with the tasks that it delegates, and
+    /// `memory`. On the command line: 5 for dollars, or cost_usd=5,tokens=2000000,memory=2GiB.
+    #[arg(long, value_name = "LIMITS")]
+    budget: Option<Budget>,
+
+    /// Agents to go on with, in order, when one is limited, logged out, unpaid or down.
+    #[arg(long, value_name = "AGENT", value_delimiter = ',')]
+    fallback: Option<Vec<String>>,
+
+    /// When a limit is reached and no other agent can go on: `fail` (default), or `wait` in the
+    /// queue until it resets.
+    #[arg(long, value_name = "WHAT")]
+    on_limit: Option<OnLimit>,
+
+    /// Stay queued until these tasks have succeeded, and fail if one does not.
+    #[arg(long, value_name = "ID", value_delimiter = ',', value_parser = task_id)]
+    after: Option<Vec<String>>,
+
+    /// Stay queued until this time, such as "2026-12-25T22:00:00Z". The command line also takes
+    /// local times, such as 22:00, and delays, such as 2h.
+    #[arg(long, value_name = "TIME", value_parser = Time::as_typed)]
+    start_at: Option<Time>,
 
     /// The id of the task that asks for this one. Default on the command line: the task that the
     /// command runs inside.

@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use super::Artifact;
 use crate::task::{
-    Changes, CheckReport, Delivery, Merged, MessageId, Metadata, Mode, Problem, Reason, Request,
-    Status, TaskId, Time, Usage, Worktree, or_unknown,
+    Budget, Changes, CheckReport, Delivery, Merged, MessageId, Metadata, Mode, Problem, Reason,
+    Request, Status, TaskId, Time, Usage, Worktree, or_unknown,
 };
 
 /// A task as the list shows it.
@@ -46,12 +46,33 @@ pub struct TaskSummary {
     /// What it is doing now, in one line; null once it has finished.
     #[schema(example = "Running: cargo test")]
     pub activity: Option<String>,
+    /// While it is `queued`: why, in one line.
+    #[serde(default)]
+    pub queued_reason: Option<String>,
     /// The last turn that ended.
     pub final_turn: Option<u32>,
     pub requests: Vec<Request>,
     pub denied_count: u32,
     /// The total of the turns that have ended.
     pub usage: Usage,
+    /// What the CLI has reported of the open turn so far.
+    #[serde(default)]
+    pub turn_usage: Usage,
+    #[serde(default)]
+    pub budget: Budget,
+    /// The time spent in turns, up to `updated_at`; null for a task that an earlier release has run.
+    #[serde(default)]
+    pub run_seconds: Option<f64>,
+    /// The other agents that it may go on with.
+    #[serde(default)]
+    pub fallback: Vec<String>,
+    #[serde(default)]
+    pub after: Vec<TaskId>,
+    #[serde(default)]
+    pub start_at: Option<Time>,
+    /// The race that it is an entry of.
+    #[serde(default)]
+    pub race: Option<TaskId>,
     pub pid: Option<u32>,
     pub keeper_pid: Option<u32>,
     /// The CLI's own; null if a signal ended it.
@@ -174,7 +195,7 @@ pub struct Pruned {
 }
 
 /// What a token may do. An empty list restricts nothing, but for `webhooks`.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Grant {
     pub name: String,
@@ -193,6 +214,8 @@ pub struct Grant {
     pub no_merge: bool,
     /// All its tasks are of this project.
     pub project: Option<String>,
+    /// The most dollars that its tasks may spend in a day of UTC.
+    pub daily_cost: Option<f64>,
     /// Prefixes of the URLs that it may give as a webhook.
     pub webhooks: Vec<String>,
     /// Null for the main token.

@@ -35,7 +35,7 @@ pub struct Format {
     pub json: bool,
     /// Show no progress
     #[arg(short, long)]
-    quiet: bool,
+    pub quiet: bool,
 }
 
 /// Follows one task at the terminal. Create it before the task is started, so that Ctrl-C always
@@ -49,13 +49,7 @@ pub struct Follower {
 
 impl Follower {
     pub fn new(format: Format) -> Result<Self> {
-        let (interrupt, terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        Ok(Self {
-            format,
-            keyboard: Keyboard::open(),
-            interrupts: Interrupts { interrupt, terminate },
-        })
+        Ok(Self { format, keyboard: Keyboard::open(), interrupts: Interrupts::new()? })
     }
 
     pub fn can_ask(&self) -> bool {
@@ -125,14 +119,20 @@ impl Follower {
 }
 
 #[derive(Debug)]
-struct Interrupts {
+pub struct Interrupts {
     interrupt: Signal,
     terminate: Signal,
 }
 
 impl Interrupts {
+    pub fn new() -> Result<Self> {
+        let (interrupt, terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        Ok(Self { interrupt, terminate })
+    }
+
     /// Waits for a signal, and returns the exit code that a shell would report for it.
-    async fn next(&mut self) -> u8 {
+    pub async fn next(&mut self) -> u8 {
         tokio::select! {
             _ = self.interrupt.recv() => 130,
             _ = self.terminate.recv() => 143,
@@ -186,7 +186,8 @@ impl Watch<'_> {
                     continue;
                 }
                 () = &mut slow, if queued => {
-                    self.progress.notice(DIM, "queued behind other tasks");
+                    let task = outcome::fetch(self.client, self.id, Wait::default).await?;
+                    task.summary.queued_reason.inspect(|why| self.progress.notice(DIM, &format!("queued: {why}")));
                     queued = false;
                     continue;
                 }
@@ -195,7 +196,8 @@ impl Watch<'_> {
             let mut last_reason = None;
             for (event, _) in batch {
                 if let EventKind::Status { status, reason, .. } = event.kind {
-                    queued &= status == Status::Queued;
+                    queued = status == Status::Queued;
+                    slow.set(tokio::time::sleep(SLOW_START));
                     (done, last_reason) = (status.is_done(), reason);
                 }
                 self.handle_event(event);

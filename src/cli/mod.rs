@@ -21,6 +21,7 @@ mod policy;
 mod progress;
 mod project;
 mod prune;
+mod race;
 mod run;
 mod serve;
 mod service;
@@ -28,6 +29,7 @@ mod settings;
 mod show;
 mod temporary;
 mod token;
+mod usage;
 mod work;
 
 use std::{ffi::OsString, path::PathBuf, process::ExitCode};
@@ -61,6 +63,7 @@ struct Cli {
 enum Command {
     Run(run::Run),
     Start(run::Start),
+    Race(race::Race),
     Status(show::Status),
     #[command(alias = "list")]
     Ls(show::List),
@@ -80,6 +83,7 @@ enum Command {
     Merge(work::Merge),
     Push(work::Push),
     Rm(control::Remove),
+    Usage(usage::Usage),
     Project(project::Project),
     Sessions(agents::Sessions),
     Models(agents::Models),
@@ -167,6 +171,8 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
     match command {
         Command::Run(command) => block_on(command.run(&places)),
         Command::Start(command) => block_on(command.run(&places)),
+        Command::Race(command) => block_on(command.run(&places)),
+        Command::Usage(command) => block_on(command.run(&places)),
         Command::Status(command) => block_on(command.run(&places)),
         Command::Ls(command) => block_on(command.run(&places)),
         Command::Logs(command) => block_on(command.run(&places)),

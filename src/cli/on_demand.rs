@@ -74,17 +74,20 @@ impl Client {
         }
     }
 
-    /// For a command about one task. That of a project needs no daemon to be running.
+    /// For a command about one task. That of a project or a race needs no daemon to be running.
     pub async fn for_task(places: &Places, id: &str) -> Result<Self> {
         if let Some(client) = Self::find(places)? {
             return Ok(client);
         }
-        let all = std::fs::read_dir(places.client_home()?.tasks()).into_iter().flatten().flatten();
-        let mut named =
-            all.filter(|entry| entry.file_name().to_string_lossy().starts_with(&id.to_lowercase()));
-        match named.any(|it| {
-            TaskDir::new(it.path()).read_record().is_ok_and(|it| it.spec().project.is_some())
-        }) {
+        let (home, id) = (places.client_home()?, id.to_lowercase());
+        let named = |dir| {
+            let all = std::fs::read_dir(dir).into_iter().flatten().flatten();
+            all.filter(|entry| entry.file_name().to_string_lossy().starts_with(&id))
+        };
+        let mut records =
+            named(home.tasks()).filter_map(|it| TaskDir::new(it.path()).read_record().ok());
+        let is_kept = records.any(|it| it.spec().project.is_some() || it.spec().race.is_some());
+        match is_kept || named(home.races()).next().is_some() {
             true => Self::on_demand(places).await,
             false => Self::connect(places),
         }

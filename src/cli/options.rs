@@ -16,7 +16,7 @@ use super::{
     inputs::{read_json, read_servers, variable},
 };
 use crate::{
-    api::{Grant, Say, Start, Task, TaskSummary, Upload, Webhook},
+    api::{Grant, Race, Say, Start, StartRace, Task, TaskSummary, Upload, Webhook},
     keeper,
     task::{Adoption, Check, CheckOption, Span, TaskId},
 };
@@ -138,8 +138,20 @@ pub struct NewTask {
 }
 
 impl NewTask {
-    /// Reads the prompt and the attachments.
+    /// For one task, where any further agents of `-a` are its fallback.
     pub fn body(&self) -> Result<Start> {
+        let mut start = self.options()?;
+        if let Some([first, others @ ..]) = start.agent.as_deref().map(names).as_deref() {
+            start.agent = Some(first.clone());
+            if !others.is_empty() {
+                start.fallback.get_or_insert_default().splice(..0, others.iter().cloned());
+            }
+        }
+        Ok(start)
+    }
+
+    /// Reads the prompt and the attachments.
+    pub fn options(&self) -> Result<Start> {
         let metadata = self.metadata.iter().map(|(key, value)| (key.clone(), value.clone().into()));
         let metadata: serde_json::Map<_, _> = metadata.collect();
         let (secret, progress) = (self.webhook_secret.clone(), self.webhook_progress);
@@ -156,6 +168,7 @@ impl NewTask {
         Ok(Start {
             check: check.map(CheckOption::Whole).or(self.options.check.clone()),
             add_dirs: add_dirs.transpose()?,
+            fallback: self.options.fallback.as_ref().map(|all| names(&all.join(","))),
             session: self.session.clone().map(|id| Adoption { id, fork: self.fork }),
             output_schema: self.output_schema.as_deref().map(read_json).transpose()?,
             env: (!env.is_empty()).then_some(env),
@@ -191,6 +204,13 @@ impl NewTask {
         Ok((task, earlier.map_or(0, |earlier| earlier.seq)))
     }
 
+    pub async fn start_race(&self, client: &Client, mut body: StartRace) -> Result<Race> {
+        if body.parent.is_none() {
+            body.parent = enclosing_task(client).await.map(|id| id.to_string());
+        }
+        client.json(self.words.keyed(client.request(Method::POST, "/v1/races").json(&body))).await
+    }
+
     async fn conversations_task(&self, client: &Client) -> Result<Option<TaskSummary>> {
         let Some(key) = &self.conversation else { return Ok(None) };
         let request = client.route(Method::GET, &["conversations", key])?;
@@ -200,6 +220,11 @@ impl NewTask {
         let own: Grant = client.json(client.request(Method::GET, "/v1/token")).await?;
         Ok(Some(task).filter(|task| task.owner == own.name))
     }
+}
+
+/// The names in a list such as `claude, codex`.
+pub fn names(list: &str) -> Vec<String> {
+    list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
 pub fn absolute(dir: &str) -> Result<String> {

@@ -89,7 +89,9 @@ pub fn explain(task: &Task) -> Result<()> {
                 .for_each(|request| ask::describe_with_command(&mut page, &id, request));
         }
         (status @ (Status::Queued | Status::Running), _) => {
-            page.line(YELLOW, format!("task {id} is still {status}"));
+            let why =
+                summary.queued_reason.as_ref().map(|why| format!(": {why}")).unwrap_or_default();
+            page.line(YELLOW, format!("task {id} is still {status}{why}"));
         }
     }
     if summary.denied_count > 0 {

@@ -56,6 +56,11 @@ impl Page {
         self.add(style, text.strip_suffix('\n').unwrap_or(&text)).add(PLAIN, "\n")
     }
 
+    /// For a caller that draws it by itself.
+    pub fn into_text(self) -> String {
+        self.text
+    }
+
     /// Writes the text and empties the buffer. Errors on stderr are ignored.
     pub fn show(&mut self) -> Result<()> {
         let text = std::mem::take(&mut self.text);

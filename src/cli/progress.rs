@@ -36,6 +36,15 @@ impl Progress {
                 return self
                     .notice(YELLOW, &format!("{}\nThe check has failed", last_lines(output)));
             }
+            EventKind::Outage { outage, resumes: Some(_) } => {
+                return self.notice(YELLOW, &outage.describe());
+            }
+            EventKind::Settings(change) => {
+                return change
+                    .agent
+                    .iter()
+                    .for_each(|it| self.notice(YELLOW, &format!("going on with {it}")));
+            }
             EventKind::ToolCall { .. } => CYAN,
             EventKind::ToolResult { output, .. } => {
                 *output = last_lines(output);

@@ -67,17 +67,20 @@ impl Prune {
     }
 }
 
-/// Holds the home as a daemon would, and runs the daemon's own code.
 async fn without_daemon(places: &Places, rule: api::Prune) -> Result<Pruned> {
-    let (config, home) = (Arc::new(places.config()?), places.client_home()?);
-    if !home.tasks().exists() {
+    if !places.client_home()?.tasks().exists() {
         return Ok(Pruned::default());
     }
+    let daemon = stand_in_daemon(places).await?;
+    Ok(daemon.prune(daemon.tokens.main_caller(), rule).await?)
+}
+
+/// Holds the home as a daemon would, so that a command can run the daemon's own code.
+pub async fn stand_in_daemon(places: &Places) -> Result<Arc<Daemon>> {
+    let (config, home) = (Arc::new(places.config()?), places.client_home()?);
     let claim = home
         .claim()
         .with_context(|| format!("cannot use {} as the home", home.path().display()))?;
     let tokens = Tokens::open(&home).context("cannot read the token")?;
-    let daemon = Daemon::open(config, (home, claim), tokens, Duties::None).await;
-    let daemon = daemon.context("cannot read the tasks")?;
-    Ok(daemon.prune(daemon.tokens.main_caller(), rule).await?)
+    Daemon::open(config, (home, claim), tokens, Duties::None).await.context("cannot read the tasks")
 }

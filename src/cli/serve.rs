@@ -93,7 +93,9 @@ impl Serve {
         let app = http::router(daemon.clone(), doctor.clone(), others);
         let room = descriptors
             .saturating_sub(
-                SPARE_DESCRIPTORS + (config.max_running.get() + daemon::most_webhooks()) as u64,
+                SPARE_DESCRIPTORS
+                    + (config.max_running.get() + config.max_waiting().0 + daemon::most_webhooks())
+                        as u64,
             )
             .max(descriptors / 4);
         let connections = config.limits.connections.min(room.try_into().unwrap_or(usize::MAX));

@@ -8,12 +8,13 @@ use reqwest::Method;
 use super::{Places, client::Client, output, show};
 use crate::api::{Patch, PointAt, Task, task_id};
 
-/// Change a task's agent, model or rights
+/// Change a task's agent, model, rights or budget
 #[derive(Debug, clap::Args)]
 #[command(after_help = "A bare --allow or --allow-tool empties that list.
 
 Examples:
   subagentd set 0b6f6c --mode full
+  subagentd set 0b6f6c --budget 10
   subagentd set 0b6f6c --agent codex --effort high && subagentd send 0b6f6c 'go on'")]
 pub struct Set {
     /// The task's id, or its first six or more characters
@@ -34,7 +35,9 @@ impl Set {
         if self.json {
             output::print_json(&task)
         } else {
-            output::print(show::agent(&task.summary))
+            let budget = Some(task.summary.budget).filter(|budget| !budget.is_empty());
+            let budget = budget.map(|budget| format!("; budget {budget}")).unwrap_or_default();
+            output::print(show::agent(&task.summary) + &budget)
         }?;
         Ok(ExitCode::SUCCESS)
     }

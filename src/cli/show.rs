@@ -56,10 +56,13 @@ fn describe(task: &Task) -> Page {
     field("task", BOLD, Some(it.task_id.to_string()));
     field("title", PLAIN, Some(it.title.clone()));
     field("status", style_of(it.status), Some(format!("{}{reason}", it.status)));
-    field("activity", PLAIN, it.activity.clone());
+    field("activity", PLAIN, it.activity.clone().filter(|_| it.queued_reason.is_none()));
+    field("queued", PLAIN, it.queued_reason.clone());
     field("error", RED, it.error.as_ref().map(|error| error.message.clone()));
     field("hint", PLAIN, it.error.as_ref().map(|error| error.hint.clone()));
     field("agent", PLAIN, Some(agent(it)));
+    field("fallback", PLAIN, (!it.fallback.is_empty()).then(|| it.fallback.join(", ")));
+    field("race", PLAIN, it.race.map(|race| race.to_string()));
     field("session", PLAIN, it.session_id.clone());
     field("directory", PLAIN, Some(it.cwd.display().to_string()));
     field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
@@ -74,7 +77,8 @@ fn describe(task: &Task) -> Page {
     field("parent", PLAIN, it.parent.map(|parent| parent.to_string()));
     field("created", PLAIN, Some(format!("{} ago", short_age(it.created_at.age()))));
     field("turn", PLAIN, (it.turn > 1).then(|| it.turn.to_string()));
-    field("usage", PLAIN, usage(it.usage));
+    field("usage", PLAIN, usage(it.usage + it.turn_usage));
+    field("budget", PLAIN, (!it.budget.is_empty()).then(|| it.budget.to_string()));
     field("denied", YELLOW, (it.denied_count > 0).then(|| it.denied_count.to_string()));
     let metadata = (it.metadata != Default::default()).then(|| it.metadata.as_json().to_owned());
     field("metadata", PLAIN, metadata);
@@ -133,9 +137,14 @@ fn usage(usage: Usage) -> Option<String> {
     let figures = [
         usage.input_tokens.map(|tokens| format!("{tokens} tokens in")),
         usage.output_tokens.map(|tokens| format!("{tokens} out")),
-        usage.cost_usd.map(|cost| format!("${cost:.4}")),
+        usage.cost_usd.map(|cost| dollars(cost, usage.cost_estimated)),
     ];
     figures.into_iter().flatten().reduce(|all, next| format!("{all}, {next}"))
+}
+
+pub fn dollars(cost: f64, is_estimate: bool) -> String {
+    let decimals = if cost > 0.0 && cost < 1.0 { 4 } else { 2 };
+    format!("{}${cost:.decimals$}", if is_estimate { "~" } else { "" })
 }
 
 fn style_of(status: task::Status) -> Style {
@@ -240,7 +249,10 @@ impl List {
     }
 }
 
-fn lay_out<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn lay_out<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     for row in rows {

@@ -48,7 +48,7 @@ enum Action {
 struct Create {
     name: String,
     /// It sees every task and changes nothing
-    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "sandboxed", "project", "webhook"])]
+    #[arg(long, conflicts_with_all = ["root", "agent", "max_mode", "sandboxed", "project", "webhook", "daily_cost"])]
     read_only: bool,
     /// Its tasks work only under this directory (repeatable)
     #[arg(long, value_name = "DIR")]
@@ -71,6 +71,9 @@ struct Create {
     /// All its tasks are of this project, which is then its `--root` too
     #[arg(long, value_name = "NAME")]
     project: Option<String>,
+    /// The most dollars that its tasks may spend in a day of UTC
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    daily_cost: Option<f64>,
     /// It may have webhooks sent to URLs under this one (repeatable)
     #[arg(long, value_name = "PREFIX")]
     webhook: Vec<reqwest::Url>,
@@ -138,8 +141,16 @@ impl Create {
             no_answer: self.no_answer,
             no_merge: self.no_merge,
             project: self.project,
+            daily_cost: self.daily_cost,
         })
     }
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim().trim_start_matches('$').parse::<f64>().ok();
+    amount
+        .filter(|it| it.is_finite() && *it > 0.0)
+        .ok_or("write dollars above 0, such as 20 or 2.50")
 }
 
 /// A token's limits, written as the flags of `token create`.
@@ -153,6 +164,7 @@ fn limits(grant: &Grant) -> String {
     flags.extend(grant.no_answer.then(|| "--no-answer".to_owned()));
     flags.extend(grant.no_merge.then(|| "--no-merge".to_owned()));
     flags.extend(grant.project.iter().map(|name| format!("--project {name}")));
+    flags.extend(grant.daily_cost.map(|cost| format!("--daily-cost {cost}")));
     flags.extend(grant.webhooks.iter().map(|prefix| format!("--webhook {prefix}")));
     flags.join(" ")
 }

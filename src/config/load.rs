@@ -91,7 +91,8 @@ impl Config {
         add_yielding(&mut table, built_in::YIELDING.parse().map_err(malformed)?);
 
         let declared = table.get("agents").and_then(Value::as_table).cloned().unwrap_or_default();
-        let mut config: Self = table.try_into().map_err(malformed)?;
+        let sets_max_running = table.contains_key("max_running");
+        let mut config = Self { sets_max_running, ..table.try_into().map_err(malformed)? };
         config.all_config_paths =
             config.agents.values().flat_map(|it| it.config_paths.clone()).collect();
         config.agents.retain(|_, profile| profile.enabled);
@@ -116,11 +117,18 @@ impl Config {
             }
         }
         for (name, project) in &self.projects {
-            let unknown = project.agent.as_ref().filter(|agent| !self.agents.contains_key(*agent));
-            let unknown = unknown.map(|it| ("agent", format!("has an unknown `agent`, {it:?}")));
+            let others = project.fallback.iter().flatten().map(|it| ("fallback", it));
+            let mut named = project.agent.iter().map(|it| ("agent", it)).chain(others);
+            let unknown = named.find(|(_, agent)| !self.agents.contains_key(*agent));
+            let unknown = unknown.map(|(key, it)| (key, format!("has an unknown `{key}`, {it:?}")));
             if let Some((key, message)) = projects::mistake(project).or(unknown) {
                 return Some((vec!["projects", name, key], format!("project {name:?} {message}")));
             }
+        }
+        if let Some((name, _)) = self.prices.iter().find(|(_, price)| !price.is_valid()) {
+            let message =
+                format!("the price of {name:?} must be dollars for a million tokens, from 0 up");
+            return Some((vec!["prices", name], message));
         }
         if let Some((key, message)) = sandbox_mistake(&self.sandbox) {
             return Some((vec!["sandbox", key], format!("the sandbox {message}")));
@@ -157,6 +165,8 @@ impl Config {
         } else if !capabilities.modes.contains(&capabilities.default_mode) {
             let mode = capabilities.default_mode;
             ("default_mode", format!("has no mode `{mode}`; add it to its `modes`"))
+        } else if profile.start_interval.duration().is_none() {
+            ("start_interval", "needs a `start_interval` that ends, such as \"5s\"".to_owned())
         } else if let Some((_, message)) = sandbox_mistake(&profile.sandbox) {
             ("sandbox", message)
         } else {

@@ -19,13 +19,15 @@ pub use tools::*;
 use crate::{
     api::Project,
     profile::{Needs, Profile},
-    task::{Mode, Span},
+    task::{Mode, Price, Span},
 };
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub max_running: NonZeroUsize,
+    /// How many tasks that wait for a person hold no slot. See [`Self::max_waiting`].
+    max_waiting: Option<usize>,
     pub default_agent: Option<String>,
     pub default_mode: Option<Mode>,
     pub cors_origins: Vec<String>,
@@ -34,6 +36,8 @@ pub struct Config {
     pub agents: BTreeMap<String, Profile>,
     pub policy: Lists,
     pub projects: BTreeMap<String, Project>,
+    /// By the name of a model, or of an agent for any of its models.
+    pub prices: BTreeMap<String, Price>,
     pub sandbox: Needs,
     pub limits: Limits,
     pub retention: Retention,
@@ -41,6 +45,8 @@ pub struct Config {
     pub tools: BTreeMap<String, ToolSpec>,
     pub capabilities: BTreeMap<String, CapabilitySpec>,
 
+    #[serde(skip)]
+    sets_max_running: bool,
     /// The file that was read, or would have been.
     #[serde(skip)]
     pub path: PathBuf,
@@ -56,6 +62,7 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             max_running: const { NonZeroUsize::new(8).unwrap() },
+            max_waiting: None,
             default_agent: None,
             default_mode: None,
             cors_origins: Vec::new(),
@@ -63,12 +70,14 @@ impl Default for Config {
             agents: BTreeMap::new(),
             policy: Lists::default(),
             projects: BTreeMap::new(),
+            prices: BTreeMap::new(),
             sandbox: Needs::default(),
             limits: Limits::default(),
             retention: Retention::default(),
             mcp: McpRights::default(),
             tools: BTreeMap::new(),
             capabilities: BTreeMap::new(),
+            sets_max_running: false,
             path: PathBuf::new(),
             order: Vec::new(),
             all_config_paths: Vec::new(),
@@ -79,6 +88,13 @@ impl Default for Config {
 impl Config {
     pub fn grace(&self) -> Duration {
         self.grace.duration().unwrap_or_default()
+    }
+
+    /// How many waiting tasks hold no slot: of the daemon's, and of their own agent's. A limit
+    /// that someone chose keeps its meaning, unless they chose `max_waiting` too.
+    pub fn max_waiting(&self) -> (usize, usize) {
+        let usual = if self.sets_max_running { 0 } else { 16 };
+        (self.max_waiting.unwrap_or(usual), self.max_waiting.unwrap_or(0))
     }
 
     /// Every agent, in the order of declaration.

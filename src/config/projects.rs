@@ -37,6 +37,8 @@ pub(super) fn mistake(project: &Project) -> Option<(&'static str, String)> {
         ("parent", project.parent.is_some()),
         ("session", project.session.is_some()),
         ("attachments", project.attachments.is_some()),
+        ("after", project.after.is_some()),
+        ("start_at", project.start_at.is_some()),
     ];
     let lists = [("allow", project.allow.as_ref()), ("outside", Some(&project.outside))];
     let has_blank = |list: &Vec<String>| list.iter().any(|entry| entry.trim().is_empty());
@@ -44,6 +46,8 @@ pub(super) fn mistake(project: &Project) -> Option<(&'static str, String)> {
         Some(("path", "needs a `path` that is absolute, or starts with ~/".to_owned()))
     } else if let Some((key, _)) = of_one_task.into_iter().find(|(_, is_given)| *is_given) {
         Some((key, format!("cannot have `{key}`, which belongs to one task; remove it")))
+    } else if let Some((field, remedy)) = project.budget.and_then(|budget| budget.mistake()) {
+        Some(("budget", format!("has a wrong budget: `{field}` {remedy}")))
     } else {
         let (key, _) = lists.into_iter().find(|(_, list)| list.is_some_and(has_blank))?;
         Some((key, format!("has an empty entry in `{key}`; name a command or remove it")))

@@ -92,8 +92,8 @@ impl Caller {
     }
 
     pub fn may_use_route(&self, path: &str) -> Result<(), Refusal> {
-        let delegates =
-            ["/mcp", "/v1/agents", "/v1/token"].contains(&path) || path.starts_with("/v1/tasks");
+        let delegates = ["/mcp", "/v1/agents", "/v1/token"].contains(&path)
+            || ["/v1/tasks", "/v1/races"].iter().any(|start| path.starts_with(start));
         match self.confinement {
             Some(_) if !delegates => self.refuse("may only start tasks, and call on those"),
             _ => Ok(()),
@@ -317,6 +317,7 @@ impl Caller {
             self.may_approve()?;
         }
         self.may_use_agent(&spec.agent)?;
+        spec.fallback.iter().try_for_each(|choice| self.may_use_agent(&choice.agent))?;
         self.may_use_mode(spec.mode)?;
         self.may_confine_as(spec)?;
         self.may_run_scripts(spec)?;

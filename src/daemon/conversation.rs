@@ -217,6 +217,22 @@ fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal>
     let add_dirs = resolve_added(start)?;
     let agrees = |name: &str, given: &Value| match name {
         "prompt" => true,
+        // It may have fallen back from the one that it began with.
+        "agent" => {
+            *given == spec.agent || spec.fallback.first().is_some_and(|it| *given == it.agent)
+        }
+        "fallback" => {
+            let has = |name: &String| {
+                *name == spec.agent || spec.fallback.iter().any(|it| it.agent == *name)
+            };
+            start.fallback.iter().flatten().all(has)
+        }
+        "budget" => start.budget.is_none_or(|budget| budget.over(spec.budget) == spec.budget),
+        "on_limit" => start.on_limit == Some(spec.on_limit),
+        "after" => {
+            let has = |id: &String| spec.after.iter().any(|it| it.to_string().starts_with(id));
+            start.after.iter().flatten().all(has)
+        }
         "add_dirs" => add_dirs == spec.add_dirs,
         "allow_tools" => *given == json!(spec.allow_tools),
         "sandbox" => *given == spec.is_sandboxed() || *given == spec.sandbox,

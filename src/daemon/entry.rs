@@ -16,7 +16,7 @@ use crate::{
     api::{Code, Refusal},
     os::{FifoWriter, Wake},
     store::{Home, TaskDir},
-    task::{Outcome, Reason, Record, Status, TaskId, Time},
+    task::{Ceiling, Outcome, Reason, Record, Status, TaskId, Time},
 };
 
 /// How long a call waits for another to let go of its task, as a deletion may take minutes.
@@ -33,6 +33,8 @@ pub struct Entry {
     /// The newest event that any caller has been told of. A reader may get to one before its
     /// notification has raised `version`.
     newest_read: AtomicU64,
+    /// The event up to which the ledger has it. Only the holder of the book uses it.
+    pub(super) counted: AtomicU64,
 }
 
 #[derive(Debug, Clone)]
@@ -53,6 +55,8 @@ pub struct EntryState {
     pub(super) seen_at: Time,
     /// Why the webhook is failing, while it is.
     pub(super) webhook_trouble: Option<Arc<str>>,
+    /// Why the dispatcher last passed it over.
+    pub(super) queued_reason: Option<Arc<str>>,
     pub deleted: bool,
 }
 
@@ -65,6 +69,8 @@ pub(super) struct Keeper {
     /// Asks for the record to be read again in a while.
     pub look_again: Notify,
     pub reply: SharedReply,
+    /// As it was last told them.
+    pub ceilings: std::sync::Mutex<Vec<Ceiling>>,
 }
 
 #[derive(Debug)]
@@ -109,10 +115,11 @@ impl Entry {
             unstored: None,
             version: 0,
             webhook_trouble: None,
+            queued_reason: None,
             deleted: false,
         });
-        let (changing, newest_read) = Default::default();
-        Arc::new(Self { id, dir: home.task(id), host, state, changing, newest_read })
+        let (changing, newest_read, counted) = Default::default();
+        Arc::new(Self { id, dir: home.task(id), host, state, changing, newest_read, counted })
     }
 
     pub fn state(&self) -> EntryState {
@@ -146,6 +153,15 @@ impl Entry {
 
     pub(super) fn set_webhook_trouble(&self, trouble: Option<String>) {
         self.update(|state| state.webhook_trouble = trouble.map(Into::into));
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn set_queued_reason(&self, why: Option<String>) -> bool {
+        let is_news = self.peek(|state| state.queued_reason.as_deref() != why.as_deref());
+        if is_news {
+            self.update(|state| state.queued_reason = why.map(Into::into));
+        }
+        is_news
     }
 
     /// Takes a live keeper's newer record. The record that ends the task is published only once

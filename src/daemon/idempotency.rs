@@ -31,6 +31,16 @@ impl Key {
         let (key, request) = (text::digest(&[&space, key]), text::digest(&[route, body]));
         Self { key, request, caller: caller.clone() }
     }
+
+    /// What is stored with the work that was done under it.
+    pub(super) fn mark(&self, delivery: Delivery) -> Idempotency {
+        Idempotency { key: self.key.clone(), request: self.request.clone(), delivery }
+    }
+
+    pub(super) fn reused() -> Refusal {
+        Code::KeyReused
+            .because("this `Idempotency-Key` was used for another request; give each its own")
+    }
 }
 
 impl Daemon {
@@ -41,15 +51,19 @@ impl Daemon {
         work: impl Future<Output = Result<Accepted, Refusal>>,
     ) -> Result<Accepted, Refusal> {
         let Some(key) = key else { return work.await };
-        let (_only, wanted) = (self.key_locks.enter(&key.key).await, key.clone());
+        let (_only, wanted) = (self.only_under(key).await, key.clone());
         match self.read(move |daemon| Ok(daemon.done_under(&wanted)?)).await? {
             None => work.await,
             Some((accepted, _)) if !key.caller.sees(&accepted.entry) => Err(Code::KeyReused
                 .because("this `Idempotency-Key` was used for a task that has a new owner")),
             Some((accepted, request)) if request == key.request => Ok(accepted),
-            Some(_) => Err(Code::KeyReused
-                .because("this `Idempotency-Key` was used for another request; give each its own")),
+            Some(_) => Err(Key::reused()),
         }
+    }
+
+    /// Makes duplicates wait until the result is dropped.
+    pub(super) async fn only_under(&self, key: &Key) -> impl Send + use<> {
+        self.key_locks.enter(&key.key).await
     }
 
     fn done_under(&self, key: &Key) -> io::Result<Option<(Accepted, String)>> {
@@ -77,9 +91,9 @@ impl Daemon {
         (task, message): (TaskId, MessageId),
         delivery: Delivery,
     ) -> io::Result<Option<Idempotency>> {
-        let Some(Key { key, request, .. }) = key.cloned() else { return Ok(None) };
-        store::replace(&self.home.keys().join(&key), format!("{task}/{message}").as_bytes())?;
-        Ok(Some(Idempotency { key, request, delivery }))
+        let Some(key) = key else { return Ok(None) };
+        store::replace(&self.home.keys().join(&key.key), format!("{task}/{message}").as_bytes())?;
+        Ok(Some(key.mark(delivery)))
     }
 
     /// Removes the entries of a task that is being deleted.

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Caller, Daemon, Entry, entry::EntryState, registry::Position};
 use crate::{
-    api::{Filter, Refusal, TaskPage, TaskSummary},
+    api::{Code, Filter, Refusal, TaskPage, TaskSummary},
     task::{Record, Spec, Status, TaskId, Time},
 };
 
@@ -16,9 +16,12 @@ const PAGE: usize = 50;
 const LARGEST_PAGE: usize = 1000;
 
 impl Daemon {
-    /// A task that the caller may not see does not exist for it.
+    /// A task that the caller may not see does not exist for it. A race's id stands for its winner.
     pub fn find(&self, caller: &Caller, id: &str) -> Result<Arc<Entry>, Refusal> {
-        self.registry.find(id, |entry| caller.sees(entry))
+        self.registry.find(id, |entry| caller.sees(entry)).or_else(|refusal| {
+            let race = self.find_race(caller, id).ok().filter(|_| refusal.code == Code::NotFound);
+            self.winner_of(caller, &*race.ok_or(refusal)?)
+        })
     }
 
     /// `metadata` holds keys and the values that they must have, as text.

@@ -8,11 +8,15 @@
 //! and the watcher's own threads, so a slow disk never holds up the async runtime.
 
 mod access;
+mod accounts;
 mod answer;
 mod attachments;
+mod budget;
 mod confinement;
 mod conversation;
+mod dispatch;
 mod entry;
+mod fallback;
 mod feed;
 mod idempotency;
 mod inquiries;
@@ -20,9 +24,11 @@ mod keyed;
 mod list;
 mod merge;
 mod options;
+mod order;
 mod plan;
 mod projects;
 mod queue;
+mod race;
 mod readings;
 mod recovery;
 mod registry;
@@ -53,6 +59,7 @@ pub use feed::Feed;
 pub use idempotency::Key;
 use keyed::Keyed;
 pub use merge::MergeOutcome;
+pub use race::Race;
 pub use send::Accepted;
 pub use tokens::Tokens;
 use tokio::{
@@ -83,6 +90,10 @@ pub struct Daemon {
     claim: Claim,
     registry: registry::Registry,
     queue: Mutex<queue::Queue>,
+    agenda: Mutex<dispatch::Agenda>,
+    marks: fallback::Marks,
+    accounts: accounts::Accounts,
+    races: race::Races,
     /// Wakes the thread that starts keepers.
     dispatcher: mpsc::SyncSender<()>,
     /// Whether keepers may be started. Locked while one is, so that a shutdown misses none.
@@ -131,6 +142,10 @@ impl Daemon {
                 claim,
                 registry,
                 queue: Mutex::default(),
+                agenda: Mutex::default(),
+                marks: fallback::Marks::default(),
+                accounts: accounts::Accounts::default(),
+                races: race::Races::default(),
                 dispatcher,
                 launching: Mutex::new(true),
                 watcher: watcher::Watcher::new(daemon.clone()),
@@ -145,6 +160,7 @@ impl Daemon {
                 inquiries: Keyed::new(2),
             });
             daemon.take_over(&copies)?;
+            daemon.load_races()?;
             // A copy of the home must not touch a landing of the original's.
             if copies.is_empty() {
                 daemon.recover_landings();
@@ -152,6 +168,7 @@ impl Daemon {
             if duties == Duties::All {
                 daemon.start_dispatcher(wakes)?;
                 daemon.resume_webhooks();
+                daemon.start_accounts();
                 daemon.start_retention();
             }
             Ok(daemon)

@@ -91,7 +91,8 @@ impl Daemon {
             return Err(Code::Unsupported
                 .because(format!("agent {:?} does not support `check`, as {why}", spec.agent)));
         }
-        check_values(spec)
+        check_values(spec)?;
+        self.check_measurable(caller, spec, profile)
     }
 }
 
@@ -175,7 +176,8 @@ fn check_values(spec: &Spec) -> Result<(), Refusal> {
         ),
     ];
     let broken = rules.into_iter().find(|(_, holds, _)| !holds);
-    broken.map_or(Ok(()), |(field, _, remedy)| Err(Refusal::invalid(field, remedy)))
+    let broken = broken.map(|(field, _, remedy)| (field, remedy)).or(spec.budget.mistake());
+    broken.map_or(Ok(()), |(field, remedy)| Err(Refusal::invalid(field, remedy)))
 }
 
 /// No refusal quotes a value, which may be a secret.

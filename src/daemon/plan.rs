@@ -16,7 +16,8 @@ use crate::{
     profile::Profile,
     store::TaskDir,
     task::{
-        CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts, text,
+        Budget, CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts,
+        text,
     },
 };
 
@@ -31,7 +32,7 @@ impl Daemon {
         self: &Arc<Self>,
         caller: &Caller,
         (start, private): (&Start, &PrivateOptions),
-        Defaults { usual, from_project, warning }: Defaults,
+        Defaults { usual, from_project, budget, has_projects_fallback, warning }: Defaults,
         conversation: Option<String>,
     ) -> Result<Record, Refusal> {
         let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
@@ -49,6 +50,13 @@ impl Daemon {
         self.check_metadata(start.metadata.as_ref())?;
         let parent = start.parent.as_deref().map(|id| self.check_parent(caller, id)).transpose()?;
         let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
+
+        // A script calls no model, so a project's limits on that are not meant for it.
+        let budget = if profile.script {
+            Budget { memory: budget.memory, ..Budget::default() }
+        } else {
+            budget
+        };
 
         let task_id = TaskId::random();
         let dir = self.home.task(task_id);
@@ -92,11 +100,19 @@ impl Daemon {
             check: check.and_then(CheckOption::into_check).map(Box::new),
             from_project,
             artifacts: start.artifacts == Some(true),
+            budget: start.budget.map_or(budget, |own| own.over(budget)),
+            fallback: Vec::new(),
+            on_limit: start.on_limit.unwrap_or_default(),
+            after: self.plan_after(caller, start.after.as_deref().unwrap_or_default())?,
+            start_at: start.start_at,
+            base_task: None,
+            race: None,
             metadata: start.metadata.clone().unwrap_or_default(),
             created_at: Time::now(),
             stdout_file: dir.file(TaskDir::STDOUT),
             final_file: dir.file(TaskDir::FINAL),
         };
+        self.inherit_memory_limit(&mut spec);
         self.check_spec(caller, &spec, profile)?;
         caller.may_start(&spec, cwd.as_deref()).map_err(|refusal| match &spec.project {
             Some(name) => refusal
@@ -110,7 +126,9 @@ impl Daemon {
             false => check_in_place(&spec, start)?,
         }
         self.check_sandbox(caller, &spec, profile)?;
-        let mut warnings = Vec::from_iter(warning);
+        let fallback = (start.fallback.as_deref().unwrap_or_default(), has_projects_fallback);
+        let mut warnings = self.plan_fallback(caller, &mut spec, fallback)?;
+        warnings.extend(warning);
         if !spec.hosts.is_empty() && !spec.is_sandboxed() {
             warnings.push(UNCONFINED.to_owned());
         }

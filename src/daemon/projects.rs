@@ -8,7 +8,7 @@ use crate::{
     config::{self, Config},
     driver::Capabilities,
     profile::Profile,
-    task::{CheckOption, FromProject, Mode, Spec, Tool, text},
+    task::{Budget, CheckOption, FromProject, Mode, Spec, Tool, text},
 };
 
 /// The mode that the config or the task that calls would have, if the start names none.
@@ -23,6 +23,9 @@ pub(super) struct UsualMode {
 pub(super) struct Defaults {
     pub usual: UsualMode,
     pub from_project: FromProject,
+    /// For the limits that the start does not name.
+    pub budget: Budget,
+    pub has_projects_fallback: bool,
     /// The config file is wrong.
     pub warning: Option<String>,
 }
@@ -112,7 +115,16 @@ impl Daemon {
         let asked = (start.allow.clone(), start.hosts.clone(), start.mode);
         let wants_worktree = start.worktree.or(project.worktree) == Some(true);
         let for_worktree = (start.base.clone(), start.copy.clone(), start.setup.clone());
+        let (own_budget, has_projects_fallback) = (start.budget, start.fallback.is_none());
+        let is_another_agent =
+            start.agent.iter().zip(&project.agent).any(|(own, usual)| own != usual);
+        let for_agent = (start.model.clone(), start.effort.clone());
         project.fill_in(start);
+        start.budget = own_budget;
+        // One CLI's names mean nothing to another.
+        if is_another_agent {
+            (start.model, start.effort) = for_agent;
+        }
         if !wants_worktree {
             (start.base, start.copy, start.setup) = for_worktree;
         }
@@ -126,7 +138,8 @@ impl Daemon {
         (start.allow, start.hosts, start.mode) = asked;
         (start.project, usual.nearest) = (Some(name.clone()), project.mode);
         start.cwd.get_or_insert(path);
-        Ok(Defaults { usual, from_project, warning })
+        let budget = project.budget.unwrap_or_default();
+        Ok(Defaults { usual, from_project, budget, has_projects_fallback, warning })
     }
 
     /// `dir`, or if that is in a task's worktree, its counterpart in the repository.

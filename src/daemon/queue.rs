@@ -1,57 +1,74 @@
-//! Which task may start next. Pure: it is told what is queued and what is live.
+//! Which task gets the next slot. Pure: it is told what is queued and what is live.
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::task::{Record, TaskId, Time};
+use crate::{
+    profile::Profile,
+    task::{Record, Status, TaskId, Time},
+};
 
-#[derive(Debug, Clone)]
-struct Claim {
-    agent: String,
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub agent: String,
+    owner: String,
     parent: Option<TaskId>,
+}
+
+impl Claim {
+    pub fn of(record: &Record) -> Self {
+        let spec = record.spec();
+        Self { agent: spec.agent.clone(), owner: spec.owner.clone(), parent: spec.parent }
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Queue {
-    waiting: BTreeMap<(Time, TaskId), Claim>,
+    queued: BTreeMap<(Time, TaskId), Claim>,
     live: HashMap<TaskId, Claim>,
     /// Places promised to tasks that are still being written.
-    pub reserved: usize,
+    pub reserved: Vec<Claim>,
+    /// By owner: the number of the last start that it had.
+    served: HashMap<String, u64>,
+    starts: u64,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Limits<'a> {
+    pub max_running: usize,
+    /// How many tasks that wait for a person hold none of the daemon's slots, and of their agent's.
+    pub max_waiting: usize,
+    pub max_waiting_of_agent: usize,
+    pub agents: &'a BTreeMap<String, Profile>,
+}
+
+/// Who holds the slots at one moment.
+#[derive(Debug)]
+pub struct Slots<'a> {
+    limits: Limits<'a>,
+    live: Vec<Holder>,
+    served: HashMap<String, u64>,
+}
+
+#[derive(Debug)]
+struct Holder {
+    id: TaskId,
+    claim: Claim,
+    status: Status,
+    since: Time,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Next {
-    Start(TaskId),
+    /// The place of a claim among those that were offered.
+    Start(usize),
     /// This idle task stands in the way.
     Evict(TaskId),
 }
 
 impl Queue {
-    /// How many tasks would have to wait if one more came for `agent`. Those that have a place,
-    /// and only wait for their keeper to be started, do not count.
-    pub fn backlog(
-        &self,
-        agent: &str,
-        max_running: usize,
-        max_of_agent: impl Fn(&str) -> usize,
-    ) -> usize {
-        let mut per_agent = self.live_per_agent();
-        let (mut free, mut backlog) = (max_running.saturating_sub(self.live.len()), 0);
-        let coming = std::iter::repeat_n(agent, self.reserved + 1);
-        for agent in self.waiting.values().map(|claim| claim.agent.as_str()).chain(coming) {
-            let live = per_agent.entry(agent).or_default();
-            if free > 0 && *live < max_of_agent(agent) {
-                (free, *live) = (free - 1, *live + 1);
-            } else {
-                backlog += 1;
-            }
-        }
-        backlog
-    }
-
-    fn live_per_agent(&self) -> HashMap<&str, usize> {
-        let mut counts = HashMap::new();
-        self.live.values().for_each(|claim| *counts.entry(claim.agent.as_str()).or_default() += 1);
-        counts
+    /// Oldest first.
+    pub fn queued(&self) -> Vec<TaskId> {
+        self.queued.keys().map(|(_, id)| *id).collect()
     }
 
     pub fn live(&self) -> Vec<TaskId> {
@@ -60,134 +77,224 @@ impl Queue {
 
     pub fn push(&mut self, record: &Record) {
         self.remove(record.id());
-        self.waiting.insert((record.state().queued_at, record.id()), Claim::of(record));
+        self.queued.insert((record.state().queued_at, record.id()), Claim::of(record));
     }
 
     pub fn set_live(&mut self, record: &Record) {
         self.remove(record.id());
         self.live.insert(record.id(), Claim::of(record));
+        self.starts += 1;
+        self.served.insert(record.spec().owner.clone(), self.starts);
     }
 
     pub fn remove(&mut self, id: TaskId) {
         if self.live.remove(&id).is_none() {
-            self.waiting.retain(|(_, queued), _| *queued != id);
+            self.queued.retain(|(_, queued), _| *queued != id);
         }
     }
 
-    /// The oldest task that has room. One that only its own agent's limit holds back does not
-    /// hold back the others. `idle_since` tells which live tasks are idle.
-    pub fn next(
+    /// `standing` gives a live task's status, and when it last changed.
+    pub fn slots<'a>(
         &self,
-        max_running: usize,
-        max_of_agent: impl Fn(&str) -> usize,
-        idle_since: impl Fn(TaskId) -> Option<Time>,
-    ) -> Option<Next> {
-        let per_agent = self.live_per_agent();
-        let mut hopeless = Vec::new();
-        for ((_, id), claim) in &self.waiting {
-            let agent = claim.agent.as_str();
-            let agent_full = per_agent.get(agent).is_some_and(|live| *live >= max_of_agent(agent));
-            if (self.live.len() < max_running && !agent_full) || self.may_borrow(claim) {
-                return Some(Next::Start(*id));
-            } else if hopeless.contains(&agent) {
-                continue;
-            }
-            let in_the_way =
-                self.live.iter().filter(|(_, live)| !agent_full || live.agent == agent);
-            match in_the_way.filter_map(|(id, _)| Some((idle_since(*id)?, *id))).min() {
-                Some((_, idle)) => return Some(Next::Evict(idle)),
-                None => hopeless.push(agent),
-            }
+        limits: Limits<'a>,
+        standing: impl Fn(TaskId) -> Option<(Status, Time)>,
+    ) -> Slots<'a> {
+        let holder = |(id, claim): (&TaskId, &Claim)| {
+            let (status, since) = standing(*id)?;
+            Some(Holder { id: *id, claim: claim.clone(), status, since })
+        };
+        Slots {
+            limits,
+            live: self.live.iter().filter_map(holder).collect(),
+            served: self.served.clone(),
         }
-        None
     }
 
-    /// A live parent may be waiting for its child, so it lends its place to one child at a time.
-    /// Otherwise parents could fill every place and wait for ever.
-    fn may_borrow(&self, child: &Claim) -> bool {
-        child.parent.is_some_and(|parent| {
-            self.live.contains_key(&parent)
-                && self.live.values().all(|live| live.parent != Some(parent))
-        })
+    /// Whether one more task may be queued. Those that have a slot, and only wait for their keeper
+    /// to be started, do not count. A queue that others have filled still has a tenth for each owner.
+    pub fn has_room(&self, new: &Claim, slots: &Slots, length: usize) -> bool {
+        let (mut free, mut free_of_agent) = (slots.free(), HashMap::new());
+        let (mut backlog, mut own) = (0, 0);
+        for claim in self.queued.values().chain(&self.reserved).chain([new]) {
+            let of_agent =
+                free_of_agent.entry(&claim.agent).or_insert_with(|| slots.free_of(&claim.agent));
+            if free > 0 && *of_agent > 0 {
+                (free, *of_agent) = (free - 1, *of_agent - 1);
+            } else {
+                (backlog, own) = (backlog + 1, own + usize::from(claim.owner == new.owner));
+            }
+        }
+        backlog <= length || own <= length.div_ceil(10)
     }
 }
 
-impl Claim {
-    fn of(record: &Record) -> Self {
-        Self { agent: record.spec().agent.clone(), parent: record.spec().parent }
+impl Slots<'_> {
+    fn taken<'a>(holders: impl Iterator<Item = &'a Holder>, max_waiting: usize) -> usize {
+        let (all, waiting) = holders.fold((0, 0), |(all, waiting), holder| {
+            (all + 1, waiting + usize::from(holder.status == Status::Waiting))
+        });
+        all - waiting.min(max_waiting)
+    }
+
+    fn free(&self) -> usize {
+        self.limits
+            .max_running
+            .saturating_sub(Self::taken(self.live.iter(), self.limits.max_waiting))
+    }
+
+    fn free_of(&self, agent: &str) -> usize {
+        let Some(limit) = self.limits.agents.get(agent).and_then(|profile| profile.max_running)
+        else {
+            return usize::MAX;
+        };
+        let own = self.live.iter().filter(|holder| holder.claim.agent == agent);
+        limit.get().saturating_sub(Self::taken(own, self.limits.max_waiting_of_agent))
+    }
+
+    fn has_one_for(&self, claim: &Claim) -> bool {
+        (self.free() > 0 && self.free_of(&claim.agent) > 0) || self.may_borrow(claim)
+    }
+
+    /// A live parent may be waiting for its child, so it lends its slot to one child at a time.
+    /// Otherwise parents could fill every slot and wait for ever.
+    fn may_borrow(&self, child: &Claim) -> bool {
+        child.parent.is_some_and(|parent| {
+            self.live.iter().any(|holder| holder.id == parent)
+                && self.live.iter().all(|holder| holder.claim.parent != Some(parent))
+        })
+    }
+
+    /// Why there is no slot for it, if there is none.
+    pub fn shortage(&self, claim: &Claim) -> Option<String> {
+        (!self.has_one_for(claim)).then(|| match self.free_of(&claim.agent) {
+            0 => format!("it waits for a free slot of {}'s `max_running`", claim.agent),
+            _ => format!("it waits for a free slot; `max_running` is {}", self.limits.max_running),
+        })
+    }
+
+    /// Of the `ready` claims, which come oldest first, the oldest that has room of the owner who
+    /// has the fewest live tasks, and then has waited longest for a start.
+    pub fn next<'a>(&self, ready: impl Iterator<Item = &'a Claim> + Clone) -> Option<Next> {
+        let rank = |claim: &Claim| {
+            let live = self.live.iter().filter(|holder| holder.claim.owner == claim.owner);
+            (live.count(), self.served.get(&claim.owner))
+        };
+        let with_room = ready.clone().enumerate().filter(|(_, claim)| self.has_one_for(claim));
+        let start =
+            with_room.min_by_key(|(_, claim)| rank(claim)).map(|(index, _)| Next::Start(index));
+        start.or_else(|| {
+            ready.into_iter().find_map(|claim| self.longest_idle_before(claim)).map(Next::Evict)
+        })
+    }
+
+    fn longest_idle_before(&self, claim: &Claim) -> Option<TaskId> {
+        let any_will_do = self.free_of(&claim.agent) > 0;
+        let idle = self.live.iter().filter(|holder| holder.status == Status::Idle);
+        let in_the_way = idle.filter(|holder| any_will_do || holder.claim.agent == claim.agent);
+        in_the_way.min_by_key(|holder| holder.since).map(|holder| holder.id)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::LazyLock;
+
     use super::*;
     use crate::task::{Spec, example_record};
 
-    /// Tasks that were queued in this order.
-    fn tasks<const N: usize>(agents: [&str; N]) -> [Record; N] {
-        let mut micros = 0;
-        agents.map(|agent| {
-            micros += 1;
-            let (agent, created_at) = (agent.to_owned(), Time::from_micros(micros).unwrap());
-            let spec = Spec { agent, created_at, ..example_record().spec().clone() };
-            Record::new(spec, Vec::new(), Vec::new())
+    /// The agent "one" has a single slot.
+    static AGENTS: LazyLock<BTreeMap<String, Profile>> = LazyLock::new(|| {
+        [("one".to_owned(), Profile { max_running: 1.try_into().ok(), ..Profile::default() })]
+            .into()
+    });
+
+    fn task(agent: &str, owner: &str, parent: Option<&Record>) -> Record {
+        let (agent, owner, parent) = (agent.to_owned(), owner.to_owned(), parent.map(Record::id));
+        let spec = Spec { agent, owner, parent, ..example_record().spec().clone() };
+        Record::new(spec, Vec::new(), Vec::new())
+    }
+
+    fn any() -> Record {
+        task("any", "main", None)
+    }
+
+    /// The live tasks have had their status since their place in the list.
+    fn slots(max_running: usize, max_waiting: usize, live: &[(&Record, Status)]) -> Slots<'static> {
+        let mut queue = Queue::default();
+        live.iter().for_each(|(record, _)| queue.set_live(record));
+        let limits = Limits { max_running, max_waiting, max_waiting_of_agent: 0, agents: &AGENTS };
+        queue.slots(limits, |id| {
+            let place = live.iter().position(|(record, _)| record.id() == id)?;
+            Some((live[place].1, Time::from_micros(place as i64)?))
         })
     }
 
-    fn queue(live: &[&Record], waiting: &[&Record]) -> Queue {
-        let mut queue = Queue::default();
-        live.iter().for_each(|record| queue.set_live(record));
-        waiting.iter().for_each(|record| queue.push(record));
-        queue
-    }
-
-    fn one_of_a(agent: &str) -> usize {
-        if agent == "a" { 1 } else { usize::MAX }
+    fn next(slots: &Slots, ready: &[&Record]) -> Option<Next> {
+        slots.next(ready.iter().map(|record| Claim::of(record)).collect::<Vec<_>>().iter())
     }
 
     #[test]
     fn the_oldest_task_starts_while_there_is_room() {
-        let [live, old, new] = tasks(["b"; 3]);
-        let mut queue = queue(&[&live], &[&new, &old]);
-        assert_eq!(queue.next(1, one_of_a, |_| None), None);
-        assert_eq!(queue.next(2, one_of_a, |_| None), Some(Next::Start(old.id())));
-        queue.remove(old.id());
-        assert_eq!(queue.next(2, one_of_a, |_| None), Some(Next::Start(new.id())));
+        let live = [(&any(), Status::Running)];
+        assert_eq!(next(&slots(1, 0, &live), &[&any(), &any()]), None);
+        assert_eq!(next(&slots(2, 0, &live), &[&any(), &any()]), Some(Next::Start(0)));
     }
 
     #[test]
-    fn an_agents_own_limit_holds_back_no_other() {
-        let [live, held, other] = tasks(["a", "a", "b"]);
-        let queue = queue(&[&live], &[&held, &other]);
-        assert_eq!(queue.next(8, one_of_a, |_| None), Some(Next::Start(other.id())));
-        assert_eq!([queue.backlog("a", 8, one_of_a), queue.backlog("b", 8, one_of_a)], [2, 1]);
+    fn an_agents_own_limit_holds_back_no_other_and_counts_its_waiting_tasks() {
+        let one = || task("one", "main", None);
+        let slots = slots(8, 16, &[(&one(), Status::Waiting)]);
+        assert_eq!(next(&slots, &[&one(), &any()]), Some(Next::Start(1)));
+    }
+
+    #[test]
+    fn only_so_many_waiting_tasks_hold_no_slot() {
+        let (first, second) = (any(), any());
+        let live = [(&first, Status::Waiting), (&second, Status::Waiting)];
+        assert_eq!(
+            [0, 1, 2, 3].map(|max_waiting| slots(2, max_waiting, &live).free()),
+            [0, 1, 2, 2]
+        );
+    }
+
+    #[test]
+    fn owners_take_turns() {
+        let [a, b, c] = ["a", "b", "c"].map(|owner| task("any", owner, None));
+        assert_eq!(
+            next(&slots(8, 0, &[(&a, Status::Running)]), &[&a, &a, &b]),
+            Some(Next::Start(2))
+        );
+        let live = [(&b, Status::Running), (&a, Status::Running)];
+        assert_eq!(next(&slots(8, 0, &live), &[&a, &b]), Some(Next::Start(1)));
+        assert_eq!(next(&slots(8, 0, &live), &[&a, &b, &c]), Some(Next::Start(2)));
     }
 
     #[test]
     fn the_longest_idle_task_that_is_in_the_way_is_evicted() {
-        let [long, short, wants_a, wants_b] = tasks(["b", "a", "a", "b"]);
-        let since = |id| Time::from_micros(if id == long.id() { 1 } else { 2 });
-        let evicted = |waiting| queue(&[&long, &short], &[waiting]).next(2, one_of_a, since);
-        assert_eq!(evicted(&wants_b), Some(Next::Evict(long.id())));
-        assert_eq!(evicted(&wants_a), Some(Next::Evict(short.id())));
+        let (long, short) = (any(), task("one", "main", None));
+        let slots = slots(2, 0, &[(&long, Status::Idle), (&short, Status::Idle)]);
+        assert_eq!(next(&slots, &[&any()]), Some(Next::Evict(long.id())));
+        assert_eq!(next(&slots, &[&task("one", "main", None)]), Some(Next::Evict(short.id())));
     }
 
     #[test]
-    fn a_parent_lends_its_place_to_one_child_at_a_time() {
-        let [parent, first, second] = tasks(["b"; 3]);
-        let [first, second] = [first, second].map(|child| {
-            let spec = Spec { parent: Some(parent.id()), ..child.spec().clone() };
-            Record::new(spec, Vec::new(), Vec::new())
-        });
-        let mut queue = queue(&[&parent], &[&first, &second]);
-        assert_eq!(queue.next(1, one_of_a, |_| None), Some(Next::Start(first.id())));
-        queue.set_live(&first);
-        assert_eq!(queue.next(1, one_of_a, |_| None), None);
+    fn a_parent_lends_its_slot_to_one_child_at_a_time() {
+        let parent = any();
+        let [first, second] = [(); 2].map(|()| task("any", "main", Some(&parent)));
+        let live = [(&parent, Status::Running), (&first, Status::Running)];
+        assert_eq!(next(&slots(1, 0, &live[..1]), &[&first, &second]), Some(Next::Start(0)));
+        assert_eq!(next(&slots(1, 0, &live), &[&second]), None);
     }
 
     #[test]
-    fn places_that_are_promised_count_towards_the_backlog() {
-        let queue = Queue { reserved: 3, ..Queue::default() };
-        assert_eq!([1, 3, 4].map(|places| queue.backlog("b", places, one_of_a)), [3, 1, 0]);
+    fn promised_places_fill_the_queue_but_not_for_another_owner() {
+        let queue = Queue { reserved: vec![Claim::of(&any()); 4], ..Queue::default() };
+        let has_room = |owner, free| {
+            queue.has_room(&Claim::of(&task("any", owner, None)), &slots(free, 0, &[]), 3)
+        };
+        assert_eq!(
+            [has_room("main", 1), has_room("main", 2), has_room("other", 1)],
+            [false, true, true]
+        );
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     life::recovery::{self, LostRun, Order, Stored},
     os::{self, Process, Wake, environment::Mark},
     store::{self, Journal, TaskDir},
-    task::{Command, Failure, Outcome, Reason, Record, Status, Time, text},
+    task::{Command, Failure, Outcome, Reason, Record, Spec, Status, Time, text},
 };
 
 /// How soon to try again to store what the disk had no room for.
@@ -45,6 +45,11 @@ impl Daemon {
             }
             tokio::time::sleep(RETRY).await;
         }
+    }
+
+    /// Blocks.
+    pub(super) fn takes_prose(&self, spec: &Spec) -> bool {
+        self.current_config().agents.get(&spec.agent).is_some_and(driver::takes_prose)
     }
 
     fn store_later(self: &Arc<Self>, entry: &Arc<Entry>) {
@@ -259,9 +264,7 @@ impl ChangeLock {
     }
 
     pub(super) fn takes_prose(&self) -> bool {
-        let config = self.daemon.current_config();
-        let profile = config.agents.get(&self.entry.record().spec().agent);
-        profile.is_some_and(driver::takes_prose)
+        self.daemon.takes_prose(self.entry.record().spec())
     }
 
     /// What the keeper said as it failed.
@@ -289,10 +292,6 @@ impl ChangeLock {
             let _ = held.unlock();
         }
         let is_stored = unstored.as_ref().is_none_or(|unstored| unstored.warning.is_none());
-        match record.status() {
-            Status::Queued if is_stored => lock(&daemon.queue).push(&record),
-            _ => lock(&daemon.queue).remove(entry.id),
-        }
         if record.status() != before.record.status() {
             let reason = record.state().reason.map(tracing::field::display);
             tracing::info!(task = %entry.id, reason, "{}", record.status());
@@ -300,11 +299,25 @@ impl ChangeLock {
         if unstored.is_some() && before.unstored.is_none() {
             daemon.store_later(entry);
         }
+        daemon.marks.note(&record);
+        // Held throughout, so that what it has spent is always either live or due to be counted.
+        let (mut queue, is_queued) = (lock(&daemon.queue), record.status() == Status::Queued);
+        if is_queued && is_stored {
+            queue.push(&record)
+        } else {
+            queue.remove(entry.id)
+        }
         self.update(|state| {
+            state.queued_reason.take_if(|_| !is_queued);
             state.keepers_gone += u64::from(state.keeper.take().is_some());
             (state.posted, state.stopping) = (state.posted.max(record.inbox_seen), None);
             (state.record, state.unstored) = (Arc::new(record), unstored.map(Arc::new));
         });
+        match before.unstored {
+            Some(_) => daemon.count_soon(entry),
+            None => daemon.note_spending(entry, &before.record),
+        }
+        drop(queue);
         daemon.announce(entry);
         daemon.dispatch();
         if before.keeper.is_some() {

@@ -117,6 +117,13 @@ impl ChangeLock {
             return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
         }
         entry.check_detached()?;
+        let follower = daemon.follower_of(entry.id).map(|id| (id, "is queued to run after"));
+        if let Some((id, tie)) =
+            follower.or(daemon.paying_task(entry).map(|id| (id, "has a budget that pays for")))
+        {
+            let remedy = "wait for that one, or stop it";
+            return Err(Code::WrongState.because(format!("task {id} {tie} this task; {remedy}")));
+        }
         let guests = daemon.registry.guests(entry.id);
         if let Some(guest) = guests.iter().find(|guest| !guest.peek(EntryState::is_finished)) {
             return Err(in_use(guest, "stop"));
@@ -128,6 +135,7 @@ impl ChangeLock {
             let what = "the task is kept, since its work cannot be saved";
             daemon.run_git::<()>(Job::Remove(*worktree), Code::WrongState, what)?;
         }
+        daemon.close_account(entry)?;
         // One rename, so that a crash leaves either the whole task or none.
         let doomed = TaskDir::new(daemon.home.staging().join(entry.id.to_string()));
         let _ = daemon.check_home();
@@ -141,12 +149,15 @@ impl ChangeLock {
         daemon.forget_keys(moved);
         daemon.registry.remove(entry);
         daemon.readings.forget(entry.id);
+        state.record.spec().race.inspect(|race| daemon.forget_race_if_empty(*race));
         self.update(|state| state.deleted = true);
         daemon.announce(entry);
         match os::remove_tree(moved.path()) {
             Ok(()) => tracing::info!(task = %entry.id, "deleted"),
             Err(error) => tracing::warn!(task = %entry.id, "deleted, but files are left: {error}"),
         }
+        // If the disk was too full for its lines, there is room now.
+        let _ = daemon.update_ledger();
         Ok(())
     }
 }

@@ -107,8 +107,11 @@ impl ChangeLock {
         daemon.check_text("message", &follow_up.message, &files)?;
         daemon.check_home()?;
         self.check_room()?;
+        if entry.peek(|state| state.status().is_done()) {
+            daemon.check_funds(&record)?;
+        }
         let resumes = entry.peek(EntryState::is_finished);
-        let _place = resumes.then(|| daemon.reserve_place(&record.spec().agent)).transpose()?;
+        let _place = resumes.then(|| daemon.reserve_place(&record)).transpose()?;
         let _host = resumes.then(|| daemon.hold_host(record.spec())).transpose()?;
         let _session = resumes.then(|| daemon.claim_session(&record)).transpose()?;
         let (state, when) = (entry.state(), follow_up.when.unwrap_or_default());

@@ -61,9 +61,18 @@ impl ChangeLock {
         caller.may_continue(&self.entry)?;
         patch.owner.iter().try_for_each(|name| daemon.check_owner(caller, name))?;
         let mut change = differences(patch, &old);
+        if let Some(budget) = change.budget {
+            let mut new = Spec { budget, ..old.clone() };
+            daemon.inherit_memory_limit(&mut new);
+            change.budget = Some(new.budget);
+        }
+        if change.owner.is_some() {
+            daemon.close_account(&self.entry)?;
+        }
         let reaches_agent = change.needs_new_run()
             || change.hosts.is_some()
             || change.check.is_some()
+            || change.budget.is_some()
             || change.allow.is_some()
             || change.allow_tools.is_some();
         if reaches_agent {
@@ -71,16 +80,7 @@ impl ChangeLock {
             if change.agent.is_some() {
                 let was_prose =
                     daemon.current_config().agents.get(&old.agent).is_none_or(takes_prose);
-                if !(was_prose && takes_prose(profile)) {
-                    return Err(Code::Unsupported.because(
-                        "`agent` cannot change to or from a shell or a terminal, which would run \
-                         the conversation as code; start a new task",
-                    ));
-                }
-                let usual = |protocol| Abilities::of(protocol).default_timeouts().stall;
-                let (was, is) = (usual(old.protocol), usual(profile.protocol));
-                change.stall_timeout = (old.timeouts.stall == was && is != was).then_some(is);
-                change.protocol = Some(profile.protocol);
+                changing_agent(&mut change, (&old, was_prose), profile)?;
             }
             self.check_reset(&change, profile)?;
             let mut new = old.clone();
@@ -93,13 +93,17 @@ impl ChangeLock {
             daemon.check_spec(caller, &new, profile)?;
             daemon.check_sandbox(caller, &new, profile)?;
         }
+        self.warn_of_lost_history(&old, &change);
+        (!change.is_empty()).then(|| self.post_settings(caller, change)).transpose()
+    }
+
+    pub(super) fn warn_of_lost_history(&self, old: &Spec, change: &SettingsChange) {
         let was_attached = self.entry.dir.file(TaskDir::ATTACHED).exists();
         if change.ends_session() && (old.session.is_some() || was_attached) {
             let warning = "the new session is given only this task's own turns, not what was said in \
                            the session before them or in a terminal";
             self.warn(warning.to_owned());
         }
-        (!change.is_empty()).then(|| self.post_settings(caller, change)).transpose()
     }
 
     /// A resumed session keeps its model and its effort unless it is told others.
@@ -136,6 +140,25 @@ impl ChangeLock {
     }
 }
 
+/// Adds to `change` what follows from its new agent, whose profile this is.
+pub(super) fn changing_agent(
+    change: &mut SettingsChange,
+    (old, was_prose): (&Spec, bool),
+    profile: &Profile,
+) -> Result<(), Refusal> {
+    if !(was_prose && takes_prose(profile)) {
+        return Err(Code::Unsupported.because(
+            "`agent` cannot change to or from a shell or a terminal, which would run the \
+             conversation as code; start a new task",
+        ));
+    }
+    let usual = |protocol| Abilities::of(protocol).default_timeouts().stall;
+    let (was, is) = (usual(old.protocol), usual(profile.protocol));
+    change.stall_timeout = (old.timeouts.stall == was && is != was).then_some(is);
+    change.protocol = Some(profile.protocol);
+    Ok(())
+}
+
 /// What `patch` really changes.
 fn differences(patch: Patch, spec: &Spec) -> SettingsChange {
     let agent = patch.agent.filter(|agent| *agent != spec.agent);
@@ -157,6 +180,7 @@ fn differences(patch: Patch, spec: &Spec) -> SettingsChange {
         check: patch
             .check
             .filter(|check| check.clone().into_check().as_ref() != spec.check.as_deref()),
+        budget: patch.budget.map(|it| it.over(spec.budget)).filter(|it| *it != spec.budget),
         // A key is its owner's, and the new owner may use the same one for another task.
         conversation: (owner.is_some() && spec.conversation.is_some()).then(String::new),
         owner,

@@ -6,8 +6,8 @@ use fs_err as fs;
 use tokio::runtime::Handle;
 
 use super::{
-    Accepted, Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, lock, plan, to_the_end,
-    webhook,
+    Accepted, Caller, ChangeLock, Daemon, Entry, Key, attachments::Files, lock, plan, queue::Claim,
+    to_the_end, webhook,
 };
 use crate::{
     api::{Code, Refusal, Start, Webhook},
@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// What a new task's directory holds besides its record.
-struct Contents {
+pub(super) struct Contents {
     first: Message,
     files: Files,
     private: PrivateOptions,
@@ -42,30 +42,48 @@ impl Daemon {
     pub(super) async fn create(
         self: &Arc<Self>,
         caller: Caller,
-        mut start: Start,
+        start: Start,
         conversation: Option<String>,
         key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
         let create = move |daemon: &Arc<Self>| {
-            caller.may_write()?;
-            let files = Files::decode(start.attachments.take(), &daemon.config.limits)?;
-            let field = if conversation.is_some() { "message" } else { "prompt" };
-            daemon.check_text(field, &start.prompt, &files)?;
-            let defaults = daemon.apply_project(&caller, &mut start)?;
-            start.webhook.iter().try_for_each(|webhook| webhook::check(&caller, webhook))?;
-            daemon.check_home()?;
-            let private = plan::take_private(&mut start);
-            let record = daemon.plan(&caller, (&start, &private), defaults, conversation)?;
-            daemon.check_adoption(&caller, &record)?;
-            let first =
-                Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };
-            daemon.admit(record, Contents { first, files, private, webhook: start.webhook, key })
+            let (record, contents) = daemon.prepare(&caller, start, conversation, key)?;
+            daemon.admit(record, contents)
         };
         self.blocking(create).await
     }
 
-    fn admit(self: &Arc<Self>, record: Record, contents: Contents) -> Result<Accepted, Refusal> {
-        let _place = self.reserve_place(&record.spec().agent)?;
+    /// Checks everything, and writes nothing of the new task. Blocks.
+    pub(super) fn prepare(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut start: Start,
+        conversation: Option<String>,
+        key: Option<Key>,
+    ) -> Result<(Record, Contents), Refusal> {
+        caller.may_write()?;
+        let files = Files::decode(start.attachments.take(), &self.config.limits)?;
+        let field = if conversation.is_some() { "message" } else { "prompt" };
+        self.check_text(field, &start.prompt, &files)?;
+        let defaults = self.apply_project(caller, &mut start)?;
+        start.webhook.iter().try_for_each(|webhook| webhook::check(caller, webhook))?;
+        self.check_home()?;
+        let private = plan::take_private(&mut start);
+        let record = self.plan(caller, (&start, &private), defaults, conversation)?;
+        self.check_adoption(caller, &record)?;
+        self.check_funds(&record)?;
+        let first =
+            Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };
+        Ok((record, Contents { first, files, private, webhook: start.webhook, key }))
+    }
+
+    /// Blocks.
+    pub(super) fn admit(
+        self: &Arc<Self>,
+        record: Record,
+        contents: Contents,
+    ) -> Result<Accepted, Refusal> {
+        let _place = self.reserve_place(&record)?;
         let host = self.hold_host(record.spec())?;
         if host.is_none()
             && self.home.host_of(record.spec()).is_some()
@@ -84,6 +102,7 @@ impl Daemon {
 
         let entry = Entry::new(&self.home, record);
         let change = self.change_blocking(&entry);
+        entry.set_queued_reason(self.first_reason(&entry.record()));
         self.registry.insert(&entry);
         lock(&self.queue).push(&entry.record());
         self.announce(&entry);
@@ -144,22 +163,23 @@ impl Daemon {
     }
 
     /// Holds a place in the queue until the returned value is dropped.
-    pub(super) fn reserve_place(&self, agent: &str) -> Result<impl Drop + use<'_>, Refusal> {
-        struct Place<'a>(&'a Daemon);
+    pub(super) fn reserve_place(&self, record: &Record) -> Result<impl Drop + use<'_>, Refusal> {
+        struct Place<'a>(&'a Daemon, Claim);
         impl Drop for Place<'_> {
             fn drop(&mut self) {
-                lock(&self.0.queue).reserved -= 1;
+                let reserved = &mut lock(&self.0.queue).reserved;
+                reserved.iter().position(|it| *it == self.1).map(|at| reserved.swap_remove(at));
             }
         }
         let (mut queue, limit) = (lock(&self.queue), self.config.limits.queue_length);
-        let max_running = self.config.max_running.get();
-        if queue.backlog(agent, max_running, |agent| self.max_of_agent(agent)) > limit {
+        let claim = Claim::of(record);
+        if !queue.has_room(&claim, &self.slots(&queue), limit) {
             let remedy = "try again later, or raise `limits.queue_length`";
             return Err(
                 Code::QueueFull.because(format!("{limit} tasks are queued already; {remedy}"))
             );
         }
-        queue.reserved += 1;
-        Ok(Place(self))
+        queue.reserved.push(claim.clone());
+        Ok(Place(self, claim))
     }
 }

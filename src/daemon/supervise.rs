@@ -1,24 +1,19 @@
-//! Starting keepers in the queue's order, and noticing when they are gone.
+//! Starting keepers, and noticing when they are gone.
 
-use std::{
-    io,
-    sync::{Arc, mpsc},
-    thread,
-    time::Duration,
-};
+use std::{io, sync::Arc, time::Duration};
 
 use super::{
     ChangeLock, Daemon, Entry,
+    budget::Days,
     entry::{EntryState, Keeper},
     lock,
-    queue::Next,
 };
 use crate::{
     keeper::{self, Launch},
     life::recovery::Order,
-    os::{self, FifoWriter, Process, Wake},
+    os::{self, FifoWriter, Process},
     store::{Journal, RecordError, TaskDir},
-    task::{Failure, Mode, Outcome, Reason, Spec, Status},
+    task::{Ceiling, Failure, Mode, Outcome, Reason, Spec, Status},
 };
 
 pub(super) const SHARED_DIRECTORY: &str =
@@ -29,64 +24,10 @@ pub(super) const RETRY: Duration = Duration::from_millis(50);
 const EXIT_TIME: Duration = Duration::from_millis(500);
 
 impl Daemon {
-    pub(super) fn dispatch(&self) {
-        let _ = self.dispatcher.try_send(());
-    }
-
-    /// One thread starts all keepers, so they start in order.
-    pub(super) fn start_dispatcher(self: &Arc<Self>, wakes: mpsc::Receiver<()>) -> io::Result<()> {
-        let (daemon, runtime) = (self.clone(), tokio::runtime::Handle::current());
-        let serve = move || {
-            let _context = runtime.enter();
-            while wakes.recv().is_ok() {
-                while daemon.launch_next() {}
-            }
-        };
-        thread::Builder::new().name("dispatcher".into()).spawn(serve)?;
-        self.dispatch();
-        Ok(())
-    }
-
-    pub(super) fn max_of_agent(&self, agent: &str) -> usize {
-        let limit = self.config.agents.get(agent).and_then(|profile| profile.max_running);
-        limit.map_or(usize::MAX, usize::from)
-    }
-
-    /// Returns whether to look at the queue again at once.
-    fn launch_next(self: &Arc<Self>) -> bool {
-        let max_of = |agent: &str| self.max_of_agent(agent);
-        let idle_since = |id| {
-            let since = |it: &EntryState| {
-                (it.status() == Status::Idle).then(|| it.record.state().updated_at)
-            };
-            self.registry.get(id)?.peek(since)
-        };
-        let next = lock(&self.queue).next(self.config.max_running.get(), max_of, idle_since);
-        let id = match next {
-            Some(Next::Start(id)) => id,
-            Some(Next::Evict(id)) => {
-                self.registry.get(id).inspect(|entry| entry.wake_keeper(Wake::Yield));
-                return false;
-            }
-            None => return false,
-        };
-        let Some(change) = self.registry.get(id).and_then(|entry| self.change_blocking(&entry))
-        else {
-            lock(&self.queue).remove(id);
-            return true;
-        };
-        let may_launch = lock(&self.launching);
-        if *may_launch && change.launch().is_err() {
-            drop((change, may_launch));
-            thread::sleep(RETRY);
-            return true;
-        }
-        *may_launch
-    }
-
     /// Reads a live task's record again. Returns when to do so once more, if no notification can
     /// be counted on for that.
     pub(super) fn reload(&self, entry: &Arc<Entry>) -> Option<Duration> {
+        let before = entry.state();
         let again = match entry.dir.read_record() {
             Ok(record) => entry.take_record(record).then_some(EXIT_TIME),
             Err(error) => {
@@ -95,8 +36,12 @@ impl Daemon {
                 matches!(error, RecordError::Unreadable(error) if may_pass(&error)).then_some(RETRY)
             }
         };
+        let now = entry.state();
+        self.note_spending(entry, &before.record);
+        self.marks.note(&now.record);
         self.announce(entry);
-        if entry.peek(|state| state.status() == Status::Idle) {
+        let funds = |it: &EntryState| (it.record.state().spent(), it.record.spec().budget);
+        if now.status().needs_caller() || funds(&now) != funds(&before) {
             self.dispatch();
         }
         again
@@ -168,11 +113,7 @@ impl Daemon {
 
 impl ChangeLock {
     /// Fails only if trying again soon may help.
-    fn launch(&self) -> io::Result<()> {
-        // It may have been stopped since the queue named it.
-        if self.entry.peek(|it| it.keeper.is_some() || it.record.status() != Status::Queued) {
-            return Ok(());
-        }
+    pub(super) fn launch(&self) -> io::Result<()> {
         let failure = match self.spawn_keeper() {
             Ok(()) => return Ok(()),
             Err(error) if os::is_shortage(&error) => return Err(error),
@@ -181,6 +122,14 @@ impl ChangeLock {
             }
             Err(error) => Failure::storage(&error),
         };
+        self.fail(failure)
+    }
+
+    /// Ends a queued task. Fails only if trying again soon may help.
+    pub(super) fn fail(&self, failure: Failure) -> io::Result<()> {
+        if self.entry.peek(|state| state.keeper.is_some()) {
+            return Ok(());
+        }
         let (outcome, unsent) = (Outcome::Failed(failure), self.takes_prose());
         self.settle(None, Some(Order::Finish { outcome, unsent }))
     }
@@ -203,24 +152,43 @@ impl ChangeLock {
         let found = profile.locate().ok_or_else(|| {
             io::Error::other(format!("`{}` is no longer installed", profile.program()))
         })?;
+        let ceilings = daemon.ceilings(&record, &mut Days::new())?;
         let (fifo, keepers_end) = FifoWriter::create(&entry.dir.file(TaskDir::FIFO))?;
-        let command = Launch::new([&daemon.config, &config], record.spec(), profile, found)
-            .keeper_command(&entry.dir, held, keepers_end)?;
+        let command = Launch::new(
+            [&daemon.config, &config],
+            record.spec(),
+            (profile, found),
+            ceilings.clone(),
+        )
+        .keeper_command(&entry.dir, held, keepers_end)?;
         // The runtime reaps the guard once this handle is dropped.
         let spawned = tokio::process::Command::from(command).spawn();
         spawned.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))?;
         tracing::info!(task = %entry.id, agent = %record.spec().agent, "started");
-        self.supervise(fifo, Some(record.seq()));
+        self.supervise(fifo, Some(record.seq()), ceilings);
         daemon.warn_of_sharing(entry);
         Ok(())
     }
 
     /// Follows a live keeper until it and its guard are gone, and then settles the task.
-    pub(super) fn supervise(&self, fifo: FifoWriter, launched_at: Option<u64>) {
+    pub(super) fn supervise(
+        &self,
+        fifo: FifoWriter,
+        launched_at: Option<u64>,
+        ceilings: Vec<Ceiling>,
+    ) {
         let (daemon, entry) = (self.daemon.clone(), self.entry.clone());
         let (look_again, reply) = Default::default();
-        let keeper = Arc::new(Keeper { fifo, is_own: launched_at.is_some(), look_again, reply });
-        self.update(|state| (state.keeper, state.unstored) = (Some(keeper.clone()), None));
+        let keeper = Arc::new(Keeper {
+            fifo,
+            is_own: launched_at.is_some(),
+            look_again,
+            reply,
+            ceilings: ceilings.into(),
+        });
+        self.update(|state| {
+            (state.keeper, state.unstored, state.queued_reason) = (Some(keeper.clone()), None, None)
+        });
         lock(&daemon.queue).set_live(&entry.record());
         let watched = daemon.watcher.watch(&entry.dir);
         daemon.record_changed(&entry);

@@ -26,6 +26,7 @@ impl Daemon {
         let keepers = keeper::all_keepers(&self.home);
         for entry in self.registry.all(|_| true) {
             let (record, dir) = (entry.record(), &entry.dir);
+            self.marks.note(&record);
             let own: Vec<_> =
                 keepers.iter().filter(|(of, _)| of == dir).map(|(_, it)| it).collect();
             let unread =
@@ -37,7 +38,7 @@ impl Daemon {
             change.update(|state| state.posted += unread as u64);
             if let Some(fifo) = attach(dir, &own)? {
                 fifo.wake(Wake::Inbox);
-                change.supervise(fifo, None);
+                change.supervise(fifo, None, Vec::new());
                 continue;
             }
             let order = origins.get(&entry.id).and_then(|origin| change.yield_to_original(origin));

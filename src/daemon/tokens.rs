@@ -112,8 +112,8 @@ impl Tokens {
         }
         let token = Home::new_token()?;
         // An older release would not keep these limits, so to that the file is damaged.
-        let key =
-            if grant.sandboxed || grant.project.is_some() { "sandboxed_sha256" } else { "sha256" };
+        let is_new = grant.sandboxed || grant.project.is_some() || grant.daily_cost.is_some();
+        let key = if is_new { "sandboxed_sha256" } else { "sha256" };
         let mut stored = serde_json::json!(grant);
         stored[key] = text::digest(&[&token]).into();
         store::create_private_dir(&self.dir)?;

@@ -264,6 +264,9 @@ impl Entry {
         warnings.extend(entry.unstored.as_ref().and_then(|unstored| unstored.warning.clone()));
         warnings.extend(entry.webhook_trouble.as_deref().map(str::to_owned));
         let progress = progress.filter(|progress| progress.seq > state.seq);
+        let updated_at = progress.map_or(state.updated_at, |progress| progress.updated_at);
+        let queued_reason = entry.queued_reason.as_deref().unwrap_or("it is being started");
+        let others = spec.fallback.iter().map(|it| it.agent.clone()).filter(|it| *it != spec.agent);
         TaskSummary {
             task_id: self.id,
             status,
@@ -282,16 +285,24 @@ impl Entry {
             turn: state.turn,
             seq: progress.map_or(state.seq, |progress| progress.seq),
             activity,
+            queued_reason: (status == Status::Queued).then(|| queued_reason.to_owned()),
             final_turn: state.final_turn,
             requests,
             denied_count: state.denied_count,
             usage: state.usage,
+            turn_usage: state.turn_usage,
+            budget: spec.budget,
+            run_seconds: state.run_seconds(updated_at),
+            fallback: others.collect(),
+            after: spec.after.clone(),
+            start_at: spec.start_at,
+            race: spec.race,
             pid: record.processes.pid,
             keeper_pid: record.processes.keeper_pid,
             exit_code: record.processes.exit_code,
             created_at: spec.created_at,
             started_at: state.started_at,
-            updated_at: progress.map_or(state.updated_at, |progress| progress.updated_at),
+            updated_at,
             finished_at: state.finished_at.filter(|_| status.is_finished()),
             conversation: spec.conversation.clone(),
             parent: spec.parent,

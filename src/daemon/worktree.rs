@@ -32,7 +32,7 @@ impl Daemon {
         let branch = format!("subagentd/{}{end}", spec.task_id.short());
         let (base, onto) = match base.map(|base| (base, base.strip_prefix("task:"))) {
             Some((_, Some(id))) => {
-                self.work_of(caller, id).map(|(commit, onto)| (Some(commit), Some(onto)))?
+                self.base_on(caller, id, spec).map(|(commit, onto)| (Some(commit), Some(onto)))?
             }
             Some((name, None))
                 if name.is_empty() || name.starts_with('-') || name.contains(char::is_control) =>
@@ -56,18 +56,36 @@ impl Daemon {
         Ok(())
     }
 
+    /// As [`Self::work_of`]. If that task is still at work, `spec` is made to wait for it, and has
+    /// its base until then. Blocks.
+    fn base_on(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: &str,
+        spec: &mut Spec,
+    ) -> Result<(String, Option<String>), Refusal> {
+        let entry = self.find(caller, id).map_err(wrong_base)?;
+        if entry.peek(|it| it.status().is_done()) && !spec.after.contains(&entry.id) {
+            return self.work_of(caller, id);
+        }
+        caller.may_continue(&entry).map_err(wrong_base)?;
+        let worktree = worktree_of(&entry.record()).map_err(wrong_base)?.clone();
+        spec.base_task = Some(entry.id);
+        spec.after.retain(|other| *other != entry.id);
+        spec.after.push(entry.id);
+        Ok((worktree.base, worktree.onto))
+    }
+
     /// Commits another task's work. Also returns the branch that it is meant for. Blocks.
-    fn work_of(
+    pub(super) fn work_of(
         self: &Arc<Self>,
         caller: &Caller,
         id: &str,
     ) -> Result<(String, Option<String>), Refusal> {
-        let wrong =
-            |refusal: Refusal| Refusal::invalid("base", format_args!("is wrong: {refusal}"));
-        let entry = self.find(caller, id).map_err(wrong)?;
+        let entry = self.find(caller, id).map_err(wrong_base)?;
         let _held =
-            Handle::current().block_on(self.hold_finished(caller, &entry)).map_err(wrong)?;
-        let worktree = worktree_of(&entry.record()).map_err(wrong)?.clone();
+            Handle::current().block_on(self.hold_finished(caller, &entry)).map_err(wrong_base)?;
+        let worktree = worktree_of(&entry.record()).map_err(wrong_base)?.clone();
         let (onto, job) = (worktree.onto.clone(), Job::Commit(worktree, entry.commit_message()));
         Ok((self.run_git(job, Code::InvalidValue, "`base` cannot be used")?, onto))
     }
@@ -82,6 +100,10 @@ impl Daemon {
         let done = Handle::current().block_on(job.run(self.config.limits.git(), None));
         done.map_err(|error| refusal(code, what, &error))
     }
+}
+
+fn wrong_base(refusal: Refusal) -> Refusal {
+    Refusal::invalid("base", format_args!("is wrong: {refusal}"))
 }
 
 /// The checkout in which a task with no worktree would make its changes. Blocks.

@@ -140,6 +140,8 @@ async fn agent(name: &str, profile: &Profile) -> Agent {
         login,
         warnings,
         capabilities: Capabilities::of(profile),
+        outage: None,
+        retry_at: None,
     }
 }
 

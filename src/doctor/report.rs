@@ -7,7 +7,7 @@ use crate::{
     config::Verification,
     driver::Capabilities,
     profile::locate::Source,
-    task::{Protocol, Time},
+    task::{Outage, Protocol, Time, text},
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -72,6 +72,28 @@ pub struct Agent {
     pub login: Login,
     pub warnings: Vec<String>,
     pub capabilities: Capabilities,
+    /// A task has found it limited, logged out, unpaid or down. Until `retry_at`, tasks that have
+    /// another agent skip it.
+    #[serde(default)]
+    pub outage: Option<Outage>,
+    /// That of `outage`.
+    #[serde(default)]
+    pub retry_at: Option<Time>,
+}
+
+impl Agent {
+    /// Adds what the daemon has learnt from its tasks.
+    pub fn mark(&mut self, outage: Option<Outage>) {
+        self.warnings.extend(outage.as_ref().map(|it| {
+            let said = text::one_line(&it.error.message, 200);
+            format!(
+                "{} ({said}); until {:.0}, tasks with a `fallback` skip it",
+                it.describe_briefly(),
+                it.retry_at
+            )
+        }));
+        (self.retry_at, self.outage) = (outage.as_ref().map(|it| it.retry_at), outage);
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]

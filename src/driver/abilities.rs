@@ -26,6 +26,8 @@ pub struct Abilities {
     pub chooses_model: bool,
     pub images: bool,
     pub reports_usage: bool,
+    /// Its counts of tokens cover every call of the model.
+    pub counts_all_tokens: bool,
     /// Which options of [`Setup`](super::Setup) it obeys.
     pub instructions: bool,
     pub effort: bool,
@@ -65,6 +67,7 @@ impl Abilities {
         chooses_model: true,
         images: true,
         reports_usage: true,
+        counts_all_tokens: true,
         instructions: false,
         effort: false,
         mcp_servers: false,
@@ -86,6 +89,7 @@ impl Abilities {
         chooses_model: false,
         images: false,
         reports_usage: false,
+        counts_all_tokens: false,
         ..Self::CODING
     };
 
@@ -150,6 +154,9 @@ pub struct Capabilities {
     pub images: bool,
     pub usage: bool,
     pub cost: bool,
+    /// It counts every token, so a task can have `budget.tokens`, and `[prices]` give a cost.
+    #[serde(default)]
+    pub token_budget: bool,
     /// A task can have each of these options.
     #[serde(default)]
     pub instructions: bool,
@@ -205,6 +212,7 @@ impl Capabilities {
             images: can.images,
             usage: can.reports_usage,
             cost: profile.reports_cost,
+            token_budget: can.counts_all_tokens,
             instructions: can.instructions,
             effort: can.effort,
             add_dirs: approvals,

@@ -20,7 +20,7 @@ mod noise;
 mod prose;
 mod pty;
 mod schema;
-mod service;
+pub mod service;
 mod speech;
 #[cfg(test)]
 mod testing;
@@ -73,6 +73,8 @@ pub struct Setup {
     pub adopted: bool,
     /// An earlier run ended with [`Action::FlagsRefused`].
     pub fewer_flags: bool,
+    /// The task can go on elsewhere or later, so the CLI should not retry in silence.
+    pub impatient: bool,
     /// Where [`Invocation::prompt_file`] is written.
     pub prompt_path: PathBuf,
     /// Where the task's attachments are, or will be.
@@ -100,6 +102,7 @@ impl Setup {
             fork: false,
             adopted: false,
             fewer_flags: false,
+            impatient: false,
             prompt_path: dir.join("prompt"),
             attachments: dir.join("attachments"),
             users_rules: Vec::new(),
@@ -134,6 +137,10 @@ pub trait Driver {
 
     /// Asks the CLI to leave, in or out of a turn. The keeper then closes stdin, and signals.
     fn close(&mut self, _out: &mut Vec<Action>) {}
+
+    /// A limit on cost applies, so a CLI that tells it in mid-turn only when asked is to be asked.
+    /// It comes at most once, perhaps before the first prompt.
+    fn watch_cost(&mut self, _out: &mut Vec<Action>) {}
 
     /// A line of JSON, if the protocol [speaks it](Abilities::speaks_json).
     fn line(&mut self, _line: Value, _out: &mut Vec<Action>) {}
@@ -224,8 +231,12 @@ pub enum Action {
         failure: Failure,
         wait: Option<Duration>,
     },
+    /// The CLI's own name for the model that it runs.
+    Model(String),
     /// What was spent since the last report.
     Spent(Usage),
+    /// What seems to have been spent since the last [`Action::Spent`]. The next of either replaces it.
+    SpentSoFar(Usage),
     /// The session's running total, also across resumes. Use one way or the other per figure.
     SpentInSession(Usage),
     /// The running total of an adopted session when it was opened, which is not the task's.

@@ -42,20 +42,62 @@ const CUT_OFF: &[&str] = &[
     "malformed function call",
     "max tokens exceeded",
 ];
+const DOWN: &[&str] = &[
+    "bad gateway",
+    "connect",
+    "connection",
+    "disconnected",
+    "econnrefused",
+    "econnreset",
+    "enotfound",
+    "error sending request",
+    "fetch failed",
+    "high demand",
+    "network error",
+    "overloaded",
+    "server error",
+    "timed out",
+    "unavailable",
+];
+
+/// A message as lower-case words, each between spaces.
+struct Words(String);
+
+impl Words {
+    fn of(message: &str) -> Self {
+        let words = message.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        Self(words.fold(" ".to_owned(), |all, word| all + &word.to_lowercase() + " "))
+    }
+
+    fn has_any(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.0.contains(&format!(" {phrase} ")))
+    }
+
+    fn numbers(&self) -> impl Iterator<Item = u64> {
+        self.0.split(' ').filter_map(|word| word.parse().ok())
+    }
+}
+
+/// Whether any task would fail so for now. A service that refuses one request, as too long or for
+/// a model that it does not have, is not down.
+pub fn is_outage(failure: &Failure) -> bool {
+    let words = Words::of(&failure.problem.message);
+    let status = words.numbers().find(|n| matches!(n, 400 | 404 | 413 | 422 | 500..=504 | 529));
+    match failure.reason {
+        Reason::RateLimit | Reason::Auth | Reason::Billing => true,
+        Reason::Provider => status.map_or_else(|| words.has_any(DOWN), |status| status >= 500),
+        _ => false,
+    }
+}
 
 pub fn failure(status: Option<u64>, message: &str) -> Failure {
     Failure::new(reason(status, message), readable(message))
 }
 
 pub fn reason(status: Option<u64>, message: &str) -> Reason {
-    let message = message.to_lowercase();
-    let words: Vec<_> =
-        message.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    let status = status.or_else(|| {
-        words.iter().find_map(|word| word.parse().ok().filter(|n| matches!(n, 401..=403 | 429)))
-    });
-    let words = format!(" {} ", words.join(" "));
-    let has_any = |phrases: &[&str]| phrases.iter().any(|p| words.contains(&format!(" {p} ")));
+    let words = Words::of(message);
+    let status = status.or_else(|| words.numbers().find(|n| matches!(n, 401..=403 | 429)));
+    let has_any = |phrases| words.has_any(phrases);
     // In this order, because a complaint about a limit often names the key that hit it.
     match status {
         _ if status == Some(402) || has_any(UNPAID) => Reason::Billing,
@@ -101,6 +143,19 @@ mod tests {
             (None, "Incomplete response returned, reason: max_output_tokens", Reason::Incomplete),
         ] {
             assert_eq!(reason(status, message), expected, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_service_that_refuses_one_request_is_not_down() {
+        for (message, expected) in [
+            ("API Error: 529 Overloaded", true),
+            ("Connection error.", true),
+            ("stream disconnected before completion", true),
+            ("400 this model is unavailable", false),
+            ("prompt is too long", false),
+        ] {
+            assert_eq!(is_outage(&Failure::new(Reason::Provider, message)), expected, "{message}");
         }
     }
 }

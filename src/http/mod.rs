@@ -8,6 +8,7 @@ mod firehose;
 mod logs;
 mod metrics;
 mod openapi;
+mod races;
 pub mod reply;
 mod server;
 mod system;
@@ -52,6 +53,10 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
         .routes(routes!(work::merge))
         .routes(routes!(work::push))
         .routes(routes!(work::projects))
+        .routes(routes!(races::start_race, races::list_races))
+        .routes(routes!(races::race))
+        .routes(routes!(races::stop_race))
+        .routes(routes!(system::usage))
         .routes(routes!(conversations::say))
         .routes(routes!(conversations::status, conversations::point, conversations::forget))
         .routes(routes!(conversations::stop))

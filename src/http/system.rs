@@ -1,4 +1,4 @@
-//! The daemon itself: its agents, its health, and the caller's token.
+//! The daemon itself: its agents, its health, what has been spent, and the caller's token.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::Params;
 use crate::{
-    api::{Grant, Refusal},
+    api::{Grant, Refusal, UsageQuery, UsageReport},
     daemon::{Caller, Daemon},
     doctor::{Agent, Doctor, Report},
 };
@@ -44,6 +44,7 @@ pub async fn agents(
     Params(query): Params<Refresh>,
 ) -> Result<Json<Agents>, Refusal> {
     let mut agents = doctor.agents(query.refresh == Some(true)).await;
+    agents.iter_mut().for_each(|agent| agent.mark(daemon.outage_of(&agent.name)));
     let complete = move |daemon: &Arc<Daemon>| {
         for Agent { name, capabilities, .. } in &mut agents {
             capabilities.default_mode =
@@ -58,15 +59,33 @@ pub async fn agents(
 #[utoipa::path(get, path = "/v1/doctor", tag = "Daemon", params(Refresh, Remote),
     responses((status = 200, description = "The report", body = Report)))]
 pub async fn doctor(
+    State(daemon): State<Arc<Daemon>>,
     Extension(doctor): Extension<Doctor>,
     caller: Caller,
     Params(Refresh { refresh }): Params<Refresh>,
     Params(Remote { remote }): Params<Remote>,
-) -> Result<Json<Arc<Report>>, Refusal> {
+) -> Result<Json<Report>, Refusal> {
     if remote == Some(true) {
         caller.may_administer()?;
     }
-    Ok(Json(doctor.report(refresh == Some(true), remote == Some(true)).await))
+    let mut report =
+        Arc::unwrap_or_clone(doctor.report(refresh == Some(true), remote == Some(true)).await);
+    report.agents.iter_mut().for_each(|agent| agent.mark(daemon.outage_of(&agent.name)));
+    Ok(Json(report))
+}
+
+/// Add up what has been spent
+///
+/// From the ledger, which has every turn that has ended, also of deleted tasks. A named token is
+/// told only of its own, unless it is read-only.
+#[utoipa::path(get, path = "/v1/usage", tag = "Daemon", params(UsageQuery),
+    responses((status = 200, description = "The sums", body = UsageReport)))]
+pub async fn usage(
+    State(daemon): State<Arc<Daemon>>,
+    caller: Caller,
+    Params(query): Params<UsageQuery>,
+) -> Result<Json<UsageReport>, Refusal> {
+    daemon.usage(caller, query).await.map(Json)
 }
 
 /// Describe the caller's token

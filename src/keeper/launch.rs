@@ -1,6 +1,7 @@
 //! What the daemon hands to a new keeper, and the CLI's command line that follows from it.
 
 use std::{
+    collections::BTreeMap,
     io,
     path::PathBuf,
     process::{Command, Stdio},
@@ -18,7 +19,7 @@ use crate::{
     profile::{Profile, locate::Found, users_rules},
     sandbox::{Rules, briefing},
     store::{self, Home, TaskDir},
-    task::{PrivateOptions, Record, Spec, Tool},
+    task::{Ceiling, OnLimit, Price, PrivateOptions, Record, Spec, Tool},
 };
 
 pub(super) const SUBCOMMAND: &str = "keep";
@@ -35,6 +36,8 @@ pub struct Launch {
     beside: Option<PathBuf>,
     lists: Lists,
     pub(super) rules: Rules,
+    prices: BTreeMap<String, Price>,
+    ceilings: Vec<Ceiling>,
 }
 
 impl Launch {
@@ -42,8 +45,8 @@ impl Launch {
     pub fn new(
         [config, current]: [&Config; 2],
         spec: &Spec,
-        profile: &Profile,
-        found: Found,
+        (profile, found): (&Profile, Found),
+        ceilings: Vec<Ceiling>,
     ) -> Self {
         let project = spec.project.as_ref().and_then(|name| current.projects.get(name));
         let mut lists = current.policy.clone();
@@ -56,6 +59,8 @@ impl Launch {
             beside: found.beside,
             lists,
             rules: Rules::new(current, spec.project.as_deref()),
+            prices: current.prices.clone(),
+            ceilings,
         }
     }
 
@@ -136,6 +141,7 @@ impl Launch {
                 fork: session.is_some_and(|(_, fork)| fork),
                 adopted: session.is_some() && record.state().session_id.is_none(),
                 fewer_flags: attempt.fewer_flags,
+                impatient: !spec.fallback.is_empty() || spec.on_limit == OnLimit::Wait,
                 prompt_path: task.file(TaskDir::INPUT),
                 attachments: task.file(TaskDir::ATTACHMENTS),
                 users_rules: users_rules::read(&profile, &spec.cwd),
@@ -152,8 +158,18 @@ impl Launch {
             keeper_pid: std::process::id(),
             upgrade: self.profile.upgrade_command().map(str::to_owned),
             output_schema: output_schema.map_err(io::Error::other)?,
+            prices: self.prices.clone(),
+            ceilings: self.ceilings.clone(),
+            spaces_starts: !self.profile.start_interval().is_zero(),
             new_driver: Box::new(new_driver),
         })
+    }
+
+    /// Returns how long to wait before the CLI is started. The daemon spaces the tasks, but their
+    /// worktrees and setups take different times, and a task may start its CLI again.
+    pub(super) fn book_start(&self, dir: &TaskDir, spec: &Spec) -> io::Result<Duration> {
+        let interval = self.profile.start_interval();
+        Home::of(dir).map_or(Ok(Duration::ZERO), |home| home.book_start(&spec.agent, interval))
     }
 
     /// What ends a run's first prompt, for an agent that takes no instructions. It is a

@@ -7,6 +7,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use bytesize::ByteSize;
+
 use super::{
     Launch,
     cli::CliProcess,
@@ -47,6 +49,8 @@ pub struct Runner<'a> {
     kill_at: Option<Instant>,
     sweep: Option<Sweep>,
     gather_until: Option<Instant>,
+    /// When to measure its memory next. Without a limit, never.
+    memory_due: Option<Instant>,
 }
 
 /// Git, or a script.
@@ -84,6 +88,7 @@ impl<'a> Runner<'a> {
             kill_at: None,
             sweep: None,
             gather_until: None,
+            memory_due: None,
         })
     }
 
@@ -95,6 +100,7 @@ impl<'a> Runner<'a> {
             }
             self.reap();
             self.tend_doors();
+            self.limit_memory();
             if self.machine.next_deadline().is_some_and(|at| at <= Instant::now()) {
                 self.feed(Input::Tick);
             }
@@ -153,6 +159,10 @@ impl<'a> Runner<'a> {
                 return Ok(self
                     .at_doors(|doors, task, _| doors.answer(id, reply, task))
                     .map(Input::Cli));
+            }
+            (Effect::BookStart, _) => {
+                let pause = self.launch.book_start(self.dir, spec).map_err(storage)?;
+                return Ok(Some(Input::MayStartIn(pause)));
             }
             (Effect::Spawn(invocation), _) => {
                 let (task, news);
@@ -221,6 +231,24 @@ impl<'a> Runner<'a> {
         let news =
             self.at_doors(|doors, task, machine| doors.tend(task, |id| machine.asks_about(id)));
         news.into_iter().for_each(|news| self.feed(Input::Cli(news)));
+    }
+
+    fn limit_memory(&mut self) {
+        let limit = self.machine.record().spec().budget.memory;
+        let Some(limit) = limit.filter(|_| self.machine.runs_its_own_programs()) else {
+            return self.memory_due = None;
+        };
+        if self.memory_due.is_some_and(|due| Instant::now() < due) {
+            return;
+        }
+        let (pause, excess) = os::limit_memory(limit.as_u64());
+        self.memory_due = Some(Instant::now() + pause);
+        if let Some(excess) = excess {
+            let (used, killed) = (ByteSize(excess.used), os::name_some(&excess.killed));
+            let message =
+                format!("its processes took {used}, over its budget of {limit}; most by {killed}");
+            self.feed(Input::OutOfMemory(Failure::new(Reason::Memory, message)));
+        }
     }
 
     fn start_git(&mut self, job: Option<Job>, report: fn(&[u8]) -> Input) -> Option<Input> {
@@ -367,7 +395,13 @@ impl<'a> Runner<'a> {
         let helper = self.helper.as_ref().and_then(|helper| helper.child.output(Stream::Out));
         let readers = [signals, fifo, stdout, output(Stream::Err), helper, launcher, logins, gate];
         let screen_due = self.cli.as_ref().and_then(|cli| cli.screen_due);
-        let deadlines = [sweep_again, self.machine.next_deadline(), screen_due, self.gather_until];
+        let deadlines = [
+            sweep_again,
+            self.machine.next_deadline(),
+            screen_due,
+            self.gather_until,
+            self.memory_due,
+        ];
         let deadline = deadlines.into_iter().flatten().min();
         let [signalled, woken, out, err, progress, ..] =
             os::wait_for(readers, child.and_then(Child::awaited_stdin), deadline)?;

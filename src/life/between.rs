@@ -1,6 +1,6 @@
 //! Between runs: what comes next when no process is left, git's two jobs, and the task's end.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
     Attempt, Effect,
@@ -18,6 +18,12 @@ pub const COUNT_TIME_AFTER_STOP: Duration = Duration::from_secs(2);
 /// Lets git remove its lock files.
 const GIT_GRACE: Duration = Duration::from_secs(2);
 
+/// Whether the next message would fare no better.
+fn is_lasting(reason: Reason) -> bool {
+    use Reason::{Budget, Memory, OutputOverflow, Setup, Spawn, Storage};
+    matches!(reason, Spawn | Setup | Storage | OutputOverflow | Budget | Memory)
+}
+
 impl Life {
     pub(super) fn requeue(&mut self) -> Phase {
         // A write that failed is reported before the inbox is, so it counts in what is next.
@@ -26,8 +32,12 @@ impl Life {
     }
 
     pub(super) fn choose_next(&mut self) -> Phase {
-        let would_fail_again = matches!(&self.outcome, Outcome::Failed(Failure { reason, .. })
-            if matches!(reason, Reason::Spawn | Reason::Setup | Reason::Storage | Reason::OutputOverflow));
+        let has_work = self.mailbox.has_held() && !self.closed;
+        if let Some(failure) = self.overspent().filter(|_| has_work) {
+            self.outcome = Outcome::Failed(failure);
+        }
+        let would_fail_again =
+            matches!(&self.outcome, Outcome::Failed(failure) if is_lasting(failure.reason));
         if would_fail_again && !std::mem::replace(&mut self.closed, true) {
             self.recorder.mark_dropped(&self.mailbox.take_held(), self.settings.prose);
         }
@@ -90,7 +100,17 @@ impl Life {
         }
     }
 
+    pub(super) fn pause(&mut self, until: Instant) -> Phase {
+        self.may_start = until <= self.now;
+        if self.may_start { self.requeue() } else { Phase::Pausing(Some(until)) }
+    }
+
     fn begin_run(&mut self) -> Phase {
+        if self.settings.spaces_starts && !std::mem::take(&mut self.may_start) {
+            self.effect(Effect::BookStart);
+            return Phase::Pausing(None);
+        }
+        self.charge(self.recorder.spec().agent.clone(), None);
         self.note_use();
         self.unchecked = true;
         let attempt =
@@ -103,7 +123,7 @@ impl Life {
 
     fn count(&mut self) -> Phase {
         // There is no outcome yet: a check follows, or another keeper's turn.
-        if self.awaits_check() {
+        if self.awaits_check() || (self.moves_on && self.stop.is_none()) {
             self.recorder.set_status(Status::Running);
             self.effect(Effect::CountChanges);
             let until = self.settings.git_timeout.duration().map(|limit| self.now + limit);
@@ -148,9 +168,8 @@ impl Life {
     fn final_outcome(&mut self) -> Outcome {
         // Only a run that was to be repeated in a new session leaves its turn open.
         let unfinished = self.recorder.in_turn();
-        if let Some(stop) =
-            self.stop.filter(|stop| stop.dropped_work || unfinished || self.is_unchecked())
-        {
+        let is_undone = unfinished || self.is_unchecked() || self.moves_on;
+        if let Some(stop) = self.stop.filter(|stop| stop.dropped_work || is_undone) {
             self.outcome = Outcome::Stopped { reason: stop.reason };
         } else if unfinished && self.outcome == Outcome::Success {
             let failure = Failure::new(Reason::Protocol, "the CLI lost its session in mid-turn");
@@ -168,11 +187,13 @@ impl Life {
 
     fn finish(&mut self) -> Phase {
         let outcome = self.final_outcome();
-        let goes_on = !self.recorder.state().pending.is_empty();
-        if !(goes_on && self.hands_over && self.stop.is_none()) {
+        // Another keeper then has the rest to do, so the task has not ended.
+        let is_passed_on =
+            self.moves_on || self.hands_over && !self.recorder.state().pending.is_empty();
+        if !is_passed_on || self.stop.is_some() {
             self.recorder.announce_end(outcome);
         }
-        if goes_on {
+        if self.recorder.state().has_work() {
             self.recorder.announce(Status::Queued);
         }
         Phase::Finished

@@ -173,12 +173,36 @@ impl Life {
             self.act_while_ending(&mut run, &mut cause);
         }
         let unfinished = self.recorder.in_turn() || self.mailbox.awaits_receipt();
-        let unsent = self.settings.prose && got_nothing(&run, &cause);
-        self.recorder.mark_dropped(&self.mailbox.take_handed(), unsent);
+        self.settle_handed(&run, &cause);
+        self.close_run(&mut run, cause, unfinished, stderr_tail);
+        self.report_outage(&mut run);
+    }
+
+    /// Decides what becomes of the messages for which no receipt has come.
+    fn settle_handed(&mut self, run: &Run, cause: &Cause) {
+        let failure = match (cause, &self.outcome) {
+            (Cause::Failed(failure), _) => Some(failure),
+            (Cause::Done | Cause::Exited(_), Outcome::Failed(failure)) => {
+                run.cut_short.as_ref().map(|_| failure)
+            }
+            _ => None,
+        };
+        let handed = self.mailbox.take_handed();
+        if failure.is_some_and(|failure| self.would_move_on(run, failure)) {
+            return self.mailbox.put_back(handed);
+        }
+        self.recorder.mark_dropped(&handed, self.settings.prose && got_nothing(run, cause));
+    }
+
+    fn close_run(&mut self, run: &mut Run, cause: Cause, unfinished: bool, stderr_tail: &str) {
         let (how, outcome) = match cause {
-            Cause::Failed(failure) => (TurnOutcome::Error, self.failed(&run, failure)),
+            Cause::Failed(failure) => {
+                let ids = self.messages_of_turn();
+                run.cut_short.get_or_insert_default().extend(ids);
+                (TurnOutcome::Error, self.failed(run, failure))
+            }
             Cause::Exited(status) if unfinished || (run.background && !status.success()) => {
-                (TurnOutcome::Error, self.failed(&run, left_early(status, stderr_tail)))
+                (TurnOutcome::Error, self.failed(run, left_early(status, stderr_tail)))
             }
             Cause::Stopped(reason) => (TurnOutcome::Stopped, Outcome::Stopped { reason }),
             Cause::InterruptTimedOut => (TurnOutcome::Interrupted, Outcome::Success),

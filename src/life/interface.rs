@@ -4,7 +4,10 @@
 //! input. When a write fails, it skips the effects that [reach the CLI](Effect::reaches_cli)
 //! until it has said so with [`Input::Failed`].
 
-use std::{process::ExitStatus, time::Instant};
+use std::{
+    process::ExitStatus,
+    time::{Duration, Instant},
+};
 
 use serde_json::Value;
 
@@ -38,6 +41,10 @@ pub enum Input {
     Tick,
     /// The task's files cannot be used, or its output is over the limit.
     Failed(Failure),
+    /// Its processes take more memory than its budget allows.
+    OutOfMemory(Failure),
+    /// The CLI may be started after this long.
+    MayStartIn(Duration),
     Cli(Cli),
     /// Git is done, and none of its processes is left.
     Git(Git),
@@ -124,6 +131,8 @@ pub enum Effect {
     Compose(Compose),
     /// Asks the policy, which looks at the disk. Answered with [`Cli::Judged`].
     Judge(Operation),
+    /// Books a time to start the CLI, apart from other tasks'. Answered with [`Input::MayStartIn`].
+    BookStart,
     /// Answered with [`Cli::Spawned`] or [`Cli::NotSpawned`].
     Spawn(Invocation),
     WriteStdin(Vec<u8>),

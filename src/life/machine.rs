@@ -3,6 +3,7 @@
 //! ```text
 //! Queued ─┬─► Preparing ─────────────────────────────────► Queued
 //!         ├─► Scripting (the setup, or the check) ───────► Queued
+//!         ├─► Pausing ───────────────────────────────────► Queued
 //!         ├─► Starting ─► InTurn ◄─► Idle ─► Ending ─────► Queued
 //!         ├─► Counting ──────────────────────────────────► Queued
 //!         └─► Finished
@@ -10,9 +11,10 @@
 //!
 //! The machine comes back to `Queued` whenever no process is left, and decides there what is
 //! next. `between` has that decision, `scripts` the setup and the check, `run` the steps within a
-//! run of the CLI, and `ending` its end.
+//! run of the CLI, and `ending` its end. `spending` and `fallback` say when a run is cut short.
 
 use std::{
+    collections::BTreeMap,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -34,11 +36,12 @@ use super::{
 use crate::{
     driver::{Abilities, Driver},
     task::{
-        Command, Message, MessageId, Outcome, Processes, Reason, Record, SettingsChange, Span, When,
+        Ceiling, Command, Message, MessageId, Outcome, Price, Processes, Reason, Record,
+        SettingsChange, Span, When,
     },
 };
 
-/// What stays the same for the life of a keeper.
+/// What a keeper is told when it starts. Only the ceilings change.
 pub struct Settings {
     pub abilities: Abilities,
     /// The prompt is a bash script.
@@ -53,6 +56,12 @@ pub struct Settings {
     /// The command that upgrades the CLI.
     pub upgrade: Option<String>,
     pub output_schema: Option<OutputSchema>,
+    /// By the name of a model or an agent.
+    pub prices: BTreeMap<String, Price>,
+    /// What the limits that it shares with other tasks leave to this one.
+    pub ceilings: Vec<Ceiling>,
+    /// The agent has a `start_interval`.
+    pub spaces_starts: bool,
     pub new_driver: Box<NewDriver>,
 }
 
@@ -72,6 +81,8 @@ pub(super) enum Phase {
     /// Git makes the worktree.
     Preparing(Helper),
     Scripting(Script, Helper),
+    /// Another task has just started this CLI. With the time at which we may, once that is known.
+    Pausing(Option<Instant>),
     /// The first prompt is read and, if it is a script, judged. There is no process yet.
     Starting(Box<Run>),
     InTurn(Box<Run>),
@@ -115,6 +126,10 @@ pub(super) struct Life {
     pub closed: bool,
     /// The task has another agent now, or has left its sandbox, and so needs another keeper.
     pub hands_over: bool,
+    /// After an outage, the task goes back to the queue instead of failing.
+    pub moves_on: bool,
+    /// The time that was booked for the next run's start has come.
+    pub may_start: bool,
     pub files: Files,
     /// The CLI has run since the last verdict of a check.
     pub unchecked: bool,
@@ -155,7 +170,7 @@ impl Machine {
         pending.iter().for_each(|(id, message)| mailbox.hold(*id, message.when));
         let is_new_in_place = record.spec().in_place.is_some() && record.state().turn == 0;
         let needs_git = record.spec().worktree.is_some() || is_new_in_place;
-        let life = Life {
+        let mut life = Life {
             settings,
             mailbox,
             approvals: Approvals::default(),
@@ -168,12 +183,15 @@ impl Machine {
             corrections: Corrections::default(),
             closed: false,
             hands_over: false,
+            moves_on: false,
+            may_start: false,
             files: if needs_git { Files::Unprepared } else { Files::Ready },
             unchecked: false,
             inspection: Inspection::None,
             effects: Vec::new(),
             recorder: Recorder::new(record, pending, now.time),
         };
+        life.take_up_cut_work();
         Self { phase: Phase::Queued, life }
     }
 
@@ -194,6 +212,12 @@ impl Machine {
         matches!(self.phase, Phase::Finished)
     }
 
+    /// Whether the CLI or a script may be running. Git is ours, and counts against no budget.
+    pub fn runs_its_own_programs(&self) -> bool {
+        use Phase::{Ending, Idle, InTurn, Scripting};
+        matches!(self.phase, Scripting(..) | InTurn(_) | Idle(_) | Ending(..))
+    }
+
     /// Whether a request about this knock is open.
     pub fn asks_about(&self, knock: KnockId) -> bool {
         self.life.approvals.is_open(Asker::Sandbox(knock))
@@ -203,6 +227,7 @@ impl Machine {
     pub fn next_deadline(&self) -> Option<Instant> {
         match &self.phase {
             Phase::Queued | Phase::Finished => None,
+            Phase::Pausing(until) => *until,
             Phase::Preparing(job) | Phase::Scripting(_, job) | Phase::Counting(job) => job.until(),
             Phase::Starting(run) | Phase::InTurn(run) | Phase::Idle(run) => {
                 self.life.next_deadline(run)
@@ -219,6 +244,7 @@ impl Machine {
             Phase::Queued
             | Phase::Preparing(_)
             | Phase::Scripting(..)
+            | Phase::Pausing(_)
             | Phase::Counting(_)
             | Phase::Finished => None,
         }
@@ -252,13 +278,25 @@ impl Life {
             }
             (Scripting(it, job), Input::Tick) => Scripting(it, self.cancel_if_late(job)),
             (phase @ Scripting(..), Input::Failed(why)) => self.fail_between_runs(phase, why),
+            (Scripting(it, job), Input::OutOfMemory(why)) => {
+                self.outcome = Outcome::Failed(why);
+                Scripting(it, self.cancel(job))
+            }
+
+            (Pausing(None), Input::MayStartIn(pause)) => self.pause(self.now + pause),
+            (Pausing(Some(until)), Input::Tick) => self.pause(until),
+            (Pausing(_), Input::Failed(failure)) => {
+                let next = self.requeue();
+                self.fail_between_runs(next, failure)
+            }
 
             (Idle(run), Input::Yield) if !self.has_work(&run) => self.end_run(run, Cause::Done),
             (Starting(run) | InTurn(run) | Idle(run), Input::Cli(news)) => self.hear(run, news),
             (Starting(run) | InTurn(run) | Idle(run), Input::Tick) => self.advance(run),
-            (Starting(run) | InTurn(run) | Idle(run), Input::Failed(why)) => {
-                self.end_run(run, Cause::Failed(why))
-            }
+            (
+                Starting(run) | InTurn(run) | Idle(run),
+                Input::Failed(why) | Input::OutOfMemory(why),
+            ) => self.end_run(run, Cause::Failed(why)),
 
             (Ending(run, ending), Input::Cli(news)) => self.hear_last(run, ending, news),
             (Ending(run, ending), Input::Tick) => self.wind_down(run, ending),
@@ -279,14 +317,20 @@ impl Life {
 
             // Only an idle CLI gives way, and only `Queued` waits for the inbox.
             (phase, Input::Yield | Input::InboxRead) => phase,
+            // What is over the limit is being ended anyway, or is our own git.
+            (phase, Input::OutOfMemory(_)) => phase,
             // These answer effects that this phase has not asked for.
             (Queued, Input::Tick | Input::Cli(_) | Input::Git(_) | Input::Gone { .. }) => Queued,
             (
-                phase @ (Preparing(_) | Scripting(..) | Counting(_)),
+                phase @ (Preparing(_) | Scripting(..) | Pausing(_) | Counting(_)),
                 Input::Cli(_) | Input::Gone { .. },
             ) => phase,
+            (Pausing(None), Input::Tick) => Pausing(None),
             (phase @ (Starting(_) | InTurn(_) | Idle(_)), Input::Gone { .. }) => phase,
-            (phase, Input::Git(_) | Input::Progress(_) | Input::Script(_)) => phase,
+            (
+                phase,
+                Input::Git(_) | Input::Progress(_) | Input::Script(_) | Input::MayStartIn(_),
+            ) => phase,
         }
     }
 
@@ -297,6 +341,7 @@ impl Life {
         let stopped = Cause::Stopped(stop.reason);
         match phase {
             Phase::Queued | Phase::Finished => phase,
+            Phase::Pausing(_) => self.requeue(),
             Phase::Preparing(job) => Phase::Preparing(self.cancel(job)),
             Phase::Scripting(script, job) => Phase::Scripting(script, self.cancel(job)),
             Phase::Idle(run) if was_idle => self.end_run(run, Cause::Done),
@@ -329,6 +374,10 @@ impl Life {
             Command::Answer(answer) => self.approvals.answer(answer, &mut self.recorder),
             Command::Settings(change) => {
                 self.note_change(&mut phase, &change);
+                None
+            }
+            Command::Ceilings { ceilings } => {
+                self.settings.ceilings = ceilings;
                 None
             }
             Command::Warning { .. } | Command::Unknown => None,

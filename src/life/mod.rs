@@ -8,6 +8,7 @@ mod approvals;
 mod between;
 mod deadlines;
 mod ending;
+mod fallback;
 mod interface;
 mod machine;
 mod mailbox;
@@ -21,6 +22,7 @@ mod scripts;
 mod session;
 #[cfg(test)]
 mod simulation;
+mod spending;
 mod turn;
 
 pub use interface::{Cli, Compose, Effect, Git, Input, Judgement, KnockId, Now, Output, Script};

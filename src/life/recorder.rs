@@ -6,7 +6,8 @@ use crate::{
     driver::{Abilities, OutputKind},
     task::{
         Answer, Command, Event, EventKind, Message, MessageId, MessageState, Outcome, Pointer,
-        Problem, Processes, Record, Spec, State, Status, Time, TurnOutcome, Usage, Write, text,
+        Price, Problem, Processes, Record, Spec, State, Status, Time, TurnOutcome, Usage, Write,
+        text,
     },
 };
 
@@ -14,6 +15,7 @@ use crate::{
 pub struct Recorder {
     record: Record,
     pub now: Time,
+    pub spender: Spender,
     /// The turn that events belong to. The record follows with the turn's first event.
     turn: u32,
     /// What events show of each pending message, and whether that is less than the whole.
@@ -23,6 +25,22 @@ pub struct Recorder {
     writes: Vec<Write>,
     unsynced: bool,
     unsaved: bool,
+}
+
+/// Whose spending the events tell of. The spec may have moved on to another agent or model.
+#[derive(Debug)]
+pub struct Spender {
+    pub agent: String,
+    pub asked_model: Option<String>,
+    /// As the CLI names it.
+    pub model: Option<String>,
+    pub price: Option<Price>,
+}
+
+impl Spender {
+    fn names(&self) -> (Option<String>, Option<String>) {
+        (Some(self.agent.clone()), self.model.clone().or(self.asked_model.clone()))
+    }
 }
 
 /// How a turn went.
@@ -40,7 +58,9 @@ pub struct TurnSummary {
 impl Recorder {
     /// `pending` are the record's pending messages.
     pub fn new(record: Record, pending: &[(MessageId, Message)], now: Time) -> Self {
+        let Spec { agent, model: asked_model, .. } = record.spec().clone();
         Self {
+            spender: Spender { agent, asked_model, model: None, price: None },
             turn: record.state().turn,
             texts: pending.iter().map(|(id, message)| (*id, shown(message))).collect(),
             record,
@@ -153,7 +173,10 @@ impl Recorder {
             Command::Settings(change) => self.emit(EventKind::Settings(change.clone())),
             Command::Warning { text } if !too_late => self.warn(text.clone()),
             Command::Unknown => self.notice(&format!("Skipped unreadable command {number}")),
-            Command::Warning { .. } | Command::Answer(_) | Command::Stop { .. } => {}
+            Command::Warning { .. }
+            | Command::Answer(_)
+            | Command::Stop { .. }
+            | Command::Ceilings { .. } => {}
         }
     }
 
@@ -211,6 +234,13 @@ impl Recorder {
         self.set_status(Status::Running);
     }
 
+    pub fn spend_outside_turn(&mut self, usage: Usage, session_usage: Option<Usage>) {
+        if !(usage.is_empty() && self.state().turn_usage.is_empty()) {
+            let (agent, model) = self.spender.names();
+            self.emit(EventKind::Usage { usage, session_usage, agent, model });
+        }
+    }
+
     /// Puts the answer in place, then announces it.
     pub fn end_turn(&mut self, turn: TurnSummary) {
         let TurnSummary {
@@ -229,6 +259,7 @@ impl Recorder {
         let answer = cut(&whole, EventKind::TEXT_BYTES).to_owned();
         let truncated = answer.len() < whole.len();
         self.writes.push(Write::Answer { turn: self.turn, text: whole });
+        let (agent, model) = self.spender.names();
         self.emit(EventKind::TurnEnd {
             outcome,
             answer,
@@ -237,6 +268,8 @@ impl Recorder {
             unsent_ids,
             usage,
             session_usage,
+            agent,
+            model,
             error,
         });
     }

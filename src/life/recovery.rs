@@ -92,7 +92,7 @@ pub fn settle(
         }
     }
     // A keeper dropped the messages, and died before it could say why.
-    if recorder.state().pending.is_empty() {
+    if !recorder.state().has_work() {
         finish_queued(&mut recorder, LostRun::outcome(None, ""), false);
     }
     match order {
@@ -154,7 +154,8 @@ fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Comman
         let (status, _, error) = outcome.clone().into_parts();
         let outcome =
             if status == Status::Stopped { TurnOutcome::Stopped } else { TurnOutcome::Error };
-        let (unsent_ids, usage, session_usage) = Default::default();
+        let (usage, (unsent_ids, session_usage)) =
+            (recorder.state().turn_usage, Default::default());
         recorder.end_turn(TurnSummary {
             outcome,
             error,
@@ -165,6 +166,7 @@ fn close_lost_run(recorder: &mut Recorder, lost: LostRun, unread: &[(u64, Comman
             session_usage,
         });
     }
+    recorder.spend_outside_turn(recorder.state().turn_usage, None);
     recorder.announce_end(outcome);
 }
 

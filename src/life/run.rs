@@ -13,6 +13,7 @@ use super::{
     approvals::{Asker, Settled},
     deadlines::{Deadlines, Expiry, Pace},
     ending::Cause,
+    fallback::Trouble,
     machine::{Life, Phase},
     mailbox::Mailbox,
     schema::OutputSchema,
@@ -50,6 +51,12 @@ pub struct Run {
     any_line_was_shrunk: bool,
     /// The limit that the CLI is waiting out.
     limit: Option<Failure>,
+    pub trouble: Option<Trouble>,
+    /// Set once its last turn has failed: the messages that it was to answer.
+    pub cut_short: Option<Vec<MessageId>>,
+    pub watches_cost: bool,
+    /// Set while the budget is spent and the turn may be about to end.
+    pub finish_by: Option<Instant>,
     deadlines: Deadlines,
     wake_at: Option<Instant>,
     /// Set until a CLI that speaks a protocol has been heard.
@@ -83,6 +90,10 @@ impl Run {
             any_line_was_shrunk: false,
             deadlines: Deadlines::new(timeouts, now),
             limit: None,
+            trouble: None,
+            cut_short: None,
+            watches_cost: false,
+            finish_by: None,
             wake_at: None,
             speak_by: None,
             interrupt_by: None,
@@ -211,6 +222,10 @@ impl Life {
 
     fn work(&mut self, run: &mut Run) -> ControlFlow<Cause> {
         while run.awaited.is_none() {
+            // Not between two other actions: a turn's end may be next to what it has spent.
+            if matches!(run.actions.front(), None | Some(Action::Ask(..))) {
+                self.hold_to_budget(run)?;
+            }
             if let Some(action) = run.actions.pop_front() {
                 self.act(run, action)?;
             } else if self.must_give_way(run) {
@@ -258,6 +273,9 @@ impl Life {
         if !run.taken_along.is_empty() {
             self.recorder.notice("Passing on what did not reach the agent last time, too");
         }
+        if ids == [Mailbox::OWN] {
+            run.taken_along.splice(..0, self.recorder.state().resumes.clone().unwrap_or_default());
+        }
         let earlier = run.taken_along.clone();
         self.hand_over(run, earlier, ids);
     }
@@ -288,7 +306,8 @@ impl Life {
         let schema = schema.filter(|_| self.settings.prose && !run.driver.takes_schema());
         let addition = correction.into_iter().chain(schema.map(OutputSchema::demand)).collect();
         run.awaited = Some(Awaited::Prompt);
-        let without_refused = run.replacement.as_ref().is_some_and(|it| it.why == Why::Refused);
+        let without_refused = run.replacement.as_ref().is_some_and(|it| it.why == Why::Refused)
+            || self.recorder.state().resumes.as_ref().is_some_and(|ids| !ids.is_empty());
         self.effect(Effect::Compose(Compose {
             prompt,
             messages,
@@ -336,7 +355,9 @@ impl Life {
     pub(super) fn next_deadline(&self, run: &Run) -> Option<Instant> {
         let limit = run.deadlines.next().map(|(at, _)| at);
         let request = self.approvals.next_expiry().map(|(at, _)| at);
-        [limit, request, run.wake_at, run.speak_by, run.interrupt_by].into_iter().flatten().min()
+        let give_up = run.trouble.as_ref().map(|trouble| trouble.give_up_at);
+        let own = [run.wake_at, run.speak_by, run.interrupt_by, run.finish_by];
+        [limit, request, give_up].into_iter().chain(own).flatten().min()
     }
 
     /// Acts on one deadline that has passed. Continues with whether there was one.
@@ -352,6 +373,8 @@ impl Life {
             return Continue(true);
         } else if run.interrupt_by.is_some_and(|at| at <= now) {
             return Break(Cause::InterruptTimedOut);
+        } else if let Some(trouble) = run.trouble.as_ref().filter(|it| it.give_up_at <= now) {
+            return Break(Cause::Failed(trouble.failure.clone()));
         } else if run.speak_by.is_some_and(|at| at <= now) {
             let message = format!("the CLI gave no reply in {}", self.settings.start_timeout);
             let hint = "if it is slow to start, raise its `start_timeout`";

@@ -58,6 +58,7 @@ impl Life {
         let state = match &failure {
             None => ScriptState::Passed,
             Some(_) if self.stop.is_some() => ScriptState::Skipped,
+            Some(_) if self.is_out_of_memory() => ScriptState::Failed,
             Some(how) => {
                 let message = format!("the setup {how}:\n{}", text::tail(&output, ERROR_BYTES));
                 self.outcome = Outcome::Failed(Failure::new(Reason::Setup, message));
@@ -124,6 +125,7 @@ impl Life {
                 self.unchecked = false;
                 self.report(ScriptState::Passed, ran.output);
             }
+            Some(_) if self.is_out_of_memory() => self.report(ScriptState::Failed, ran.output),
             Some(_) if is_cut_off => self.report(ScriptState::Skipped, "it was cut off".to_owned()),
             Some(how) => self.fail_check(&how, ran.output),
         }

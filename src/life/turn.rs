@@ -20,6 +20,8 @@ pub struct Turn {
     pub had_denial: bool,
     pub is_own_command: bool,
     usage: Usage,
+    /// What seems to have been spent besides.
+    unconfirmed: Usage,
     /// The CLI's running total, if it has given one since the last turn ended.
     session_usage: Option<Usage>,
     /// The text since the last tool call.
@@ -33,6 +35,11 @@ pub struct Turn {
 impl Turn {
     pub fn in_tool_call(&self) -> bool {
         !self.open_calls.is_empty()
+    }
+
+    /// Whether the last that the model has given is text, as at the end of a turn.
+    pub fn ends_in_text(&self) -> bool {
+        !self.answer.is_empty()
     }
 
     /// What was said between turns is no part of the next one's answer.
@@ -114,7 +121,25 @@ impl Turn {
     }
 
     pub fn spend(&mut self, usage: Usage) {
-        self.usage = self.usage + usage;
+        (self.usage, self.unconfirmed) = (self.usage + usage, Usage::default());
+    }
+
+    pub fn spend_about(&mut self, usage: Usage) {
+        self.unconfirmed = usage;
+    }
+
+    /// All that it has spent, with a cost if there is a price.
+    pub fn spent(&self, recorder: &Recorder) -> Usage {
+        let usage = self.usage + self.unconfirmed;
+        recorder.spender.price.map_or(usage, |price| price.apply(usage))
+    }
+
+    /// Puts that on record, for limits that other tasks share and in case the keeper dies.
+    pub fn report_spending(&self, recorder: &mut Recorder) {
+        let usage = self.spent(recorder);
+        if usage != recorder.state().turn_usage {
+            recorder.emit(EventKind::Spending { usage, session_usage: self.session_usage });
+        }
     }
 
     /// Takes the session's running total.
@@ -147,7 +172,8 @@ impl Turn {
                 self.result(id, ToolOutcome::Denied, "", recorder);
             }
         }
-        let Self { message_ids, unsent_ids, usage, session_usage, .. } = std::mem::take(self);
+        let usage = self.spent(recorder);
+        let Self { message_ids, unsent_ids, session_usage, .. } = std::mem::take(self);
         recorder.end_turn(TurnSummary {
             outcome,
             error,
@@ -161,10 +187,8 @@ impl Turn {
 
     /// Reports what background work spent after the last turn.
     pub fn report_late_usage(&mut self, recorder: &mut Recorder) {
-        let Self { usage, session_usage, .. } = std::mem::take(self);
-        if usage != Usage::default() {
-            recorder.emit(EventKind::Usage { usage, session_usage });
-        }
+        let usage = self.spent(recorder);
+        recorder.spend_outside_turn(usage, std::mem::take(self).session_usage);
     }
 }
 

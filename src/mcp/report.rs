@@ -5,9 +5,9 @@ use std::{fs::File, io, os::unix::fs::FileExt};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Task, TaskSummary},
+    api::{Race, RaceEntry, Task, TaskSummary},
     doctor::Agent,
-    task::{Request, RequestKind, ScriptState, Status, text},
+    task::{Outage, Request, RequestKind, ScriptState, Status, text},
 };
 
 /// About 3,000 tokens of an answer come at a time.
@@ -37,6 +37,7 @@ pub fn task(task: &Task, answer: Option<&str>, offset: usize, may_approve: bool)
         "sandboxed": it.sandboxed.then_some(true),
         "cwd": it.cwd,
         "activity": it.activity,
+        "queued_reason": it.queued_reason,
         "requests": requests,
         "final": part,
         "next_offset": next_offset,
@@ -115,6 +116,32 @@ pub fn list(tasks: &[TaskSummary]) -> Value {
     json!({"tasks": tasks.iter().map(brief).collect::<Vec<_>>()})
 }
 
+pub fn race(race: &Race, may_approve: bool) -> Value {
+    let entry = |RaceEntry { task, diff }: &RaceEntry| {
+        compact(json!({
+            "task_id": task.task_id,
+            "agent": task.agent,
+            "status": task.status,
+            "reason": task.reason,
+            "check": task.check.as_ref().map(|check| check.state),
+            "changes": diff,
+            "requests": task.requests.iter().take(1).map(request).collect::<Vec<_>>(),
+            "next": advice(task, may_approve).filter(|_| task.status == Status::Waiting),
+        }))
+    };
+    compact(json!({
+        "race_id": race.race_id,
+        "status": race.status,
+        "entries": race.entries.iter().map(entry).collect::<Vec<_>>(),
+        "next": match race.status {
+            Status::Success => format!("The user can merge the winner with `subagentd merge {}`.", race.race_id.short()),
+            Status::Error => "No entry changed a file and passed the check; `status` of each says why.".to_owned(),
+            Status::Stopped => String::new(),
+            _ => "It goes on: call `status` with its `race_id` as `task_id`.".to_owned(),
+        },
+    }))
+}
+
 /// `agent`'s modes are those that the caller may use.
 pub fn agent(agent: &Agent, is_script: bool) -> Value {
     let modes = &agent.capabilities.modes;
@@ -130,6 +157,7 @@ pub fn agent(agent: &Agent, is_script: bool) -> Value {
         "modes": ready.then_some(modes),
         "note": is_script.then_some("no model: its prompt is a script"),
         "problem": problem,
+        "outage": agent.outage.as_ref().map(Outage::describe),
     }))
 }
 

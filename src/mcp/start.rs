@@ -1,32 +1,60 @@
-//! The arguments of the tool `start`, which follow from the API's own declaration of a start.
+//! The arguments of the tools `start` and `race`, which follow from the API's own declarations.
 
-use std::{borrow::Cow, sync::LazyLock};
+use std::borrow::Cow;
 
 use rmcp::schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{
+    Deserialize, Deserializer,
+    de::{DeserializeOwned, Error},
+};
 use serde_json::{Map, Value, json};
-use utoipa::{PartialSchema, ToSchema};
+use utoipa::ToSchema;
 
-use crate::{api::Start, http, task::text};
+use crate::{
+    api::{Start, StartRace},
+    http,
+    task::text,
+};
 
 /// The daemon finds the parent itself, and the rest is for programs rather than models.
 const WITHHELD: [&str; 7] =
     ["parent", "attachments", "webhook", "metadata", "env", "mcp_servers", "session"];
 const WAIT: &str = "wait_seconds";
 
+/// A race has so many parameters in common with a start that a model is shown only these.
+const OF_A_RACE: [&str; 10] =
+    ["prompt", "agents", "pick", "project", "cwd", "mode", "base", "setup", "check", "budget"];
+
 #[derive(Debug)]
-pub struct Arguments {
-    pub start: Start,
+pub struct Arguments<T> {
+    pub body: T,
     pub wait_seconds: Option<u64>,
 }
 
-static PARAMETERS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
+/// A body of the API that a tool takes.
+pub trait Body: ToSchema + DeserializeOwned {
+    fn offers(parameter: &str) -> bool;
+}
+
+impl Body for Start {
+    fn offers(parameter: &str) -> bool {
+        !WITHHELD.contains(&parameter)
+    }
+}
+
+impl Body for StartRace {
+    fn offers(parameter: &str) -> bool {
+        OF_A_RACE.contains(&parameter)
+    }
+}
+
+fn parameters<T: Body>() -> Map<String, Value> {
     let mut named = Vec::new();
-    Start::schemas(&mut named);
+    T::schemas(&mut named);
     let named: Map<_, _> = named.into_iter().map(|(name, schema)| (name, json!(schema))).collect();
-    let start = json!(Start::schema());
-    let fields = start["properties"].as_object().into_iter().flatten();
-    let offered = fields.filter(|(name, _)| !WITHHELD.contains(&name.as_str()));
+    let body = json!(T::schema());
+    let fields = body["properties"].as_object().into_iter().flatten();
+    let offered = fields.filter(|(name, _)| T::offers(name));
     let mut all: Map<_, _> = offered.map(|(name, it)| (name.clone(), plain(it, &named))).collect();
     all["prompt"]["description"] =
         "The whole task. The sub-agent sees nothing of your conversation, \
@@ -36,7 +64,7 @@ static PARAMETERS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
         "How long to wait for the result. Default: 45. Pass 0 to start several tasks side by side.";
     all.insert(WAIT.to_owned(), json!({"type": "integer", "minimum": 0, "description": wait}));
     all
-});
+}
 
 /// A schema as one plain type, since some models' APIs refuse unions and references. An optional
 /// field may be left out, so it need not say that it may be null.
@@ -52,6 +80,9 @@ fn plain(schema: &Value, named: &Map<String, Value>) -> Value {
             let mut result = json!({"type": kind});
             schema.get("enum").inspect(|names| result["enum"] = (*names).clone());
             schema.get("items").inspect(|items| result["items"] = plain(items, named));
+            for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+                result["properties"][name] = plain(field, named);
+            }
             result
         }
     };
@@ -61,27 +92,28 @@ fn plain(schema: &Value, named: &Map<String, Value>) -> Value {
     result
 }
 
-impl JsonSchema for Arguments {
+impl<T: Body> JsonSchema for Arguments<T> {
     fn schema_name() -> Cow<'static, str> {
-        "Start".into()
+        T::name()
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         let schema = json!({
             "type": "object",
-            "properties": *PARAMETERS,
-            "required": ["prompt"],
+            "properties": parameters::<T>(),
+            "required": json!(T::schema())["required"],
             "additionalProperties": false,
         });
         schema.try_into().unwrap_or_default()
     }
 }
 
-impl<'de> Deserialize<'de> for Arguments {
+impl<'de, T: Body> Deserialize<'de> for Arguments<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut given = Map::deserialize(deserializer)?;
-        if let Some(unknown) = given.keys().find(|name| !PARAMETERS.contains_key(*name)) {
-            let known: Vec<_> = PARAMETERS.keys().map(|name| format!("`{name}`")).collect();
+        let parameters = parameters::<T>();
+        if let Some(unknown) = given.keys().find(|name| !parameters.contains_key(*name)) {
+            let known: Vec<_> = parameters.keys().map(|name| format!("`{name}`")).collect();
             let (unknown, known) = (text::head(unknown, 60), known.join(", "));
             let complaint = format!("unknown field `{unknown}`, expected one of {known}");
             return Err(D::Error::custom(text::suggest_field(&complaint)));
@@ -90,7 +122,7 @@ impl<'de> Deserialize<'de> for Arguments {
         Ok(Self {
             wait_seconds: serde_json::from_value(wait)
                 .map_err(|it| D::Error::custom(format!("`{WAIT}`: {it}")))?,
-            start: http::body::convert(given.into()).map_err(D::Error::custom)?,
+            body: http::body::convert(given.into()).map_err(D::Error::custom)?,
         })
     }
 }

@@ -108,7 +108,7 @@ impl ServerHandler for Relay {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let mut arguments = request.arguments.unwrap_or_default();
-        if request.name == "start" {
+        if ["start", "race"].contains(&&*request.name) {
             locate(&mut arguments);
         }
         let call = self.call("tools/call", json!({"name": request.name, "arguments": arguments}));

@@ -24,10 +24,10 @@ use super::{
     report, start,
 };
 use crate::{
-    api::{Filter, FollowUp, Refusal, Respond},
-    daemon::{Caller, Daemon, Entry},
+    api::{Filter, FollowUp, RaceWait, Refusal, Respond, Start, StartRace, Until},
+    daemon::{Caller, Daemon, Entry, Race},
     doctor::{Agent, Doctor},
-    task::{Delivery, Record, RequestId, RequestKind, Status, When},
+    task::{Delivery, Record, RequestId, RequestKind, Span, Status, When},
 };
 
 const INSTRUCTIONS: &str = "Delegates work to other coding agents (Claude Code, Codex and others) \
@@ -61,6 +61,7 @@ impl Tools {
         let mut agents = self.doctor.agents(false).await;
         agents.retain(|agent| caller.may_use_agent(&agent.name).is_ok());
         let describe = |mut agent: Agent| {
+            agent.mark(self.daemon.outage_of(&agent.name));
             agent.capabilities.modes.retain(|mode| caller.may_use_mode(*mode).is_ok());
             let profile = self.daemon.config.agents.get(&agent.name);
             report::agent(&agent, profile.is_some_and(|profile| profile.script))
@@ -72,17 +73,23 @@ impl Tools {
 
     /// Give a task to another coding agent, and wait a while for its answer (`final`). If it is still running after that, it goes on in the background: keep its `task_id` and call `status`.
     #[tool]
-    async fn start(&self, Parameters(given): Parameters<start::Arguments>) -> Reply {
-        let (mut start, parent) = (given.start, self.parent().await?);
-        if start.project.is_none() || self.caller.confinement().is_some() {
-            start.cwd =
-                start.cwd.or_else(|| Some(parent.as_ref()?.spec().cwd.to_str()?.to_owned()));
-        }
-        start.parent = parent.as_ref().map(|parent| parent.id().to_string());
+    async fn start(&self, Parameters(given): Parameters<start::Arguments<Start>>) -> Reply {
+        let (start, parent) = self.placed(given.body).await?;
         let entry =
             self.daemon.start(self.caller.inside(parent.as_ref()), start, None).await?.entry;
         self.wait(&entry, given.wait_seconds, 0).await;
         Ok(self.report(&entry, 0).await.to_string())
+    }
+
+    /// Give the same task to several coding agents, each in its own git worktree, and wait a while for a winner: the first whose changes pass the `check`, or with `pick` the smallest. `status` and `stop` take its `race_id` as `task_id`.
+    #[tool]
+    async fn race(&self, Parameters(given): Parameters<start::Arguments<StartRace>>) -> Reply {
+        let (agents, pick) = (given.body.agents.clone(), given.body.pick);
+        let (start, parent) = self.placed(given.body.into_start()).await?;
+        let caller = self.caller.inside(parent.as_ref());
+        let race =
+            self.daemon.start_race(caller, StartRace::new(start, agents, pick), None).await?;
+        self.report_race(&race, given.wait_seconds).await
     }
 
     /// Wait until a task is done or asks something, then get its status and its answer (`final`) or latest output. `success` and `idle` mean that it is done; `queued` and `running`, call again. With no `task_id`, list recent tasks.
@@ -96,6 +103,11 @@ impl Tools {
             return Ok(report::list(&self.daemon.list(&self.caller, &filter, &[]).await?.tasks)
                 .to_string());
         };
+        let is_about_winner =
+            given.diff.is_some() || given.path.is_some() || given.offset.is_some();
+        if let (Ok(race), false) = (self.daemon.find_race(&self.caller, &id), is_about_winner) {
+            return self.report_race(&race, given.wait_seconds).await;
+        }
         let entry = self.daemon.find(&self.caller, &id)?;
         self.wait(&entry, given.wait_seconds, entry.record().state().last_request_id).await;
         let offset = given.offset.unwrap_or(0);
@@ -138,6 +150,10 @@ impl Tools {
     /// Stop a task and every task that it started. Returns once none of their processes is left. Its edits stay, and `send` can resume it.
     #[tool(annotations(idempotent_hint = true, open_world_hint = false))]
     async fn stop(&self, Parameters(given): Parameters<arguments::Stop>) -> Reply {
+        if let Ok(race) = self.daemon.find_race(&self.caller, &given.task_id) {
+            self.daemon.stop_race(&self.caller, &race).await?;
+            return self.report_race(&race, Some(0)).await;
+        }
         let entry = self.daemon.find(&self.caller, &given.task_id)?;
         self.daemon.stop(&self.caller, &entry, None).await?;
         Ok(self.report(&entry, 0).await.to_string())
@@ -186,6 +202,28 @@ impl Tools {
         let origin = self.origin;
         let id = self.daemon.blocking(move |_| Ok(origin.task())).await?;
         Ok(id.and_then(|id| Some(self.daemon.find(&self.caller, &id.to_string()).ok()?.record())))
+    }
+
+    /// Makes a start a child of the task that the call comes from, in its directory.
+    async fn placed(&self, mut start: Start) -> Result<(Start, Option<Arc<Record>>), Refusal> {
+        let parent = self.parent().await?;
+        if start.project.is_none() || self.caller.confinement().is_some() {
+            start.cwd =
+                start.cwd.or_else(|| Some(parent.as_ref()?.spec().cwd.to_str()?.to_owned()));
+        }
+        start.parent = parent.as_ref().map(|parent| parent.id().to_string());
+        Ok((start, parent))
+    }
+
+    async fn report_race(&self, race: &Race, seconds: Option<u64>) -> Reply {
+        let wait = Some(Span::secs(patience(seconds).as_secs()));
+        race.wait(RaceWait { wait, until: (!self.may_approve()).then_some(Until::Done) }).await;
+        let view = self.daemon.view_race(&self.caller, race).await;
+        let mut report = report::race(&view, self.may_approve());
+        if let Ok(winner) = self.daemon.find(&self.caller, &race.id.to_string()) {
+            report["winner"] = self.report(&winner, 0).await;
+        }
+        Ok(report.to_string())
     }
 
     /// Holds on through the requests up to `known` that only the user can answer, or a model

@@ -6,6 +6,7 @@ pub mod confine;
 pub mod environment;
 mod fifo;
 mod guard;
+mod memory;
 mod pinned;
 mod process;
 mod resources;
@@ -21,6 +22,7 @@ pub use guard::{
     Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_grace,
     contained_with_input, fork_guard, fork_supervised, own_binary,
 };
+pub use memory::limit_memory;
 pub use pinned::{Pinned, Watch, open_beneath, path_of};
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,

@@ -7,7 +7,7 @@ mod needs;
 mod quirks;
 pub mod users_rules;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use needs::{Needs, UnixSockets};
 pub use quirks::*;
@@ -25,6 +25,8 @@ pub struct Profile {
     /// `{random}` in a value stands for a new secret on each run.
     pub env: BTreeMap<String, String>,
     pub max_running: Option<std::num::NonZeroUsize>,
+    /// The least time between two starts of the CLI, which could race to refresh one login.
+    pub start_interval: Span,
     /// The modes that the CLI can be held to, and the flags for each. With none, `full` alone.
     /// Unless `auto` is among them, it is the widest in a sandbox.
     pub modes: BTreeMap<Mode, Vec<String>>,
@@ -75,6 +77,7 @@ impl Default for Profile {
             command: Vec::new(),
             env: BTreeMap::new(),
             max_running: None,
+            start_interval: Span::ZERO,
             modes: BTreeMap::new(),
             default_mode: None,
             model_args: Vec::new(),
@@ -107,6 +110,10 @@ impl Profile {
 
     pub fn program(&self) -> &str {
         self.command.first().map_or("", String::as_str)
+    }
+
+    pub fn start_interval(&self) -> Duration {
+        self.start_interval.duration().unwrap_or_default()
     }
 
     pub fn flags_for(&self, mode: Mode) -> &[String] {

@@ -130,6 +130,8 @@ pub struct Additions {
     pub mcp_servers: Option<Addition>,
     /// For a session that would keep its old model in spite of `model_env`.
     pub resumed_model: Option<Addition>,
+    /// For a task that can go on elsewhere or later, if the CLI would retry for long in silence.
+    pub few_retries: Option<Addition>,
 }
 
 /// What an option adds to a launch. `{instructions}`, `{effort}` and `{model}` stand for the task's,
@@ -142,6 +144,8 @@ pub struct Addition {
     pub json_env: BTreeMap<String, Value>,
     /// Text, or a table to write as TOML or JSON, as the name says. Tables of one name are merged.
     pub files: BTreeMap<String, Value>,
+    /// Merged over the profile's `settings`, if those are JSON.
+    pub settings: BTreeMap<String, Value>,
     /// Sent as the session's `additionalDirectories`.
     pub directories: Vec<String>,
     /// A mode that `files` define. It is set if the model or the effort is wrong without it.

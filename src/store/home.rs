@@ -5,16 +5,16 @@ use std::{
     io::{self, Write},
     path::{Path, PathBuf},
     thread,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use fs_err::{self as fs, File};
 
-use super::{TaskDir, durable};
+use super::{Ledger, TaskDir, durable};
 use crate::{
     os,
-    task::{Spec, TaskId},
+    task::{Spec, TaskId, text},
 };
 
 const LOCK: &str = "daemon.lock";
@@ -120,6 +120,37 @@ impl Home {
     /// Merges that have begun to land.
     pub fn landings(&self) -> PathBuf {
         self.0.join("landings")
+    }
+
+    /// The user's own home, also for the temporary one of a `run`.
+    fn lasting(&self) -> &Path {
+        let is_named_at_random = self.0.file_name().and_then(|it| TaskId::parse(it.to_str()?));
+        let runs =
+            self.0.parent().filter(|it| it.ends_with("runs") && is_named_at_random.is_some());
+        runs.and_then(Path::parent).unwrap_or(&self.0)
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        Ledger::new(self.lasting().join("ledger"))
+    }
+
+    pub fn races(&self) -> PathBuf {
+        self.0.join("races")
+    }
+
+    /// Books the next time at which `agent` may be started, and returns how far off that is.
+    pub fn book_start(&self, agent: &str, interval: Duration) -> io::Result<Duration> {
+        /// More than could be waiting at once. A later booking means that the clock was set back.
+        const MOST_AHEAD: u32 = 64;
+        let path = durable::make_dir(&self.lasting().join("starts"))?.join(text::digest(&[agent]));
+        let is_first = !path.exists();
+        // Its date is the last booking.
+        let file = durable::private().append(true).open(path)?.into_file();
+        file.lock()?;
+        let (now, last) = (SystemTime::now(), file.metadata()?.modified()?);
+        let pause = (last + interval).duration_since(now).unwrap_or_default();
+        let pause = if is_first || pause > interval * MOST_AHEAD { Duration::ZERO } else { pause };
+        file.set_modified(now + pause).map(|()| pause)
     }
 
     pub fn url_file(&self) -> PathBuf {

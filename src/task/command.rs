@@ -5,7 +5,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Answer, CatchAll, EventKind, Metadata, Reason, SettingsChange, Span, or_unknown};
+use super::{
+    Answer, CatchAll, Ceiling, EventKind, Metadata, Reason, SettingsChange, Span, or_unknown,
+};
 
 /// A message's number in the inbox: it counts up, but skips answers and stops.
 pub type MessageId = u64;
@@ -20,6 +22,10 @@ pub enum Command {
         grace: Option<Span>,
     },
     Settings(Box<SettingsChange>),
+    /// Replaces those that the keeper was started with.
+    Ceilings {
+        ceilings: Vec<Ceiling>,
+    },
     /// For the task's `warnings`, which only the holder of the lock may write.
     Warning {
         text: String,
@@ -40,7 +46,9 @@ impl Command {
             | Self::Stop { .. }
             | Self::Warning { .. }
             | Self::Unknown => 1,
-            Self::Message(Message { when: When::Steer, .. }) | Self::Settings(_) => 2,
+            Self::Message(Message { when: When::Steer, .. })
+            | Self::Settings(_)
+            | Self::Ceilings { .. } => 2,
         }
     }
 }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Answer, Changes, Merged, MessageId, Metadata, Outcome, Problem, Reason, Request, ScriptState,
-    SettingsChange, Status, Time, Usage,
+    Answer, Changes, Merged, MessageId, Metadata, Outage, Outcome, Problem, Reason, Request,
+    ScriptState, SettingsChange, Status, Time, Usage,
 };
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -84,6 +84,11 @@ pub enum EventKind {
         /// The CLI's running total for its session, where it keeps one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         session_usage: Option<Usage>,
+        /// Who spent it. Absent in the events of earlier releases.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<String>,
         /// Why the turn failed.
         error: Option<Problem>,
     },
@@ -107,6 +112,28 @@ pub enum EventKind {
         /// The CLI's running total for its session, where it keeps one.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         session_usage: Option<Usage>,
+        /// Who spent it. Absent in the events of earlier releases.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<String>,
+    },
+    /// What has been spent so far that no `turn_end` or `usage` has told of. The next of the three
+    /// replaces it.
+    Spending {
+        usage: Usage,
+        /// The CLI's running total for its session, where it keeps one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        session_usage: Option<Usage>,
+    },
+    /// The agent cannot work for now.
+    Outage {
+        outage: Box<Outage>,
+        /// Present if the task goes on, with another agent or later: the messages of the turn that
+        /// was cut short, which are then given again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        #[schema(value_type = Option<Vec<u64>>)]
+        resumes: Option<Vec<MessageId>>,
     },
     /// How the task will finish, unless a message comes while its changes are counted.
     Outcome(Outcome),

@@ -4,6 +4,7 @@
 //! variant may be added here but never renamed or removed. Each enum has a catch-all for the
 //! names that a later release adds, but for `Status`, which gets no more.
 
+mod budget;
 mod check;
 mod command;
 mod event;
@@ -12,6 +13,7 @@ mod id;
 pub mod json;
 mod metadata;
 mod mode;
+mod outage;
 mod private;
 mod record;
 mod request;
@@ -26,6 +28,7 @@ mod usage;
 mod work;
 mod write;
 
+pub use budget::{Budget, Ceiling, Measure, Price};
 pub use check::{Check, CheckOption, CheckReport, Merged, Ran, ScriptState, is_covered};
 pub use command::{Attachment, Command, Delivery, Idempotency, Message, MessageId, When};
 pub use event::{Event, EventKind, MessageState, Tool, ToolOutcome, TurnOutcome};
@@ -33,6 +36,7 @@ pub use host::{Endpoint, Host, HostPattern};
 pub use id::TaskId;
 pub use metadata::Metadata;
 pub use mode::{Mode, Protocol};
+pub use outage::{Choice, OnLimit, Outage};
 pub use private::{McpServer, McpTransport, PrivateOption, PrivateOptions};
 pub use record::{FORMAT, Processes, Record};
 pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind, Rule, Scope};
@@ -115,6 +119,13 @@ pub fn example_record() -> Record {
         check: None,
         from_project: FromProject::default(),
         artifacts: false,
+        budget: Budget::default(),
+        fallback: Vec::new(),
+        on_limit: OnLimit::Fail,
+        after: Vec::new(),
+        start_at: None,
+        base_task: None,
+        race: None,
         metadata: Metadata::default(),
         created_at: Time::now(),
         stdout_file: "/task/stdout.jsonl".into(),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{CatchAll, CheckOption, HostPattern, Mode, Protocol, Span, Spec, or_unknown};
+use super::{Budget, CatchAll, CheckOption, HostPattern, Mode, Protocol, Span, Spec, or_unknown};
 
 /// Names only what changes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -36,6 +36,12 @@ pub struct SettingsChange {
     /// Empty for none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub check: Option<CheckOption>,
+    /// Empty for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// The commit that its worktree will start from, now that the task in its `base` is done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// Follows the agent, unless the caller had chosen it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stall_timeout: Option<Span>,
@@ -95,6 +101,10 @@ impl SettingsChange {
         set(&mut spec.allow_tools, it.allow_tools);
         spec.from_project.check &= it.check.is_none();
         set(&mut spec.check, it.check.map(|check| check.into_check().map(Box::new)));
+        set(&mut spec.budget, it.budget);
+        if let Some((worktree, base)) = spec.worktree.as_mut().zip(it.base) {
+            (worktree.base, spec.base_task) = (base, None);
+        }
         set(&mut spec.timeouts.stall, it.stall_timeout);
         set(&mut spec.owner, it.owner);
         // A task keeps the name of a closed conversation, by which a bot routes its last webhooks.

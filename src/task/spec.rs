@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Check, EventKind, HostPattern, Metadata, Mode, PrivateOption, Protocol, Span, TaskId, Time,
-    or_unknown,
+    Budget, Check, Choice, EventKind, HostPattern, Metadata, Mode, OnLimit, PrivateOption,
+    Protocol, Span, TaskId, Time, or_unknown,
 };
 
 /// A start's options, with the defaults filled in. A field that is added needs a serde default,
@@ -70,6 +70,23 @@ pub struct Spec {
     pub from_project: FromProject,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub artifacts: bool,
+    #[serde(default, skip_serializing_if = "Budget::is_empty")]
+    pub budget: Budget,
+    /// Every agent that it may run on, in order, from the one that it began with. Or none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fallback: Vec<Choice>,
+    #[serde(default, skip_serializing_if = "OnLimit::fails", deserialize_with = "or_unknown")]
+    pub on_limit: OnLimit,
+    /// These two hold it back until it has first started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_at: Option<Time>,
+    /// The one among `after` whose work is yet to become its worktree's base.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_task: Option<TaskId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub race: Option<TaskId>,
     pub metadata: Metadata,
     pub created_at: Time,
     pub stdout_file: PathBuf,
@@ -190,6 +207,11 @@ impl Spec {
             && self.setup.is_none()
             && self.check.is_none()
             && !self.artifacts
+            && self.budget.is_empty()
+            && self.fallback.is_empty()
+            && self.on_limit.fails()
+            && self.after.is_empty()
+            && self.start_at.is_none()
             && self.private.is_empty();
         if is_plain { 1 } else { 2 }
     }

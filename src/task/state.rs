@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Changes, CheckReport, Decision, Event, EventKind, Merged, MessageId, MessageState, Outcome,
-    Problem, Reason, Request, RequestId, Rule, ScriptState, Status, Time, Tool, TurnOutcome, Usage,
+    Changes, CheckReport, Decision, Event, EventKind, Merged, MessageId, MessageState, Outage,
+    Outcome, Problem, Reason, Request, RequestId, Rule, ScriptState, Status, Time, Tool,
+    TurnOutcome, Usage,
 };
 
 /// The record is rewritten whole, so its lists are bounded.
@@ -40,6 +41,24 @@ pub struct State {
     pub rules: Vec<Rule>,
     pub denied_count: u32,
     pub usage: Usage,
+    /// What the open turn, or background work, has spent so far. It is not yet part of `usage`.
+    #[serde(default, skip_serializing_if = "Usage::is_empty")]
+    pub turn_usage: Usage,
+    /// The last event that added to `usage`.
+    #[serde(default)]
+    pub spent_seq: u64,
+    /// The length of the turns that have ended. Format 1 did not measure it.
+    #[serde(default)]
+    pub run_micros: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_began_at: Option<Time>,
+
+    /// The last outage of each agent, since the task was resumed or a turn succeeded.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
+    /// An outage has cut its work short, and the next turn takes up these messages again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resumes: Option<Vec<MessageId>>,
 
     /// The CLI's own name for the conversation.
     pub session_id: Option<String>,
@@ -66,6 +85,9 @@ pub struct State {
     pub check: Option<Box<CheckReport>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
+    /// The changes as the last check found them, without what it wrote itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checked_changes: Option<Changes>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub merged: Option<Box<Merged>>,
 
@@ -96,6 +118,12 @@ impl State {
             rules: Vec::new(),
             denied_count: 0,
             usage: Usage::default(),
+            turn_usage: Usage::default(),
+            spent_seq: 0,
+            run_micros: Some(0),
+            turn_began_at: None,
+            outages: Vec::new(),
+            resumes: None,
             session_id: None,
             former_sessions: Vec::new(),
             session_usage: Usage::default(),
@@ -105,6 +133,7 @@ impl State {
             setup: None,
             check: None,
             changes: None,
+            checked_changes: None,
             merged: None,
             queued_at: now,
             started_at: None,
@@ -116,6 +145,26 @@ impl State {
     /// Whether a turn has begun and not ended.
     pub fn in_turn(&self) -> bool {
         self.turn > self.final_turn.unwrap_or(0)
+    }
+
+    /// Whether the agent has yet to be given something.
+    pub fn has_work(&self) -> bool {
+        !self.pending.is_empty() || self.resumes.is_some()
+    }
+
+    /// All that it is known to have spent.
+    pub fn spent(&self) -> Usage {
+        self.usage + self.turn_usage
+    }
+
+    /// The time spent in turns, up to `now`.
+    pub fn run_seconds(&self, now: Time) -> Option<f64> {
+        let open = self.turn_began_at.map(|began| now.since(began)).unwrap_or_default();
+        Some((self.run_micros? + open.as_micros() as u64) as f64 / 1e6)
+    }
+
+    pub fn outage_of(&self, agent: &str) -> Option<&Outage> {
+        self.outages.iter().find(|outage| outage.agent == agent)
     }
 
     /// Whether its setup or its check is running.
@@ -134,9 +183,15 @@ impl State {
     }
 
     pub(super) fn apply(&mut self, event: &Event) {
+        if event.turn > self.turn {
+            self.turn_began_at = Some(event.time);
+        }
         (self.seq, self.turn, self.updated_at) = (event.seq, event.turn, event.time);
         match &event.kind {
             EventKind::Status { status, reason, error } => {
+                if self.status.is_finished() {
+                    self.outages.clear();
+                }
                 (self.status, self.reason, self.error) = (*status, *reason, error.clone());
                 self.refused |= *reason == Some(Reason::Provider);
                 self.enter_status(event.time);
@@ -160,12 +215,19 @@ impl State {
             }
             EventKind::Remembered { digest } => self.remembered.push(digest.clone()),
             EventKind::TurnEnd { outcome, usage, session_usage, .. } => {
-                self.refused &= *outcome != TurnOutcome::Success;
-                self.final_turn = Some(event.turn);
-                self.void_check(ScriptState::Passed, "the agent has worked since it passed");
+                self.end_turn(*outcome, event.time);
                 self.spend(*usage, *session_usage);
             }
-            EventKind::Usage { usage, session_usage } => self.spend(*usage, *session_usage),
+            EventKind::Usage { usage, session_usage, .. } => self.spend(*usage, *session_usage),
+            EventKind::Spending { usage, session_usage } => {
+                self.turn_usage = *usage;
+                self.session_usage = session_usage.unwrap_or(self.session_usage);
+            }
+            EventKind::Outage { outage, resumes } => {
+                self.outages.retain(|earlier| earlier.agent != outage.agent);
+                self.outages.push(Outage::clone(outage));
+                self.resumes.clone_from(resumes);
+            }
             EventKind::Session { session_id } => {
                 self.leave_session();
                 self.session_id.clone_from(session_id);
@@ -193,6 +255,9 @@ impl State {
                 let runs = self.check.as_ref().map_or(0, |it| it.runs) + u32::from(is_verdict);
                 let report = CheckReport { state: *state, runs, output: output.clone() };
                 self.check = Some(Box::new(report));
+                if *state == ScriptState::Running {
+                    self.checked_changes = self.changes;
+                }
             }
             EventKind::Merge(merged) => self.merged = Some(Box::new(merged.clone())),
             EventKind::Text { .. }
@@ -206,6 +271,17 @@ impl State {
             self.leave_session();
             (self.session_usage, self.refused, self.session_ends) = Default::default();
         }
+    }
+
+    fn end_turn(&mut self, outcome: TurnOutcome, time: Time) {
+        if outcome == TurnOutcome::Success {
+            self.refused = false;
+            self.outages.clear();
+        }
+        let length = time.since(self.turn_began_at.take().unwrap_or(time));
+        self.run_micros = self.run_micros.map(|before| before + length.as_micros() as u64);
+        (self.final_turn, self.resumes) = (Some(self.turn), None);
+        self.void_check(ScriptState::Passed, "the agent has worked since it passed");
     }
 
     fn leave_session(&mut self) {
@@ -231,6 +307,7 @@ impl State {
             self.void_check(ScriptState::Running, "it was cut off");
             self.setup.take_if(|state| *state == ScriptState::Running);
         }
+        self.resumes.take_if(|_| self.status.is_finished());
         self.finished_at = self.status.is_finished().then_some(time);
         if self.status.is_live() {
             self.started_at.get_or_insert(time);
@@ -254,7 +331,8 @@ impl State {
     }
 
     fn spend(&mut self, usage: Usage, session_usage: Option<Usage>) {
-        self.usage = self.usage + usage;
+        (self.usage, self.turn_usage, self.spent_seq) =
+            (self.usage + usage, Usage::default(), self.seq);
         self.session_usage = session_usage.unwrap_or(self.session_usage);
     }
 }

@@ -56,6 +56,9 @@ pub enum Reason {
     InvalidOutput,
     Setup,
     CheckFailed,
+    Budget,
+    Memory,
+    Dependency,
     Exit,
     Crashed,
     Protocol,
@@ -77,7 +80,8 @@ impl Reason {
         match self {
             Requested | Shutdown | Spawn | Auth | RateLimit | Provider | Exit | Crashed
             | Protocol | Denied | Timeout | Stalled | OutputOverflow | Storage | Lost => 1,
-            Billing | Blocked | Incomplete | InvalidOutput | Setup | CheckFailed => 2,
+            Billing | Blocked | Incomplete | InvalidOutput | Setup | CheckFailed | Budget
+            | Memory | Dependency => 2,
             Unknown => super::FORMAT,
         }
     }
@@ -94,6 +98,9 @@ impl Reason {
             Self::InvalidOutput => "send a message to have it try again, or use a simpler schema",
             Self::Setup => "mend what `setup` needs, then send a message to run it again",
             Self::CheckFailed => "its work is kept; send a message to have the agent go on",
+            Self::Budget => "its work is kept; raise the `budget`, then send a message to go on",
+            Self::Memory => "its work is kept; raise `budget.memory`, then send a message to go on",
+            Self::Dependency => "have that task succeed, then send this one a message to start it",
             Self::Provider => "check the model's service, then send a message to resume",
             Self::Exit => "`stderr_tail` and stderr.log hold what the program said",
             Self::Crashed => "check for an out-of-memory kill; send a message to resume",

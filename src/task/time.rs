@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use jiff::Timestamp;
+use jiff::{Timestamp, ZonedDateTime, civil};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use utoipa::openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 
@@ -15,9 +15,33 @@ const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 pub struct Time(Timestamp);
 
 impl Time {
+    pub const DAY: Duration = Duration::from_secs(24 * 3600);
+
     pub fn now() -> Self {
         let now = Timestamp::now();
         Self::from_micros(now.as_microsecond()).unwrap_or(Self(now))
+    }
+
+    /// A coming time as people type it: whole, in the local zone, a time of day, or a delay.
+    pub fn as_typed(text: &str) -> Result<Self, String> {
+        Self::as_typed_at(text.trim(), &ZonedDateTime::now()).map(Self).ok_or_else(|| {
+            "write a time such as 22:00, \"2026-12-25 22:00\" or 2026-12-25T22:00:00Z, or a delay \
+             such as 2h"
+                .to_owned()
+        })
+    }
+
+    fn as_typed_at(text: &str, now: &ZonedDateTime) -> Option<Timestamp> {
+        let local = |time: civil::DateTime| now.time_zone().to_timestamp(time).ok();
+        let of_day = ["%H:%M", "%T"].iter().find_map(|it| civil::Time::strptime(it, text).ok());
+        if let Some(time) = of_day {
+            let day = if time > now.time() { now.date() } else { now.date().tomorrow().ok()? };
+            return local(day.to_datetime(time));
+        }
+        // A bare number could be an hour as well as seconds.
+        let delay = || text.parse::<Span>().ok().filter(|_| text.parse::<f64>().is_err())?.0;
+        let whole = text.parse().ok().or_else(|| local(text.parse().ok()?));
+        whole.or_else(|| now.timestamp().checked_add(delay()?).ok())
     }
 
     pub fn from_micros(micros: i64) -> Option<Self> {
@@ -36,15 +60,41 @@ impl Time {
         Self(self.0.checked_add(duration).unwrap_or(Timestamp::MAX))
     }
 
+    pub fn minus(self, duration: Duration) -> Self {
+        Self(self.0.checked_sub(duration).unwrap_or(Timestamp::MIN))
+    }
+
+    /// Zero if `earlier` is not.
+    pub fn since(self, earlier: Self) -> Duration {
+        self.0.duration_since(earlier.0).try_into().unwrap_or_default()
+    }
+
     /// Zero for a time in the future.
     pub fn age(self) -> Duration {
-        Timestamp::now().duration_since(self.0).try_into().unwrap_or_default()
+        Self(Timestamp::now()).since(self)
+    }
+
+    /// The midnight, in UTC, at which its day began.
+    pub fn start_of_day(self) -> Self {
+        let day = Self::DAY.as_secs().cast_signed();
+        Self::from_seconds(self.0.as_second().div_euclid(day) * day).unwrap_or(self)
+    }
+
+    /// Its day in UTC, such as "2026-12-25".
+    pub fn day(self) -> String {
+        self.0.strftime("%F").to_string()
     }
 }
 
 impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.6}", self.0)
+        write!(f, "{:.*}", f.precision().unwrap_or(6), self.0)
+    }
+}
+
+impl From<Timestamp> for Time {
+    fn from(time: Timestamp) -> Self {
+        Self(time)
     }
 }
 
@@ -167,6 +217,24 @@ mod tests {
         for (json, expected) in cases {
             assert_eq!(serde_json::from_str::<Span>(json).unwrap(), expected, "{json}");
             assert_eq!(expected.to_string().parse(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn a_typed_time_is_the_next_such_in_the_local_zone() {
+        let now: ZonedDateTime = "2026-12-25T10:00+02:00[+02:00]".parse().unwrap();
+        for (text, expected) in [
+            ("22:00", Some("2026-12-25T20:00:00Z")),
+            ("2:30", Some("2026-12-26T00:30:00Z")),
+            ("2026-12-27 09:00", Some("2026-12-27T07:00:00Z")),
+            ("2026-12-27T09:00:00-05:00", Some("2026-12-27T14:00:00Z")),
+            ("90m", Some("2026-12-25T09:30:00Z")),
+            ("22", None),
+            ("never", None),
+            ("25:00", None),
+        ] {
+            let read = Time::as_typed_at(text, &now).map(|time| time.to_string());
+            assert_eq!(read.as_deref(), expected, "{text}");
         }
     }
 

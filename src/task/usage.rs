@@ -1,6 +1,6 @@
 //! Tokens and money spent.
 
-use std::ops::Add;
+use std::{iter::Sum, ops::Add};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -11,9 +11,27 @@ pub struct Usage {
     pub input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub cost_usd: Option<f64>,
+    /// The part of the input that was read from the model's cache.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached_input_tokens: Option<u64>,
+    /// Some of the cost comes from the config's `[prices]`, not from the CLI.
+    #[serde(default)]
+    pub cost_estimated: bool,
 }
 
 impl Usage {
+    pub fn costing(dollars: f64) -> Self {
+        Self { cost_usd: Some(dollars), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn tokens(&self) -> u64 {
+        self.input_tokens.unwrap_or(0).saturating_add(self.output_tokens.unwrap_or(0))
+    }
+
     /// Takes a newer running total and returns what was spent since this one.
     ///
     /// A total that went down has started again from zero.
@@ -32,6 +50,8 @@ impl Usage {
             input_tokens: step(&mut self.input_tokens, total.input_tokens),
             output_tokens: step(&mut self.output_tokens, total.output_tokens),
             cost_usd: step(&mut self.cost_usd, total.cost_usd),
+            cached_input_tokens: step(&mut self.cached_input_tokens, total.cached_input_tokens),
+            cost_estimated: false,
         }
     }
 }
@@ -49,7 +69,19 @@ impl Add for Usage {
             // Rounded, or sums of cents would show binary noise.
             cost_usd: sum(self.cost_usd, other.cost_usd, |a, b| a + b)
                 .map(|cost| (cost * 1e9).round() / 1e9),
+            cached_input_tokens: sum(
+                self.cached_input_tokens,
+                other.cached_input_tokens,
+                u64::saturating_add,
+            ),
+            cost_estimated: self.cost_estimated || other.cost_estimated,
         }
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), Add::add)
     }
 }
 
@@ -66,6 +98,6 @@ mod tests {
         let mut seen = Usage::default();
         let spent = [100, 300, 300, 50].map(|total| seen.advance_to(input(total)));
         assert_eq!(spent, [100, 200, 0, 50].map(input));
-        assert_eq!(spent.into_iter().fold(Usage::default(), Add::add), input(350));
+        assert_eq!(spent.into_iter().sum::<Usage>(), input(350));
     }
 }

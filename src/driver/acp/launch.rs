@@ -16,6 +16,7 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
     let dialect = quirks.deny_rules.as_ref().map(|rules| rules.dialect);
     let root = setup.prompt_path.with_file_name("agent-home");
     let mirror = quirks.mirror.as_ref().map(|spec| spec.at(&root, Env(&setup.profile.env)));
+    let added = options::addition(setup);
     let file = quirks.settings.as_ref().map(|settings| {
         let name = match settings.format {
             SettingsFormat::Json => "agent-settings.json",
@@ -26,7 +27,13 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
                 settings.text.clone() + &denials::gemini(&setup.users_rules)
             }
             Some(RuleDialect::Goose) => denials::goose(&settings.text, &setup.users_rules),
-            _ => settings.text.clone(),
+            _ => match serde_json::from_str(&settings.text) {
+                Ok(mut all) if !added.settings.is_empty() => {
+                    merge(&mut all, &json!(added.settings));
+                    all.to_string()
+                }
+                _ => settings.text.clone(),
+            },
         };
         let mirrored = mirror.as_ref().map(|mirror| mirror.settings.clone());
         (mirrored.unwrap_or_else(|| setup.prompt_path.with_file_name(name)), text)
@@ -38,7 +45,6 @@ pub fn invocation(setup: &Setup) -> Result<Invocation, Failure> {
     };
 
     options::check_dirs(setup)?;
-    let added = options::addition(setup);
     let args = quirks.args.iter().map(fill).chain(added.args).collect();
     let mut env: Vec<_> =
         quirks.env.iter().map(|(name, text)| (name.clone(), fill(text))).chain(added.env).collect();

@@ -58,6 +58,7 @@ pub fn abilities(profile: &Profile) -> Abilities {
     Abilities {
         steers: profile.acp.steer_method.is_some(),
         names_tools: profile.acp.tool_name != NameSource::Nowhere,
+        counts_all_tokens: profile.acp.usage != UsageSource::LastCall,
         questions: offers(Offer::Questions),
         instructions: offers(Offer::Instructions),
         effort: offers(Offer::Effort),

@@ -100,6 +100,7 @@ pub fn addition(setup: &Setup) -> Addition {
         (&with.effort, setup.effort.is_some()),
         (&with.mcp_servers, !setup.mcp_servers.is_empty()),
         (&with.resumed_model, setup.session.is_some() && setup.model.is_some()),
+        (&with.few_retries, setup.impatient),
     ];
     let once = once.into_iter().filter(|(_, is_given)| *is_given).map(|(it, _)| (it, "".into()));
     let per_dir = setup.add_dirs.iter().map(|dir| (&with.add_dir, dir.to_string_lossy()));
@@ -129,6 +130,7 @@ pub fn addition(setup: &Setup) -> Addition {
         let mut variables: BTreeMap<_, _> = tables(&addition.json_env);
         variables.retain(|name, value| all.json_env.get(name) != Some(value));
         merge_each(&mut all.json_env, variables);
+        merge_each(&mut all.settings, tables(&addition.settings));
         merge_each(&mut all.files, tables(&addition.files));
     }
     all

@@ -104,6 +104,9 @@ impl Acp {
             }
             SessionUpdate::ToolCall(call) => turn.call_changed(call.into(), quirks, out),
             SessionUpdate::ToolCallUpdate(update) => turn.call_changed(update, quirks, out),
+            SessionUpdate::UsageUpdate(update) if quirks.usage == UsageSource::Session => {
+                out.push(Action::SpentInSession(usage::totals(update)));
+            }
             SessionUpdate::UsageUpdate(update) => {
                 out.extend(usage::cost(update).map(Action::SpentInSession));
             }

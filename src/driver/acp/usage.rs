@@ -22,7 +22,8 @@ pub fn tokens(report: &Value) -> Option<Usage> {
     Some(Usage {
         output_tokens: with(output, report.thought_tokens.unwrap_or(0)),
         input_tokens: with(input, read.unwrap_or(0).saturating_add(written.unwrap_or(0))),
-        cost_usd: None,
+        cached_input_tokens: read,
+        ..Usage::default()
     })
 }
 
@@ -36,5 +37,5 @@ pub fn totals(update: acp::UsageUpdate) -> Usage {
 /// The session's cost so far, if it is in dollars.
 pub fn cost(update: acp::UsageUpdate) -> Option<Usage> {
     let cost = update.cost.filter(|cost| cost.currency == "USD")?;
-    Some(Usage { cost_usd: Some(cost.amount), ..Usage::default() })
+    Some(Usage::costing(cost.amount))
 }

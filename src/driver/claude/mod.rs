@@ -106,6 +106,7 @@ struct Interrupt {
 impl Claude {
     pub fn new(setup: Setup) -> Self {
         Self {
+            spending: Spending::new(setup.session.is_some()),
             setup,
             spawned: false,
             session: None,
@@ -114,7 +115,6 @@ impl Claude {
             turn: None,
             interrupt: None,
             background: Background::default(),
-            spending: Spending::default(),
             permissions: Permissions::default(),
             hooks: Hooks::default(),
             resets_at: None,
@@ -134,6 +134,7 @@ impl Claude {
         out.extend(
             [initialize, rules].iter().chain(&options::mcp_servers(&self.setup)).map(control),
         );
+        self.spending.ask_cost(out);
         self.spawned = true;
     }
 
@@ -179,7 +180,10 @@ impl Claude {
 
     fn system(&mut self, line: &Value, out: &mut Vec<Action>) {
         match line["subtype"].text() {
-            "init" => self.turn_began(line["session_id"].filled(), out),
+            "init" => {
+                out.extend(line["model"].filled().map(|it| Action::Model(it.to_owned())));
+                self.turn_began(line["session_id"].filled(), out);
+            }
             "hook_started" | "hook_response" => {
                 if let (Some(words), Some(turn)) = (self.hooks.event(line), &mut self.turn) {
                     turn.objection = Some(words);
@@ -254,6 +258,7 @@ impl Claude {
             let (id, name) = (block["id"].text(), block["name"].text());
             out.push(Call { id, name, input: &block["input"] }.event());
         }
+        self.spending.message(&line["message"], out);
     }
 
     fn user(&mut self, line: &Value, out: &mut Vec<Action>) {
@@ -334,6 +339,7 @@ impl Claude {
                 options::check_effort(&self.setup, &response["response"]["models"], out)
             }
             "mcp_set_servers" => options::report_servers(&self.setup, &response["response"], out),
+            spending::ASK_COST => self.spending.cost_told(&response["response"], out),
             "interrupt" => {
                 if let Some(Interrupt { unanswered, .. }) = &mut self.interrupt {
                     *unanswered = unanswered.saturating_sub(1);
@@ -396,6 +402,13 @@ impl Driver for Claude {
         out.push(control(&json!({"subtype": "end_session"})));
     }
 
+    fn watch_cost(&mut self, out: &mut Vec<Action>) {
+        self.spending.watches_cost = true;
+        if self.spawned {
+            self.spending.ask_cost(out);
+        }
+    }
+
     fn line(&mut self, line: Value, out: &mut Vec<Action>) {
         let id = &line["request_id"];
         match line["type"].text() {
@@ -404,6 +417,7 @@ impl Driver for Claude {
             "stream_event" => {
                 if let Some(turn) = self.speaker(&line) {
                     turn.piece(&line["event"], out);
+                    self.spending.piece(&line["event"], out);
                 }
             }
             "rate_limit_event" => self.resets_at = outcome::reset(&line["rate_limit_info"]),

@@ -29,7 +29,15 @@ fn text_streams_once_and_the_answer_is_what_follows_the_last_tool_call() {
     run.say(2, "SAY: again");
     run.success();
     let (input_tokens, output_tokens) = (Some(300), Some(30));
-    assert_eq!(run.spent(), Usage { input_tokens, output_tokens, cost_usd: Some(0.0018) });
+    assert_eq!(
+        run.spent(),
+        Usage {
+            input_tokens,
+            output_tokens,
+            cached_input_tokens: Some(0),
+            ..Usage::costing(0.0018)
+        }
+    );
 }
 
 #[test]

@@ -203,6 +203,7 @@ impl Codex {
             }
             (Sent::OpenThread, None) => match result["thread"]["id"].filled() {
                 Some(thread) => {
+                    out.extend(result["model"].filled().map(|it| Action::Model(it.to_owned())));
                     self.turn_options = options::for_turns(&self.setup, result);
                     self.opened(thread.to_owned(), out);
                 }

@@ -80,6 +80,7 @@ pub fn usage(tokens: &Value) -> Usage {
     Usage {
         input_tokens: tokens["inputTokens"].as_u64(),
         output_tokens: tokens["outputTokens"].as_u64(),
-        cost_usd: None,
+        cached_input_tokens: tokens["cachedInputTokens"].as_u64(),
+        ..Usage::default()
     }
 }

@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::{Awaited, Run};
 use crate::{
-    driver::{Action, Ask, AskId, Ending, Reply},
+    driver::{Action, Ask, AskId, Ending, Reply, service},
     life::{
         Effect, Judgement,
         approvals::{Asker, Settled},
@@ -26,6 +26,11 @@ impl Life {
         {
             run.limit = None;
         }
+        // What a call has spent shows that the service answers too.
+        run.trouble.take_if(|_| match &action {
+            Action::TurnEnded { ending, .. } => !matches!(ending, Ending::Failed(_)),
+            action => action.is_from_model() || matches!(action, Action::SpentSoFar(_)),
+        });
         match &action {
             Action::TurnEnded { ending: Ending::Success, .. } => self.trust_session(run),
             // A CLI does not retry what the service refuses for good.
@@ -61,10 +66,18 @@ impl Life {
             Action::ToolResult { call_id, outcome, output } => {
                 self.turn.result(call_id, outcome, &output, recorder);
             }
-            Action::Notice(text) | Action::Retrying(text) => recorder.notice(&text),
-            Action::Limited { failure, wait } => {
-                run.limit = Some(failure.resetting_at(wait.map(|wait| recorder.now.plus(wait))));
+            Action::Notice(text) => recorder.notice(&text),
+            Action::Retrying(text) => {
+                recorder.notice(&text);
+                self.note_retry(run, service::failure(None, &text), None);
             }
+            Action::Limited { failure, wait } => {
+                let reset = wait.map(|wait| recorder.now.plus(wait));
+                run.limit = Some(failure.clone().resetting_at(reset));
+                self.note_retry(run, failure, wait);
+            }
+            Action::Model(name) => self.charge(self.recorder.spender.agent.clone(), Some(name)),
+            Action::SpentSoFar(usage) => self.turn.spend_about(usage),
             Action::Spent(usage) => self.turn.spend(usage),
             // These totals are not the stored session's. A later one will include them.
             Action::SpentInSession(_) if run.replacement.is_some() => {}
@@ -183,11 +196,13 @@ impl Life {
             Ending::Success => (self.turn.had_denial && answer.trim().is_empty()).then(denied),
         };
         if failure.is_some() {
+            run.cut_short = Some(self.messages_of_turn());
             self.approvals.withdraw_all(&mut self.recorder);
             self.close_turn(TurnOutcome::Error, failure, answer);
             // Some CLIs never recover from a failure, so the next turn gets a new process.
             return Break(Cause::Done);
         }
+        self.warn_of_spending();
         if interrupted {
             self.close_turn(TurnOutcome::Interrupted, None, answer);
         } else {

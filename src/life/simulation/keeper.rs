@@ -1,7 +1,11 @@
 //! The runner's part, on a disk, a CLI, a git and scripts that exist only in memory.
 
 use std::{
-    collections::VecDeque, io, os::unix::process::ExitStatusExt, process::ExitStatus, time::Instant,
+    collections::VecDeque,
+    io,
+    os::unix::process::ExitStatusExt,
+    process::ExitStatus,
+    time::{Duration, Instant},
 };
 
 use super::{
@@ -71,6 +75,9 @@ impl World {
             attachments: "/task/attachments".into(),
             keeper_pid: 1,
             output_schema: self.has_schema.then(|| OutputSchema::new(&true.into()).unwrap()),
+            prices: Default::default(),
+            ceilings: Vec::new(),
+            spaces_starts: self.spaces_starts,
             new_driver: Box::new(move |_, _| kind.driver(&shared)),
         };
         self.note(|| format!("a keeper starts for {kind:?}"));
@@ -302,6 +309,9 @@ impl World {
                     self.truth.allowed_by_policy.push(script);
                 }
                 return Ok(Some(Input::Cli(Cli::Judged(verdict(String::new()).into()))));
+            }
+            Effect::BookStart => {
+                return Ok(Some(Input::MayStartIn(Duration::from_secs(u64::from(dice / 6)))));
             }
             Effect::Spawn(_) if dice == 0 || unlucky => {
                 let failure = Failure::new(Reason::Spawn, "it cannot run");

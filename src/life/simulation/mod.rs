@@ -37,6 +37,7 @@ struct World {
     kind: Kind,
     /// The answers must be JSON, which few are.
     has_schema: bool,
+    spaces_starts: bool,
     /// One in this many chances of a fault is taken; none if it is 0.
     luck: u32,
     disk: Disk,
@@ -118,6 +119,7 @@ impl World {
         let (synced, inbox) = (events.len(), vec![Command::Message(first)]);
         Self {
             has_schema: random.u32(..5) == 0,
+            spaces_starts: random.u32(..5) == 0,
             luck: random.choice([0, 400, 100, 25]).unwrap(),
             random,
             verbose,
