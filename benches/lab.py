@@ -40,6 +40,7 @@ class Sizes:
     silence_seconds: float = 3
     crowd: int = 500
     repository_files: int = 50_000
+    ledger_turns: int = 1_000_000
 
 
 SMALL = Sizes(
@@ -54,6 +55,7 @@ SMALL = Sizes(
     silence_seconds=0.2,
     crowd=5,
     repository_files=200,
+    ledger_turns=1000,
 )
 
 

@@ -6,6 +6,7 @@ from ..lab import Lab
 from ..table import Line
 from .faults import crash, orphans
 from .latency import line, start, stop
+from .ledger import ledger
 from .memory import memory
 from .merge import merge
 from .output import capture, tail
@@ -27,6 +28,7 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         memory,
         sandbox,
         merge,
+        ledger,
         turn,
         crowd,
         orphans,

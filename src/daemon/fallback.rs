@@ -1,13 +1,13 @@
-//! Which agent a queued task is to run on, given those that are limited, logged out or down.
+//! Marking the agents that are limited, logged out or down, and moving a task to another.
 
 use std::{collections::HashMap, sync::Mutex};
 
 use super::{Caller, ChangeLock, Daemon, dispatch::Obstacle, lock, settings::changing_agent};
 use crate::{
     api::Refusal,
+    life::choice::{self, Way},
     task::{
-        Choice, Command, OnLimit, Outage, PrivateOption, Reason, Record, SettingsChange, Spec,
-        Status, TaskId, Time,
+        Choice, Command, Outage, PrivateOption, Record, SettingsChange, Spec, Status, TaskId, Time,
     },
 };
 
@@ -106,33 +106,16 @@ impl Daemon {
         record: &Record,
         unfit: &[(TaskId, String)],
     ) -> Result<Option<Switch>, Obstacle> {
-        let (spec, state, now) = (record.spec(), record.state(), Time::now());
-        if spec.fallback.is_empty() && spec.on_limit == OnLimit::Fail {
-            return Ok(None);
-        }
-        let met = |agent: &str| state.outage_of(agent).filter(|it| it.lasts(now)).cloned();
-        let marked = |agent: &str| self.outage_of(agent).filter(|_| !spec.has(PrivateOption::Env));
-        let outage = |agent: &str| met(agent).or_else(|| marked(agent));
-        let Some(current) = outage(&spec.agent) else { return Ok(None) };
-        let is_fit = |it: &&Choice| !unfit.contains(&(record.id(), it.agent.clone()));
-        let others = spec.fallback.iter().filter(|it| it.agent != spec.agent).filter(is_fit);
-        let switch =
-            |to: &Choice| Ok(Some(Switch { to: to.clone(), why: current.describe_briefly() }));
-        if let Some(choice) = others.clone().find(|it| outage(&it.agent).is_none()) {
-            return switch(choice);
-        }
-        let limits = others.clone().filter_map(|it| outage(&it.agent)).chain([current.clone()]);
-        let limits = limits.filter(|it| it.reason == Reason::RateLimit);
-        if let Some(limit) =
-            limits.min_by_key(|it| it.retry_at).filter(|_| spec.on_limit == OnLimit::Wait)
-        {
-            return Err(Obstacle::Wait { why: limit.describe(), until: Some(limit.retry_at) });
-        }
-        // A mark is no reason to fail without having tried.
-        match others.into_iter().find(|it| met(&it.agent).is_none()) {
-            _ if met(&spec.agent).is_none() || state.resumes.is_none() => Ok(None),
-            Some(choice) => switch(choice),
-            None => Err(Obstacle::Fail(current.failure())),
+        let shares_login = !record.spec().has(PrivateOption::Env);
+        let marked = |agent: &str| self.outage_of(agent).filter(|_| shares_login);
+        let is_usable = |agent: &str| !unfit.contains(&(record.id(), agent.to_owned()));
+        match choice::choose(record, Time::now(), marked, is_usable) {
+            Way::Stay => Ok(None),
+            Way::Switch(to, outage) => Ok(Some(Switch { to, why: outage.describe_briefly() })),
+            Way::Wait(limit) => {
+                Err(Obstacle::Wait { why: limit.describe(), until: Some(limit.retry_at) })
+            }
+            Way::Fail(outage) => Err(Obstacle::Fail(outage.failure())),
         }
     }
 }

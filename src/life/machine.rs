@@ -285,7 +285,8 @@ impl Life {
 
             (Pausing(None), Input::MayStartIn(pause)) => self.pause(self.now + pause),
             (Pausing(Some(until)), Input::Tick) => self.pause(until),
-            (Pausing(_), Input::Failed(failure)) => {
+            (phase @ Pausing(Some(_)), Input::Failed(why)) => self.fail_between_runs(phase, why),
+            (Pausing(None), Input::Failed(failure)) => {
                 let next = self.requeue();
                 self.fail_between_runs(next, failure)
             }

@@ -6,13 +6,13 @@
 
 mod approvals;
 mod between;
+pub mod choice;
 mod deadlines;
 mod ending;
 mod fallback;
 mod interface;
 mod machine;
 mod mailbox;
-
 mod output;
 mod recorder;
 pub mod recovery;

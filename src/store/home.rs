@@ -143,11 +143,12 @@ impl Home {
         /// More than could be waiting at once. A later booking means that the clock was set back.
         const MOST_AHEAD: u32 = 64;
         let path = durable::make_dir(&self.lasting().join("starts"))?.join(text::digest(&[agent]));
-        let is_first = !path.exists();
-        // Its date is the last booking.
+        // Its date is the last booking, once it is not empty.
         let file = durable::private().append(true).open(path)?.into_file();
         file.lock()?;
-        let (now, last) = (SystemTime::now(), file.metadata()?.modified()?);
+        let (now, found) = (SystemTime::now(), file.metadata()?);
+        let (is_first, last) = (found.len() == 0, found.modified()?);
+        file.set_len(1)?;
         let pause = (last + interval).duration_since(now).unwrap_or_default();
         let pause = if is_first || pause > interval * MOST_AHEAD { Duration::ZERO } else { pause };
         file.set_modified(now + pause).map(|()| pause)

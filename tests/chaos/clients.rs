@@ -72,12 +72,18 @@ impl Clients {
 
     /// A new daemon has a new port.
     pub fn connect(&self, daemon: &Daemon) {
-        *self.client.write().unwrap() = daemon.client.clone();
+        let mut client = self.client.write().unwrap();
+        *client = daemon.with_token(&client.token);
+    }
+
+    pub fn with_token(mut self, token: &str) -> Self {
+        self.client.get_mut().unwrap().token = token.to_owned();
+        self
     }
 
     /// Repeats a call under the same key, as a client should, if the daemon died during it or was
     /// unavailable. It gives 507 only if no attempt can have taken effect.
-    fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> (u16, Value) {
         let key = self.calls.fetch_add(1, SeqCst).to_string();
         let mut in_doubt = false;
         eventually("a daemon", || {
@@ -98,7 +104,7 @@ impl Clients {
     }
 
     /// The reply, or `None` if the disk was full.
-    fn post(&self, path: &str, body: &Value, expected: &[u16]) -> Option<Value> {
+    pub fn post(&self, path: &str, body: &Value, expected: &[u16]) -> Option<Value> {
         let (status, reply) = self.call("POST", path, body);
         let disk_full = self.small_disk && status == 507;
         assert!(disk_full || expected.contains(&status), "{path}: {reply}");

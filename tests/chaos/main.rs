@@ -8,6 +8,7 @@
 mod support;
 
 mod clients;
+mod day;
 mod faults;
 mod promises;
 
@@ -20,6 +21,12 @@ use serde_json::json;
 use support::{Daemon, PUPPET, has_children, until};
 
 const CLIENTS: usize = 4;
+
+fn seed() -> u64 {
+    let seed = std::env::var("CHAOS_SEED").map_or(7420, |seed| seed.parse().unwrap());
+    println!("CHAOS_SEED={seed}");
+    seed
+}
 
 struct Storm {
     tasks_per_client: usize,
@@ -46,12 +53,13 @@ struct World {
     faults: Faults,
     random: Rng,
     outcomes: BTreeMap<String, usize>,
+    turns: usize,
 }
 
 impl World {
     /// Ends with all its tasks checked and deleted.
     fn round(&mut self, tasks_per_client: usize) {
-        let Self { daemon, clients, faults, random, outcomes } = self;
+        let Self { daemon, clients, faults, random, outcomes, turns } = self;
         let tasks: Vec<Played> = thread::scope(|threads| {
             let clients = &*clients;
             let playing = [(); CLIENTS].map(|()| {
@@ -68,6 +76,7 @@ impl World {
         });
         for task in &tasks {
             *outcomes.entry(promises::check(daemon, task, faults)).or_insert(0) += 1;
+            *turns += daemon.events_of(&task.id, "turn_end").len();
         }
         let listed = daemon.get("/v1/tasks?limit=1000").expect(200);
         let mut unknown = listed["tasks"].as_array().unwrap().clone();
@@ -77,6 +86,8 @@ impl World {
         assert_eq!(daemon.task_processes(), []);
         until("zombies to be reaped", || !has_children(daemon.pid()));
         assert_eq!(daemon.post("/v1/prune", &json!({"keep": 0})).expect(200)["failed"], json!([]));
+        let counted = &daemon.get("/v1/usage").expect(200)["total"]["turns"];
+        assert_eq!(counted, turns, "the ledger has each turn once");
     }
 
     fn sample(&self) -> Sample {
@@ -93,8 +104,6 @@ impl World {
 
 impl Storm {
     fn run(&self) {
-        let seed = std::env::var("CHAOS_SEED").map_or(7420, |seed| seed.parse().unwrap());
-        println!("CHAOS_SEED={seed}");
         let config = format!("grace = '100ms'\n{PUPPET}");
         let daemon =
             if self.small_disk { Daemon::on_a_small_disk(&config) } else { Daemon::new(&config) };
@@ -102,8 +111,9 @@ impl Storm {
             clients: Clients::new(&daemon, self.small_disk),
             daemon,
             faults: Faults::new(self.small_disk),
-            random: Rng::with_seed(seed),
+            random: Rng::with_seed(seed()),
             outcomes: BTreeMap::new(),
+            turns: 0,
         };
         for round in 0.. {
             if round >= self.least_rounds && world.faults.rarest() >= self.least_of_each {

@@ -18,6 +18,7 @@ mod sandbox;
 #[path = "../support/mod.rs"]
 mod support;
 mod task;
+mod unattended;
 mod users_setup;
 
 /// Makes a module of tests for a CLI: the scenarios for all, and those that only some can play.
@@ -57,6 +58,10 @@ macro_rules! conformance {
             sandbox::is_held_by_the_sandbox,
             sandbox::works_in_the_sandbox_unasked,
             sandbox::goes_from_prompt_to_merged_unasked,
+            unattended::a_budget_of_tokens_holds_or_is_refused,
+            unattended::a_budget_of_dollars_holds,
+            unattended::is_left_for_the_next_agent_when_it_cannot_work,
+            unattended::takes_over_in_the_sandbox_with_the_history,
             failures::rejected_key_fails_as_auth,
             failures::throttling_fails_as_rate_limit_and_can_be_resumed
             $(, $module::$extra)*

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     boundaries::VARIABLE,
-    support::{Daemon, Machine, Reply, built_in, until},
+    support::{Daemon, Machine, Reply, built_in, roles, until},
     task::Task,
 };
 
@@ -30,6 +30,8 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 /// - `trusting`: the user trusts the project.
 /// - `headless`: the user can run it without us.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
+/// - `priced`: its model has a price, in its own settings or else in `[prices]`.
+/// - `relieved`: there is a second agent, the puppet `relief`.
 /// - `commanding`: the user has a command or skill `shipit`, whose text has the line `SAY: shipped`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -110,6 +112,12 @@ impl Rig {
         for other in built_in().keys().filter(|name| *name != cli) {
             config += &format!("agents.{other}.enabled = false\n");
         }
+        if layers.contains(&"priced") && built_in()[cli]["reports_cost"] != true {
+            config += &format!("prices.{cli} = {{ input = 3, output = 15 }}\n");
+        }
+        if layers.contains(&"relieved") {
+            config += &roles(&["relief"]);
+        }
         let mut machine = Machine::new(&config);
         let root = machine.path("").components().as_path().to_owned();
         let at = |name: &str| root.join(name);
@@ -164,7 +172,7 @@ impl Rig {
 
     fn body(&self, prompt: &str, mut options: Value) -> Value {
         options["prompt"] = json!(prompt);
-        options["agent"] = json!(self.cli);
+        options.as_object_mut().unwrap().entry("agent").or_insert(json!(self.cli));
         options["cwd"] = json!(self.path("project"));
         options
     }
@@ -277,7 +285,7 @@ impl Rig {
     }
 
     /// But for those that a CLI makes for itself, which offer no tools.
-    fn requests(&self) -> Vec<Value> {
+    pub fn requests(&self) -> Vec<Value> {
         self.all_requests().into_iter().filter(|request| request["tools"] != json!([])).collect()
     }
 

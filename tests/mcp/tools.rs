@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     client::{Connect, Mcp, request},
-    support::{BINARY, Daemon, GATE, Machine, PUPPET, assert_has, id, pluck},
+    support::{BINARY, Daemon, GATE, Machine, PUPPET, assert_has, id, pluck, roles},
 };
 
 crate::on_both_transports!(
@@ -12,6 +12,7 @@ crate::on_both_transports!(
     a_task_is_started_awaited_resumed_and_stopped,
     a_long_answer_comes_in_parts,
     mistakes_are_explained_to_the_model,
+    a_race_is_started_awaited_and_stopped,
 );
 
 const FULL: &str = "mcp.allow_full = true";
@@ -20,14 +21,14 @@ fn the_tools_are_described_with_plain_schemas(connect: Connect) {
     let daemon = Daemon::new(PUPPET);
     let mut mcp = connect(&daemon, &daemon.token);
     let tools = mcp.tools();
-    assert_eq!(pluck(&tools, "name"), json!(["agents", "send", "start", "status", "stop"]));
+    assert_eq!(pluck(&tools, "name"), json!(["agents", "race", "send", "start", "status", "stop"]));
     for tool in &tools {
         assert!(tool["description"].is_string(), "{tool}");
         for field in tool["inputSchema"]["properties"].as_object().unwrap().values() {
             assert!(field["description"].is_string() && field["type"].is_string(), "{field}");
         }
     }
-    assert_eq!(tools[2]["inputSchema"]["required"], json!(["prompt"]));
+    assert_eq!(tools[3]["inputSchema"]["required"], json!(["prompt"]));
 
     let listed = mcp.call("agents", json!({}));
     let agent =
@@ -47,7 +48,7 @@ fn every_start_option_is_in_the_schema_a_flag_and_a_parameter() {
     let options = document["components"]["schemas"]["Start"]["properties"].as_object().unwrap();
     let help = daemon.machine.cli_ok(&["start", "--help"]);
     let tools = Mcp::http(&daemon, &daemon.token).tools();
-    let parameters = &tools[2]["inputSchema"]["properties"];
+    let parameters = &tools[3]["inputSchema"]["properties"];
     for name in options.keys().filter(|name| *name != "prompt") {
         let flag = name.replace("attachments", "attach").replace('_', "-");
         let flag = flag.trim_end_matches('s');
@@ -156,4 +157,24 @@ fn a_wait_holds_up_no_other_call_and_cancelling_it_leaves_the_task() {
     drop(mcp);
     daemon.open_gate("go");
     daemon.wait(&id, "success");
+}
+
+fn a_race_is_started_awaited_and_stopped(connect: Connect) {
+    let daemon = Daemon::new(&format!("{FULL}{}", roles(&["a", "b"])));
+    daemon.machine.init_repository();
+    daemon.cast("a", "echo two > a; result mended");
+    daemon.cast("b", "gate never");
+    let (mut mcp, cwd) = (connect(&daemon, &daemon.token), daemon.path("project"));
+    let race = |agents: &[&str], wait: u32| json!({"agents": agents, "prompt": "fix it", "cwd": cwd, "check": "true", "wait_seconds": wait});
+    let won = mcp.call("race", race(&["a", "b"], 90));
+    assert_has(&won["winner"], json!({"agent": "a", "final": "mended"}));
+    let diff = mcp.call("status", json!({"task_id": won["race_id"], "diff": true}));
+    assert!(diff["diff"].as_str().unwrap().contains("+two"), "{diff}");
+
+    let open = mcp.call("race", race(&["b", "b"], 0))["race_id"].clone();
+    assert_eq!(
+        mcp.call("status", json!({"task_id": open, "wait_seconds": 0}))["status"],
+        "running"
+    );
+    assert_eq!(mcp.call("stop", json!({"task_id": open}))["status"], "stopped");
 }

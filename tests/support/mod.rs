@@ -39,6 +39,15 @@ const TOOLS: &str = "awk base64 basename bash cat chmod cp curl cut date dd dirn
 /// The profile of `tests/agents/puppet`, to end a config with.
 pub const PUPPET: &str =
     "\n[agents.puppet]\nprotocol = 'claude'\ncommand = ['{tests}/agents/puppet']\n";
+/// Profiles of puppets that each play the role of their name: see [`Daemon::cast`].
+pub fn roles(names: &[&str]) -> String {
+    let profile = |name: &&str| {
+        PUPPET.replace("agents.puppet", &format!("agents.{name}"))
+            + &format!("reports_cost = true\nenv.ROLE = '{name}'\n")
+    };
+    names.iter().map(profile).collect()
+}
+
 /// A line of bash that waits for [`Daemon::open_gate`] with "go".
 pub const GATE: &str = "until [ -e go ]; do sleep 0.01; done";
 
@@ -333,6 +342,25 @@ impl Daemon {
     pub fn puppet(&self, orders: &str, mut options: Value) -> String {
         options["agent"] = json!("puppet");
         self.shell(orders, options)
+    }
+
+    /// Says what the agent of this name, one of [`roles`], does with any message from now on.
+    pub fn cast(&self, agent: &str, orders: &str) {
+        fs::write(self.path("user/draft"), orders).unwrap();
+        fs::rename(self.path("user/draft"), self.path("user").join(agent)).unwrap();
+    }
+
+    /// The prompts that it has been given.
+    pub fn heard_by(&self, agent: &str) -> Vec<String> {
+        let lines =
+            fs::read_to_string(self.path(&format!("user/{agent}.heard"))).unwrap_or_default();
+        let text = |line: Value| line["message"]["content"][0]["text"].as_str().unwrap().to_owned();
+        lines.lines().map(|line| text(serde_json::from_str(line).unwrap())).collect()
+    }
+
+    /// Makes a named token with these flags, and returns a client that has it.
+    pub fn named(&self, name: &str, flags: &[&str]) -> Client {
+        self.with_token(self.machine.cli_ok(&[&["token", "create", name], flags].concat()).trim())
     }
 
     /// The record follows the output by a sync. A keeper killed between them resumes by history.

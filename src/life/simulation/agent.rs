@@ -109,6 +109,8 @@ pub struct Agent {
     pub refused: bool,
     replied: bool,
     pub successes: usize,
+    /// How often it has told of a failure that is not the work's.
+    pub outages: usize,
     pub exited: bool,
     pub told_to_leave: bool,
     /// It does nothing more until it is signalled.
@@ -155,7 +157,7 @@ impl Agent {
         let dice = if calm { random.u32(20..100) } else { random.u32(..100) };
         let failure = |reason| Failure::new(reason, "it failed");
         if self.lines == 0 && dice < 12 {
-            self.hung = true;
+            (self.hung, self.outages) = (true, 1);
             let refusal = Action::Fatal(failure(Reason::Auth));
             return vec![if self.has_session && dice < 8 {
                 Action::SessionForgotten
@@ -192,6 +194,15 @@ impl Agent {
                 Action::TurnBegan
             }
             12..16 if !self.asks.is_empty() => Action::Withdraw(self.asks.remove(0)),
+            16..20 if self.in_turn && random.bool() => {
+                self.outages += 1;
+                let limit = failure(Reason::RateLimit);
+                match random.u32(..3) {
+                    0 => Action::Limited { failure: limit, wait: None },
+                    1 => self.end_turn(Ending::Failed(limit)),
+                    _ => self.end_turn(Ending::Failed(failure(Reason::Billing))),
+                }
+            }
             16..20 if self.in_turn => {
                 self.refused |= self.has_session && !self.replied;
                 self.end_turn(Ending::Failed(failure(Reason::Provider)))
@@ -199,7 +210,8 @@ impl Agent {
             20..30 if std::mem::take(&mut self.background) => Action::Background(false),
             30..35 if self.background || self.in_turn => Action::SpentInSession(spent(self.lines)),
             _ if !self.in_turn || (!self.asks.is_empty() && dice < 95) => return Vec::new(),
-            35..45 => Action::Text("words".to_owned()),
+            35..40 => Action::Spent(Usage { output_tokens: Some(10), ..Usage::default() }),
+            40..45 => Action::Text("words".to_owned()),
             45..50 => Action::ToolCall {
                 call_id,
                 tool: Tool::Shell,

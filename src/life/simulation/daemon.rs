@@ -4,11 +4,12 @@ use super::{World, agent::Kind, event_of};
 use crate::{
     life::{
         Input,
+        choice::{self, Way},
         recovery::{self, LostRun, Order},
     },
     task::{
-        Answer, Command, Decision, Failure, Message, Outcome, Reason, Record, SettingsChange, Span,
-        Status, When, Write,
+        Answer, Budget, Command, Decision, Failure, Message, Outcome, Reason, Record,
+        SettingsChange, Span, Status, When, Write,
     },
 };
 
@@ -56,6 +57,7 @@ impl World {
         if !self.daemon.settled || self.daemon.unstored {
             self.settle(None);
         } else if self.daemon.shown.status() != Status::Queued {
+        } else if !self.choose_agent() {
         } else if self.disk.full || self.is_unlucky() {
             let reason = if self.disk.full { Reason::Storage } else { Reason::Spawn };
             let outcome = Outcome::Failed(Failure::new(reason, "cannot start the task"));
@@ -65,6 +67,24 @@ impl World {
                 (Some(self.disk.caught_up().seq()), false);
             self.start_keeper();
         }
+    }
+
+    /// Returns whether the queued task may start now.
+    fn choose_agent(&mut self) -> bool {
+        match choice::choose(&self.daemon.shown, self.now.time, |_| None, |_| true) {
+            Way::Stay => return true,
+            Way::Switch(to, _) => {
+                let change = SettingsChange { agent: Some(to.agent), ..SettingsChange::default() };
+                self.post(Command::Settings(Box::new(change)));
+            }
+            Way::Wait(limit) if self.random.bool() => self.now.time = limit.retry_at,
+            Way::Wait(_) => {}
+            Way::Fail(outage) => {
+                let outcome = Outcome::Failed(outage.failure());
+                self.settle(Some(Order::Finish { outcome, unsent: self.kind != Kind::Script }));
+            }
+        }
+        false
     }
 
     /// A caller does something.
@@ -87,6 +107,10 @@ impl World {
                 let (agent, model) = if self.random.bool() { (name, None) } else { (None, name) };
                 let change = SettingsChange { agent, model, ..SettingsChange::default() };
                 self.post(Command::Settings(Box::new(change)));
+            }
+            (3, _) if self.random.bool() => {
+                let shared = Budget { tokens: Some(self.random.u64(1..60)), ..Budget::default() };
+                self.post(Command::Ceilings { ceilings: shared.ceilings().collect() });
             }
             (3, _) => _ = self.post(Command::Warning { text: "shared".to_owned() }),
             (4..8, Some(id)) => {

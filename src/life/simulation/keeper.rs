@@ -17,8 +17,8 @@ use crate::{
     life::{Cli, Effect, Git, Input, Machine, Output, Script, Settings, schema::OutputSchema},
     policy::Verdict,
     task::{
-        Changes, Command, Count, Event, Failure, Operation, Prepared, Ran, Reason, Span, Tool,
-        Write,
+        Changes, Command, Count, Event, EventKind, Failure, Operation, Prepared, Ran, Reason, Span,
+        Tool, Write,
     },
 };
 
@@ -112,6 +112,9 @@ impl World {
         let ending = keeper.kill_at.is_some();
         match (&mut keeper.agent, keeper.helper) {
             _ if dice < 15 => keeper.inbox_due = true,
+            _ if dice == 15 && self.random.u32(..4) == 0 && !calm => {
+                self.feed(Input::OutOfMemory(Failure::new(Reason::Memory, "it took too much")))
+            }
             (_, Some(git)) if !git.hangs || (ending && dice < 50) => self.end_helper(dice > 22),
             (Some(agent), _) if !agent.pipe.is_empty() && dice < 60 => self.read_line(),
             (Some(agent), _) if ending && (agent.exited || dice < 70) => self.end_agent(),
@@ -179,6 +182,7 @@ impl World {
     fn read_line(&mut self) {
         let Some(keeper) = &mut self.keeper else { return };
         if let Some(line) = keeper.agent.as_mut().and_then(|agent| agent.pipe.pop_front()) {
+            self.truth.note_read(&line);
             *keeper.meaning.borrow_mut() = line;
             self.feed(Input::Cli(Cli::Output(Output::Line(serde_json::Value::Null))));
         }
@@ -285,6 +289,9 @@ impl World {
         let Some(keeper) = &mut self.keeper else { return Ok(None) };
         match effect {
             Effect::Store(Write::Event(event) | Write::TextAt(event, _)) => {
+                if let EventKind::Outage { resumes: Some(ids), .. } = &event.kind {
+                    self.truth.repeatable.extend(ids);
+                }
                 keeper.unwritten.push(event)
             }
             Effect::Store(Write::Answer { turn, .. }) => {

@@ -1,7 +1,7 @@
 //! Seeded lives of one task, on a supplied clock.
 //!
 //! The machine and recovery are the real ones. Around them a caller sends, answers and stops at
-//! random, the CLI and git misbehave, the disk fills, and keeper, daemon or the whole machine die
+//! random, the CLI and git misbehave, limits are reached, the disk fills, and keeper, daemon or the whole machine die
 //! between any two effects. [`promises`] is checked after each step.
 //!
 //! ```sh
@@ -24,8 +24,8 @@ use fastrand::Rng;
 use self::{agent::Kind, daemon::Daemon, keeper::Keeper, promises::Truth};
 use super::{Now, recovery};
 use crate::task::{
-    CheckOption, Command, Event, FromProject, Message, Record, Span, Spec, Time, Timeouts,
-    Worktree, Write, example_record,
+    Budget, CheckOption, Choice, Command, Event, FromProject, Message, OnLimit, Record, Span, Spec,
+    Time, Timeouts, Worktree, Write, example_record,
 };
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -110,17 +110,26 @@ impl World {
                 .map(Box::new),
             from_project: FromProject { setup: false, check: random.bool() },
             worktree: worktree.map(Box::new),
+            fallback: match random.u32(..3) {
+                0 => [example_record().spec().agent.clone(), "spare".to_owned()]
+                    .map(|agent| Choice { agent, model: None, effort: None })
+                    .to_vec(),
+                _ => Vec::new(),
+            },
+            on_limit: if random.u32(..4) == 0 { OnLimit::Wait } else { OnLimit::Fail },
+            budget: Budget { tokens: (random.u32(..4) == 0).then_some(25), ..Budget::default() },
             created_at: now.time,
             ..example_record().spec().clone()
         };
         let (blank, first) = (Record::new(spec, Vec::new(), Vec::new()), Message::default());
         let (checkpoint, writes) = recovery::create(blank.clone(), &first);
+        let luck = random.choice([0, 400, 100, 25]).unwrap();
         let events: Vec<_> = writes.into_iter().filter_map(event_of).collect();
         let (synced, inbox) = (events.len(), vec![Command::Message(first)]);
         Self {
             has_schema: random.u32(..5) == 0,
             spaces_starts: random.u32(..5) == 0,
-            luck: random.choice([0, 400, 100, 25]).unwrap(),
+            luck,
             random,
             verbose,
             now,
@@ -136,7 +145,7 @@ impl World {
                 full: false,
             },
             keeper: None,
-            truth: Truth::default(),
+            truth: Truth::new(luck == 0),
         }
     }
 
@@ -235,5 +244,5 @@ fn no_life_breaks_a_promise() {
     }
     println!("{} lives ended as {met:?}", seeds.end - seeds.start);
     // Otherwise the lives have become too tame to prove much.
-    assert!(seeds.end - seeds.start < 10_000 || met.len() >= 13, "{met:?}");
+    assert!(seeds.end - seeds.start < 10_000 || met.len() >= 16, "{met:?}");
 }

@@ -7,7 +7,7 @@ use super::{
     agent::{Agent, Kind, Told},
 };
 use crate::{
-    driver::Reply,
+    driver::{Action, Reply},
     life::Effect,
     task::{
         Answer, Command, Decision, Event, EventKind, MessageId, MessageState, Outcome, Reason,
@@ -23,9 +23,14 @@ const LONGEST_STOP: Duration = GRACE.saturating_add(Duration::from_secs(4));
 pub struct Truth {
     /// The messages that reached the model, and the turns that succeeded, in processes that ended.
     seen: Vec<MessageId>,
-    /// Those that were seen in a refused session, and may be seen again in a new one.
-    refused: Vec<MessageId>,
+    /// Those that may be seen again: of a refused session, or of a turn that an outage cut short.
+    pub repeatable: Vec<MessageId>,
     successes: usize,
+    outages: usize,
+    /// The output tokens that keepers have been told of.
+    spent: u64,
+    /// No keeper dies, and no write fails.
+    is_faultless: bool,
     /// How many commands had been posted when the task was last reported as finished.
     finished_after: usize,
     /// A keeper has heard a stop. That of a shutdown is in no inbox.
@@ -34,13 +39,24 @@ pub struct Truth {
 }
 
 impl Truth {
+    pub fn new(is_faultless: bool) -> Self {
+        Self { is_faultless, ..Self::default() }
+    }
+
+    pub fn note_read(&mut self, line: &[Action]) {
+        if let [Action::Spent(usage)] = line {
+            self.spent += usage.output_tokens.unwrap();
+        }
+    }
+
     pub fn note_end_of(&mut self, agent: Option<Agent>) {
-        let Agent { seen, refused, successes, .. } = agent.unwrap_or_default();
-        self.seen.extend(seen.iter().filter(|id| !self.refused.contains(id)));
+        let Agent { seen, refused, successes, outages, .. } = agent.unwrap_or_default();
+        self.seen.extend(seen.iter().filter(|id| !self.repeatable.contains(id)));
         if refused {
-            self.refused.extend(seen);
+            self.repeatable.extend(seen);
         }
         self.successes += successes;
+        self.outages += outages;
     }
 }
 
@@ -59,7 +75,8 @@ impl World {
         let stopping = keeper.stopped_at.map_or(Duration::ZERO, |at| self.now.instant - at);
         assert!(stopping <= LONGEST_STOP, "a stop is always heard");
         let new = keeper.agent.iter().flat_map(|agent| &agent.seen);
-        let seen = self.truth.seen.iter().chain(new.filter(|id| !self.truth.refused.contains(id)));
+        let seen =
+            self.truth.seen.iter().chain(new.filter(|id| !self.truth.repeatable.contains(id)));
         assert!(seen.is_sorted_by(|a, b| a < b), "no message is delivered twice, or out of order");
     }
 
@@ -91,12 +108,23 @@ impl World {
                 let is_bare =
                     self.disk.blank.spec().setup.is_some() && setup != Some(ScriptState::Passed);
                 assert!(!(is_bare && matches!(effect, Effect::Spawn(_))), "the setup comes first");
+                let record = self.disk.caught_up();
+                let is_spent = record
+                    .spec()
+                    .budget
+                    .tokens
+                    .is_some_and(|limit| record.state().usage.tokens() >= limit);
+                assert!(
+                    !(is_spent && matches!(effect, Effect::Spawn(_))),
+                    "a spent budget starts no CLI"
+                );
             }
             Effect::CountChanges if self.disk.blank.spec().check.is_none() => {
                 let is_outcome = |it: &Event| matches!(it.kind, EventKind::Outcome(_));
                 let is_lagging = durable.len() < self.disk.events.len() || !keeper.all_written();
+                let goes_on = self.disk.caught_up().state().resumes.is_some();
                 assert!(
-                    is_lagging || durable.last().is_some_and(is_outcome),
+                    is_lagging || goes_on || durable.last().is_some_and(is_outcome),
                     "the outcome is stored before changes are counted"
                 );
             }
@@ -206,11 +234,27 @@ impl World {
             );
         }
         self.check_outcomes();
+        self.check_spending();
+    }
+
+    /// The ledger is made of these events.
+    fn check_spending(&self) {
+        let charged = self.disk.events.iter().filter_map(|event| match event.kind {
+            EventKind::TurnEnd { usage, .. } | EventKind::Usage { usage, .. } => {
+                usage.output_tokens
+            }
+            _ => None,
+        });
+        let (charged, truth) = (charged.sum::<u64>(), &self.truth);
+        assert!(charged <= truth.spent, "nothing is charged twice");
+        assert!(charged == truth.spent || !truth.is_faultless, "all that was spent is charged");
+        assert_eq!(self.disk.caught_up().state().turn_usage.tokens(), 0, "no charge is left open");
     }
 
     fn check_outcomes(&self) {
         let mut record = self.disk.blank.clone();
         let (mut last_turn, mut successes, mut dropped_since_outcome) = (None, 0, false);
+        let mut outages = 0;
         for event in &self.disk.events {
             let state = record.state();
             match &event.kind {
@@ -220,6 +264,7 @@ impl World {
                     last_turn = Some(*outcome);
                 }
                 EventKind::Outcome(_) => dropped_since_outcome = false,
+                EventKind::Outage { .. } => outages += 1,
                 EventKind::Message { state: MessageState::Dropped, .. } => {
                     dropped_since_outcome = true
                 }
@@ -246,5 +291,6 @@ impl World {
             record.apply(event);
         }
         assert!(successes <= self.truth.successes, "no success is made up");
+        assert!(outages <= self.truth.outages, "a failure of the work is no outage");
     }
 }

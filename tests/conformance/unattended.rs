@@ -1,0 +1,83 @@
+//! Budgets and fallback.
+
+use serde_json::json;
+
+use crate::rig::Rig;
+
+/// What the scripted model bills for each call.
+const CALL: u64 = 110;
+/// The most calls that a CLI may make after the one that spends its budget.
+const OVERSHOOT: u64 = 1;
+
+/// Twenty calls of the model, each of which leaves a file.
+fn long_job() -> String {
+    (1..=20).map(|step| format!("RUN: sleep 0.3; touch step{step:02}\n")).collect()
+}
+
+fn ends_in_mid_turn_and_goes_on(rig: &Rig, budget: serde_json::Value) {
+    let task = rig.start(&long_job(), json!({"mode": "full", "budget": budget}));
+    task.fails_as("budget");
+    let (calls, steps) = (rig.requests().len() as u64, rig.list("project").len());
+    println!("{budget}: {calls} calls, {steps} steps, {}", task.status()["usage"]);
+    assert!((3..=3 + OVERSHOOT).contains(&calls) && steps >= 2, "{calls} calls, {steps} steps");
+    task.patch(&json!({"budget": {}}));
+    task.send("Go on.\nSAY: finished", "now");
+    let usage = task.succeeds_with("finished")["usage"].clone();
+    assert_eq!(
+        rig.daemon().get("/v1/usage").expect(200)["total"]["input_tokens"],
+        usage["input_tokens"]
+    );
+    let billed = 100 * rig.all_requests().len() as u64;
+    assert!(
+        (400..=billed).contains(&usage["input_tokens"].as_u64().unwrap()),
+        "{usage} of {billed}"
+    );
+}
+
+pub fn a_budget_of_tokens_holds_or_is_refused(cli: &str) {
+    let (rig, budget) = (Rig::new(cli, &[]), json!({"tokens": 3 * CALL - 20}));
+    match rig.capabilities()["token_budget"].as_bool().unwrap() {
+        true => ends_in_mid_turn_and_goes_on(&rig, budget),
+        false => {
+            rig.try_start(json!({"budget": budget})).refused(400, "unsupported", "budget.tokens")
+        }
+    }
+}
+
+/// By the CLI's own figure if it gives one, and else by `[prices]`.
+pub fn a_budget_of_dollars_holds(cli: &str) {
+    let measured = Rig::new(cli, &["priced"]);
+    let usage = measured.start("SAY: once", json!({})).succeeds_with("once")["usage"].clone();
+    assert_eq!(usage["cost_estimated"], !measured.reports_cost(), "{usage}");
+    let budget = json!({"cost_usd": 2.9 * usage["cost_usd"].as_f64().unwrap()});
+    ends_in_mid_turn_and_goes_on(&Rig::new(cli, &["priced"]), budget);
+}
+
+/// With the CLI's own retries. If they were sat out, the task would time out instead.
+pub fn is_left_for_the_next_agent_when_it_cannot_work(cli: &str) {
+    for (refusal, reason) in [("429", "rate_limit"), ("500", "provider"), ("credit", "billing")] {
+        let rig = Rig::new(cli, &["relieved"]);
+        rig.daemon().cast("relief", "result $(ls)");
+        let options = json!({"fallback": ["relief"], "mode": "full", "timeout": "45s"});
+        let task = rig.start(&format!("RUN: touch begun\nFAIL: {refusal}"), options);
+        assert_eq!(task.succeeds_with("begun")["agent"], "relief");
+        assert_eq!(task.only("outage")["outage"]["reason"], reason);
+        assert!(rig.daemon().heard_by("relief")[0].contains("touch begun"));
+    }
+}
+
+pub fn takes_over_in_the_sandbox_with_the_history(cli: &str) {
+    let rig = Rig::new(cli, &["relieved"]);
+    rig.daemon().cast("relief", "result planned");
+    let options = json!({"agent": "relief", "fallback": [cli], "mode": "full"});
+    let task = rig.start("Remember the walrus.", options);
+    task.succeeds_with("planned");
+    rig.daemon().cast("relief", "refuse 429");
+    task.patch(&json!({"mode": "auto"}));
+    let escape = format!("RUN: touch inside {}/escaped\nSAY: tried", rig.path("outside"));
+    task.send(&escape, "now");
+    let ended = task.succeeds_with("tried");
+    assert_eq!((&ended["agent"], &ended["sandboxed"]), (&json!(cli), &json!(true)));
+    assert!(rig.list("project").contains(&"inside".to_owned()) && rig.list("outside").is_empty());
+    assert!(rig.last_heard().contains("walrus") && rig.last_heard().contains("planned"));
+}
