@@ -23,6 +23,8 @@ use crate::{
 
 const SCRATCH: &str =
     "no `cwd` was given, so the task works in a scratch directory that is deleted with it";
+const LATE_REPORTS: &str = "the agent reports its spending only when a turn ends, so a turn can go \
+    over the `budget`; give it a `timeout` too";
 const UNCONFINED: &str =
     "`hosts` limits nothing, as the task has no sandbox; use the mode `auto`, or `sandbox: true`";
 
@@ -131,6 +133,11 @@ impl Daemon {
         warnings.extend(warning);
         if !spec.hosts.is_empty() && !spec.is_sandboxed() {
             warnings.push(UNCONFINED.to_owned());
+        }
+        if spec.budget.ceilings().next().is_some()
+            && !Abilities::of_agent(profile).reports_each_call
+        {
+            warnings.push(LATE_REPORTS.to_owned());
         }
         if start.cwd.is_none() {
             warnings.push(SCRATCH.to_owned());

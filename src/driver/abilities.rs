@@ -28,6 +28,8 @@ pub struct Abilities {
     pub reports_usage: bool,
     /// Its counts of tokens cover every call of the model.
     pub counts_all_tokens: bool,
+    /// It tells what it spends during a turn, and not only at the end.
+    pub reports_each_call: bool,
     /// Which options of [`Setup`](super::Setup) it obeys.
     pub instructions: bool,
     pub effort: bool,
@@ -68,6 +70,7 @@ impl Abilities {
         images: true,
         reports_usage: true,
         counts_all_tokens: true,
+        reports_each_call: true,
         instructions: false,
         effort: false,
         mcp_servers: false,
@@ -90,6 +93,7 @@ impl Abilities {
         images: false,
         reports_usage: false,
         counts_all_tokens: false,
+        reports_each_call: false,
         ..Self::CODING
     };
 

@@ -66,6 +66,8 @@ pub struct AcpQuirks {
     pub mcp_files: Vec<String>,
 
     pub usage: UsageSource,
+    /// A `usage_update` follows each call of the model, and its `used` is about that call's tokens.
+    pub update_per_call: bool,
     /// A prompt that does nothing but make it report what the session has cost.
     pub usage_prompt: Option<String>,
     /// A shell call has no `rawInput.command`, and its title is exactly the command.

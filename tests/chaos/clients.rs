@@ -94,6 +94,7 @@ impl Clients {
                     None
                 }
                 Ok(reply) if reply.status == 507 && in_doubt => None,
+                Ok(reply) if reply.status == 204 => Some((204, Value::Null)),
                 Ok(reply) => Some((reply.status, reply.json())),
                 Err(_) => {
                     in_doubt = true;

@@ -59,7 +59,7 @@ macro_rules! conformance {
             sandbox::works_in_the_sandbox_unasked,
             sandbox::goes_from_prompt_to_merged_unasked,
             unattended::a_budget_of_tokens_holds_or_is_refused,
-            unattended::a_budget_of_dollars_holds,
+            unattended::a_budget_of_dollars_holds_or_is_refused,
             unattended::is_left_for_the_next_agent_when_it_cannot_work,
             unattended::takes_over_in_the_sandbox_with_the_history,
             failures::rejected_key_fails_as_auth,

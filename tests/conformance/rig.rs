@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     boundaries::VARIABLE,
-    support::{Daemon, Machine, Reply, built_in, roles, until},
+    support::{Daemon, Machine, PUPPET, Reply, built_in, roles, until},
     task::Task,
 };
 
@@ -31,7 +31,7 @@ const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 /// - `headless`: the user can run it without us.
 /// - `connected`: the user has an MCP server of their own, `mine`, at `{url}/mcp/own`.
 /// - `priced`: its model has a price, in its own settings or else in `[prices]`.
-/// - `relieved`: there is a second agent, the puppet `relief`.
+/// - `relieved`: there are two more agents: `puppet`, and the puppet with a role, `relief`.
 /// - `commanding`: the user has a command or skill `shipit`, whose text has the line `SAY: shipped`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -116,7 +116,7 @@ impl Rig {
             config += &format!("prices.{cli} = {{ input = 3, output = 15 }}\n");
         }
         if layers.contains(&"relieved") {
-            config += &roles(&["relief"]);
+            config += &(roles(&["relief"]) + PUPPET);
         }
         let mut machine = Machine::new(&config);
         let root = machine.path("").components().as_path().to_owned();

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::Rig;
+use crate::{rig::Rig, support::id};
 
 /// What the scripted model bills for each call.
 const CALL: u64 = 110;
@@ -39,18 +39,35 @@ pub fn a_budget_of_tokens_holds_or_is_refused(cli: &str) {
     match rig.capabilities()["token_budget"].as_bool().unwrap() {
         true => ends_in_mid_turn_and_goes_on(&rig, budget),
         false => {
-            rig.try_start(json!({"budget": budget})).refused(400, "unsupported", "budget.tokens")
+            rig.try_start(json!({"budget": budget})).refused(400, "unsupported", "budget.tokens");
         }
     }
 }
 
 /// By the CLI's own figure if it gives one, and else by `[prices]`.
-pub fn a_budget_of_dollars_holds(cli: &str) {
+pub fn a_budget_of_dollars_holds_or_is_refused(cli: &str) {
     let measured = Rig::new(cli, &["priced"]);
+    if !measured.reports_cost() && measured.capabilities()["token_budget"] == false {
+        measured.try_start(json!({"budget": {"cost_usd": 1}})).refused(
+            400,
+            "unsupported",
+            "neither",
+        );
+        return;
+    }
     let usage = measured.start("SAY: once", json!({})).succeeds_with("once")["usage"].clone();
     assert_eq!(usage["cost_estimated"], !measured.reports_cost(), "{usage}");
     let budget = json!({"cost_usd": 2.9 * usage["cost_usd"].as_f64().unwrap()});
-    ends_in_mid_turn_and_goes_on(&Rig::new(cli, &["priced"]), budget);
+    if measured.capabilities()["token_budget"] == true {
+        return ends_in_mid_turn_and_goes_on(&Rig::new(cli, &["priced"]), budget);
+    }
+    // It reports only at a turn's end, so the budget can only keep the next from beginning.
+    let task = measured.start(&"RUN: true\n".repeat(3), json!({"mode": "full", "budget": budget}));
+    let ended = task.done();
+    let warnings = ended["warnings"].to_string();
+    assert!(warnings.contains("only when a turn ends") && warnings.contains("is spent"), "{ended}");
+    let send = format!("/v1/tasks/{}/send", id(&ended));
+    measured.daemon().post(&send, &json!({"message": "more"})).refused(429, "over_budget", "spent");
 }
 
 /// With the CLI's own retries. If they were sat out, the task would time out instead.
@@ -68,14 +85,11 @@ pub fn is_left_for_the_next_agent_when_it_cannot_work(cli: &str) {
 
 pub fn takes_over_in_the_sandbox_with_the_history(cli: &str) {
     let rig = Rig::new(cli, &["relieved"]);
-    rig.daemon().cast("relief", "result planned");
-    let options = json!({"agent": "relief", "fallback": [cli], "mode": "full"});
-    let task = rig.start("Remember the walrus.", options);
+    let options = json!({"agent": "puppet", "fallback": [cli], "mode": "auto"});
+    let task = rig.start("Remember the walrus.\nresult planned", options);
     task.succeeds_with("planned");
-    rig.daemon().cast("relief", "refuse 429");
-    task.patch(&json!({"mode": "auto"}));
-    let escape = format!("RUN: touch inside {}/escaped\nSAY: tried", rig.path("outside"));
-    task.send(&escape, "now");
+    let escape = format!("RUN: touch inside {}/escaped", rig.path("outside"));
+    task.send(&format!("{escape}\nSAY: tried\nrefuse 429"), "now");
     let ended = task.succeeds_with("tried");
     assert_eq!((&ended["agent"], &ended["sandboxed"]), (&json!(cli), &json!(true)));
     assert!(rig.list("project").contains(&"inside".to_owned()) && rig.list("outside").is_empty());

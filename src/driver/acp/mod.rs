@@ -59,6 +59,8 @@ pub fn abilities(profile: &Profile) -> Abilities {
         steers: profile.acp.steer_method.is_some(),
         names_tools: profile.acp.tool_name != NameSource::Nowhere,
         counts_all_tokens: profile.acp.usage != UsageSource::LastCall,
+        reports_each_call: profile.acp.update_per_call
+            || matches!(profile.acp.usage, UsageSource::Chunks | UsageSource::Session),
         questions: offers(Offer::Questions),
         instructions: offers(Offer::Instructions),
         effort: offers(Offer::Effort),
@@ -251,6 +253,7 @@ impl Acp {
     ) {
         if let Ok(result) = &outcome {
             self.count_tokens(&result["usage"], turn.used_tools, out);
+            turn.estimate = 0;
         }
         let was_cancelled = outcome.as_ref().is_ok_and(|it| it["stopReason"] == "cancelled");
         self.at_risk.take_if(|_| !was_cancelled || turn.used_tools);

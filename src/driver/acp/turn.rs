@@ -37,6 +37,9 @@ pub struct Turn {
     /// Whether it runs a command of the CLI's, which need not say anything.
     pub is_command: bool,
 
+    /// The tokens that the prompt under way seems to have taken.
+    pub estimate: u64,
+
     pub speech: Speech,
     /// What a hook said against the prompt.
     pub objection: Option<Failure>,

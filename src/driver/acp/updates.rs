@@ -10,7 +10,7 @@ use super::{Acp, Phase, call, handshake::Step, usage};
 use crate::{
     driver::Action,
     profile::UsageSource,
-    task::{Failure, Reason},
+    task::{Failure, Reason, Usage},
 };
 
 impl Acp {
@@ -106,6 +106,11 @@ impl Acp {
             SessionUpdate::ToolCallUpdate(update) => turn.call_changed(update, quirks, out),
             SessionUpdate::UsageUpdate(update) if quirks.usage == UsageSource::Session => {
                 out.push(Action::SpentInSession(usage::totals(update)));
+            }
+            SessionUpdate::UsageUpdate(update) if quirks.update_per_call => {
+                turn.estimate = turn.estimate.saturating_add(update.used);
+                let input_tokens = Some(turn.estimate);
+                out.push(Action::SpentSoFar(Usage { input_tokens, ..Usage::default() }));
             }
             SessionUpdate::UsageUpdate(update) => {
                 out.extend(usage::cost(update).map(Action::SpentInSession));
