@@ -118,7 +118,7 @@ pub fn worktree(worktree: &Worktree) -> String {
     }
 }
 
-fn changes(task::Changes { files_changed, insertions, deletions }: task::Changes) -> String {
+fn changes(task::Changes { files_changed, insertions, deletions, .. }: task::Changes) -> String {
     let plural = if files_changed == 1 { "" } else { "s" };
     format!("{files_changed} file{plural} changed, +{insertions} -{deletions}")
 }

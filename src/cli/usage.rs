@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indicatif::HumanCount;
 use reqwest::Method;
 
@@ -38,6 +38,11 @@ pub struct Usage {
 impl Usage {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
         self.query.start(Time::now())?;
+        if let Some(Ok(number)) = self.query.since.as_deref().map(|it| it.trim().parse::<f64>()) {
+            bail!(
+                "--since {number} has no unit; write {number}d, {number}h or a day such as 2026-12-01"
+            );
+        }
         let report: UsageReport = match Client::find(places)? {
             Some(client) => {
                 client.json(client.request(Method::GET, "/v1/usage").query(&self.query)).await?

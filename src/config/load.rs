@@ -82,7 +82,16 @@ impl Config {
                 let message = message.replace(&format!("nonzero {rusty}"), "whole number above 0");
                 message.replace(&format!("expected {rusty}"), "expected a whole number")
             });
-            invalid(offset, key.unwrap_or_default() + &message)
+            let has_dot = line
+                .trim_start()
+                .strip_prefix("[prices.")
+                .is_some_and(|name| name.contains('.') && !name.contains('"'));
+            let hint = if has_dot {
+                "; put a name with a dot in quotes, as [prices.\"gpt-4.1\"]"
+            } else {
+                ""
+            };
+            invalid(offset, key.unwrap_or_default() + &message + hint)
         };
         // The file is checked by itself first, because merging loses the line numbers.
         toml::from_str::<Self>(source).map_err(malformed)?;

@@ -9,9 +9,14 @@ use super::{Caller, Daemon, Entry, dispatch::Obstacle, lock};
 use crate::{
     api::{Code, Refusal},
     driver::Capabilities,
+    os::Wake,
     profile::Profile,
     task::{Ceiling, Command, Measure, OnLimit, Record, Spec, Status, TaskId, Time, Usage},
 };
+
+/// Dollars that one call of a model may well cost. It is paid before we hear of it, however small
+/// the task's budget is.
+const LEAST_SHARE: f64 = 0.5;
 
 /// Today, for a token with a daily cost.
 #[derive(Debug)]
@@ -36,14 +41,21 @@ impl Day {
             None if self.costliest_turn > 0.0 => self.costliest_turn - cost(state.turn_usage),
             None => self.cap,
         }
+        .max(LEAST_SHARE - cost(state.turn_usage))
         .max(0.0)
     }
 }
 
 impl Daemon {
-    fn day<'a>(&self, owner: &str, days: &'a mut Days) -> io::Result<Option<&'a Day>> {
+    /// `former_cap` holds if the token has been revoked.
+    fn day<'a>(
+        &self,
+        (owner, former_cap): (&str, Option<f64>),
+        days: &'a mut Days,
+    ) -> io::Result<Option<&'a Day>> {
         if owner != Caller::MAIN && !days.contains_key(owner) {
-            let cap = self.tokens.caller_named(owner)?.and_then(|it| it.grant().daily_cost);
+            let cap =
+                self.tokens.caller_named(owner)?.map_or(former_cap, |it| it.grant().daily_cost);
             let ends = Time::now().start_of_day().plus(Time::DAY);
             let spent = cap.map(|_| self.spent_today(owner)).transpose()?;
             let day = cap.zip(spent).map(|(cap, (tally, live))| Day {
@@ -56,6 +68,11 @@ impl Daemon {
             days.insert(owner.to_owned(), day);
         }
         Ok(days.get(owner).and_then(Option::as_ref))
+    }
+
+    /// Blocks.
+    fn spenders<'a>(&self, day: &'a Day) -> impl Iterator<Item = &'a Arc<Record>> {
+        day.live.iter().filter(|it| !self.is_free(it.spec()))
     }
 
     /// Its parent, that one's parent, and so on.
@@ -96,7 +113,7 @@ impl Daemon {
                 }
             }
         }
-        if let Some(day) = self.day(&spec.owner, days)? {
+        if let Some(day) = self.day((&spec.owner, spec.daily_cost), days)? {
             let counted =
                 day.live.iter().find(|it| it.id() == record.id()).map_or(record, Arc::as_ref);
             let why =
@@ -144,15 +161,19 @@ impl Daemon {
             Some(limit) => return Err(Obstacle::Fail(limit.failure())),
             None => {}
         }
-        let Some(day) = self.day(&spec.owner, days)? else { return Ok(()) };
-        let spends = |it: &&Arc<Record>| it.status() != Status::Idle && !self.is_free(it.spec());
-        let set_aside: f64 = day.live.iter().filter(spends).map(|it| day.share_of(it)).sum();
-        let is_awaited = day.live.iter().any(|it| Some(it.id()) == spec.parent);
+        let Some(day) = self.day((&spec.owner, spec.daily_cost), days)? else { return Ok(()) };
+        // Its ancestors may be waiting for it.
+        let ancestors: Vec<_> = self.ancestors(spec).map(|it| it.id()).collect();
+        let others = self.spenders(day).filter(|it| !ancestors.contains(&it.id()));
+        let set_aside: f64 = others.map(|it| day.share_of(it)).sum();
         let fits =
             set_aside == 0.0 || set_aside + day.share_of(record) <= day.left + Ceiling::SLACK;
-        if fits || is_awaited || self.is_free(spec) {
+        if fits || self.is_free(spec) {
             return Ok(());
         }
+        // An idle task has a share too, as a message would make it spend at once.
+        let idle = self.spenders(day).filter(|it| it.status() == Status::Idle);
+        idle.filter_map(|it| self.registry.get(it.id())).for_each(|it| it.wake_keeper(Wake::Yield));
         let why = "the rest of its token's daily cost is set aside for the tasks that are running";
         Err(Obstacle::Wait { why: why.to_owned(), until: Some(day.ends) })
     }
@@ -180,9 +201,7 @@ impl Daemon {
             match self.change_blocking(&entry).filter(|_| entry.peek(|it| it.keeper.is_some())) {
                 Some(change) if change.post(&command).is_ok() => *lock(&keeper.ceilings) = ceilings,
                 // It cannot be told, and must not go on spending.
-                Some(_) if ceilings.iter().any(is_reached) => {
-                    entry.wake_keeper(crate::os::Wake::Stop)
-                }
+                Some(_) if ceilings.iter().any(is_reached) => entry.wake_keeper(Wake::Stop),
                 _ => {}
             }
         }

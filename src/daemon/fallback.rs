@@ -7,7 +7,8 @@ use crate::{
     api::Refusal,
     life::choice::{self, Way},
     task::{
-        Choice, Command, Outage, PrivateOption, Record, SettingsChange, Spec, Status, TaskId, Time,
+        Choice, Command, Outage, PrivateOption, Reason, Record, SettingsChange, Spec, Status,
+        TaskId, Time,
     },
 };
 
@@ -16,7 +17,18 @@ const MOST_AGENTS: usize = 16;
 /// The latest news of each agent, and its time. It comes from the tasks' records, so a restart
 /// finds it again.
 #[derive(Debug, Default)]
-pub(super) struct Marks(Mutex<HashMap<String, (Time, Option<Outage>)>>);
+pub(super) struct Marks(Mutex<HashMap<Subject, (Time, Option<Outage>)>>);
+
+/// An agent, and a model if the news is only of that: models have limits of their own.
+type Subject = (String, Option<String>);
+
+/// The model that the task asks for on this agent.
+fn model_on(spec: &Spec, agent: &str) -> Option<String> {
+    match spec.agent == agent {
+        true => spec.model.clone(),
+        false => spec.fallback.iter().find(|it| it.agent == agent)?.model.clone(),
+    }
+}
 
 impl Marks {
     pub fn note(&self, record: &Record) {
@@ -26,15 +38,30 @@ impl Marks {
             return;
         }
         let works = matches!(state.status, Status::Success | Status::Idle);
-        let works =
-            works.then(|| (&spec.agent, state.finished_at.unwrap_or(state.updated_at), None));
-        let outages = state.outages.iter().map(|it| (&it.agent, it.since, Some(it)));
+        let time = state.finished_at.unwrap_or(state.updated_at);
+        let working =
+            [None, spec.model.clone()].map(|model| ((spec.agent.clone(), model), time, None));
+        let outages = state.outages.iter().map(|it| {
+            let is_of_model = matches!(it.reason, Reason::RateLimit | Reason::Provider);
+            let model = model_on(spec, &it.agent).filter(|_| is_of_model);
+            ((it.agent.clone(), model), it.since, Some(it))
+        });
         let mut marks = lock(&self.0);
-        for (agent, time, outage) in works.into_iter().chain(outages) {
-            if marks.get(agent).is_none_or(|(known, _)| *known < time) {
-                marks.insert(agent.clone(), (time, outage.cloned()));
+        for (subject, time, outage) in working.into_iter().filter(|_| works).chain(outages) {
+            if marks.get(&subject).is_none_or(|(known, _)| *known < time) {
+                marks.insert(subject, (time, outage.cloned()));
             }
         }
+    }
+
+    /// The longest that lasts, of the agent's own and those of the models that `counts`.
+    fn outage(&self, agent: &str, counts: impl Fn(&String) -> bool) -> Option<Outage> {
+        let marks = lock(&self.0);
+        let own =
+            marks.iter().filter(|((name, model), _)| name == agent && model.iter().all(&counts));
+        let lasting =
+            own.filter_map(|(_, (_, outage))| outage.as_ref()).filter(|it| it.lasts(Time::now()));
+        lasting.max_by_key(|outage| outage.retry_at).cloned()
     }
 }
 
@@ -46,9 +73,9 @@ pub(super) struct Switch {
 }
 
 impl Daemon {
-    /// The outage for which `agent` is marked, if it is.
+    /// The outage for which `agent` is marked, with any model.
     pub fn outage_of(&self, agent: &str) -> Option<Outage> {
-        lock(&self.marks.0).get(agent)?.1.clone().filter(|outage| outage.lasts(Time::now()))
+        self.marks.outage(agent, |_| true)
     }
 
     /// Gives `spec` its `fallback`. An agent that the project names and that could not do the task
@@ -107,7 +134,10 @@ impl Daemon {
         unfit: &[(TaskId, String)],
     ) -> Result<Option<Switch>, Obstacle> {
         let shares_login = !record.spec().has(PrivateOption::Env);
-        let marked = |agent: &str| self.outage_of(agent).filter(|_| shares_login);
+        let marked = |agent: &str| {
+            let model = model_on(record.spec(), agent);
+            self.marks.outage(agent, |it| model.as_ref() == Some(it)).filter(|_| shares_login)
+        };
         let is_usable = |agent: &str| !unfit.contains(&(record.id(), agent.to_owned()));
         match choice::choose(record, Time::now(), marked, is_usable) {
             Way::Stay => Ok(None),

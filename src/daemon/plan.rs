@@ -104,6 +104,7 @@ impl Daemon {
             artifacts: start.artifacts == Some(true),
             budget: start.budget.map_or(budget, |own| own.over(budget)),
             fallback: Vec::new(),
+            daily_cost: caller.grant().daily_cost,
             on_limit: start.on_limit.unwrap_or_default(),
             after: self.plan_after(caller, start.after.as_deref().unwrap_or_default())?,
             start_at: start.start_at,

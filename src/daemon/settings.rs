@@ -61,6 +61,10 @@ impl ChangeLock {
         caller.may_continue(&self.entry)?;
         patch.owner.iter().try_for_each(|name| daemon.check_owner(caller, name))?;
         let mut change = differences(patch, &old);
+        if change.check.is_some() && daemon.is_racing(&old) {
+            return Err(Code::WrongState
+                .because("`check` judges the task's race; change it once that is over"));
+        }
         if let Some(budget) = change.budget {
             let mut new = Spec { budget, ..old.clone() };
             daemon.inherit_memory_limit(&mut new);

@@ -145,6 +145,9 @@ pub trait Driver {
     /// A line of JSON, if the protocol [speaks it](Abilities::speaks_json).
     fn line(&mut self, _line: Value, _out: &mut Vec<Action>) {}
 
+    /// A piece of its stderr, if the protocol speaks JSON.
+    fn log(&mut self, _bytes: &[u8], _out: &mut Vec<Action>) {}
+
     /// Raw output of a terminal. The keeper itself makes `text` events of it.
     fn terminal_output(&mut self, _bytes: &[u8], _out: &mut Vec<Action>) {}
 

@@ -195,6 +195,8 @@ impl Subject {
             files_changed: files.len() as u64,
             insertions: files.iter().map(|file| file.insertions).sum(),
             deletions: files.iter().map(|file| file.deletions).sum(),
+            binary_files: Some(files.iter().map(|it| u32::from(it.binary)).sum())
+                .filter(|it| *it > 0),
         });
         match (self, views.first()) {
             (Self::InPlace(it), Some(view)) => {

@@ -154,7 +154,10 @@ fn the_patch_turns_the_base_into_the_worktree() {
     fixture.patch(&worktree);
     let counted = changes(&worktree).unwrap();
     assert_eq!(fixture.sh(untouched), before);
-    assert_eq!(counted, Changes { files_changed: 7, insertions: 5, deletions: 1 });
+    assert_eq!(
+        counted,
+        Changes { files_changed: 7, insertions: 5, deletions: 1, binary_files: Some(1) }
+    );
     fixture.sh("cd repo; git apply ../patch; diff -r -x .git -x build.log . ../w; test -x src/b");
     assert_eq!(fixture.sh("ls -A | xargs"), "patch repo w w.notes");
 }

@@ -94,9 +94,11 @@ impl Capture {
         self.stderr_bytes
     }
 
-    pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// Returns what was stored.
+    pub fn stderr(&mut self, bytes: &[u8]) -> io::Result<Vec<u8>> {
         self.stderr_bytes += bytes.len() as u64;
-        self.stderr.write_all(&self.mask.pass(bytes))
+        let masked = self.mask.pass(bytes).into_owned();
+        self.stderr.write_all(&masked).map(|()| masked)
     }
 
     /// Stores part of the stream, and returns what it completes.

@@ -125,7 +125,7 @@ impl CliProcess {
         let Some(capture) = &mut self.capture else { return Some(Ok(Vec::new())) };
         let stored = match stream {
             Stream::Out => capture.stdout(bytes),
-            Stream::Err => capture.stderr(bytes).map(|()| vec![Output::Stderr]),
+            Stream::Err => capture.stderr(bytes).map(|masked| vec![Output::Stderr(masked)]),
         };
         Some(stored.map_err(|error| Failure::storage(&error)))
     }

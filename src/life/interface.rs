@@ -107,7 +107,8 @@ pub enum Output {
     Skipped(String),
     /// Output of a CLI that speaks no protocol, and where it is stored if events may point there.
     Bytes(Vec<u8>, Option<Pointer>),
-    Stderr,
+    /// With its secrets masked.
+    Stderr(Vec<u8>),
 }
 
 #[derive(Debug)]

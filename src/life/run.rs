@@ -185,8 +185,10 @@ impl Life {
             }
             Output::Skipped(notice) => return self.recorder.notice(&notice),
             // A protocol's CLI logs there while it hangs, too.
-            Output::Stderr if self.settings.abilities.speaks_json() => return,
-            Output::Stderr => {}
+            Output::Stderr(bytes) if self.settings.abilities.speaks_json() => {
+                return run.drive(|driver, out| driver.log(&bytes, out));
+            }
+            Output::Stderr(_) => {}
         }
         if !run.actions.range(before..).any(|action| matches!(action, Action::Retrying(_))) {
             run.deadlines.progress(self.now);

@@ -68,6 +68,9 @@ pub struct AcpQuirks {
     pub usage: UsageSource,
     /// A `usage_update` follows each call of the model, and its `used` is about that call's tokens.
     pub update_per_call: bool,
+    /// Matches a line of its stderr that tells of a failed call of the model, with the error as
+    /// its first group.
+    pub error_log: Option<Pattern>,
     /// A prompt that does nothing but make it report what the session has cost.
     pub usage_prompt: Option<String>,
     /// A shell call has no `rawInput.command`, and its title is exactly the command.

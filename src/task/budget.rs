@@ -16,7 +16,7 @@ const LEAST_MEMORY: ByteSize = ByteSize::mib(1);
 
 /// Limits on a task. The tasks that it delegates count against `cost_usd` and `tokens`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with any of `cost_usd`, `tokens` and `memory`")]
 pub struct Budget {
     /// Dollars, over all its turns.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -104,7 +104,10 @@ impl FromStr for Budget {
             let dollars = value.trim_start_matches('$').parse::<f64>().map_err(|_| wrong());
             let was_given = match name {
                 // So many are more likely to be tokens.
-                "" if dollars.as_ref().is_ok_and(|dollars| *dollars >= 1000.0) => {
+                "" if dollars
+                    .as_ref()
+                    .is_ok_and(|dollars| (1000.0..f64::MAX).contains(dollars)) =>
+                {
                     return Err(format!("write cost_usd={value} or tokens={value}"));
                 }
                 "" | "cost" | "cost_usd" => budget.cost_usd.replace(dollars?).is_some(),

@@ -121,6 +121,7 @@ pub fn example_record() -> Record {
         artifacts: false,
         budget: Budget::default(),
         fallback: Vec::new(),
+        daily_cost: None,
         on_limit: OnLimit::Fail,
         after: Vec::new(),
         start_at: None,

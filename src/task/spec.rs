@@ -75,6 +75,9 @@ pub struct Spec {
     /// Every agent that it may run on, in order, from the one that it began with. Or none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fallback: Vec<Choice>,
+    /// Its token's, for when that has been revoked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daily_cost: Option<f64>,
     #[serde(default, skip_serializing_if = "OnLimit::fails", deserialize_with = "or_unknown")]
     pub on_limit: OnLimit,
     /// These two hold it back until it has first started.
@@ -156,6 +159,9 @@ pub struct Changes {
     pub files_changed: u64,
     pub insertions: u64,
     pub deletions: u64,
+    /// Those of the files that have no lines to count.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binary_files: Option<u32>,
 }
 
 impl Spec {

@@ -10,7 +10,7 @@ use utoipa::openapi::{ObjectBuilder, OneOfBuilder, RefOr, Schema, Type};
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// RFC 3339 in UTC. Always six decimals, so that the text sorts as the time does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize, utoipa::ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
 #[schema(value_type = String, format = DateTime, example = "2026-12-25T10:00:00.000000Z")]
 pub struct Time(Timestamp);
 
@@ -101,6 +101,17 @@ impl From<Timestamp> for Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Time {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wrong = |_| {
+            serde::de::Error::custom(
+                "expected a time with its zone, such as \"2026-12-25T22:00:00Z\"",
+            )
+        };
+        Timestamp::deserialize(deserializer).map(Self).map_err(wrong)
     }
 }
 

@@ -56,6 +56,11 @@ impl Usage {
     }
 }
 
+/// To a billionth of a dollar, or sums of cents would show binary noise.
+fn rounded(dollars: f64) -> f64 {
+    (dollars * 1e9).round() / 1e9
+}
+
 impl Add for Usage {
     type Output = Self;
 
@@ -66,9 +71,7 @@ impl Add for Usage {
         Self {
             input_tokens: sum(self.input_tokens, other.input_tokens, u64::saturating_add),
             output_tokens: sum(self.output_tokens, other.output_tokens, u64::saturating_add),
-            // Rounded, or sums of cents would show binary noise.
-            cost_usd: sum(self.cost_usd, other.cost_usd, |a, b| a + b)
-                .map(|cost| (cost * 1e9).round() / 1e9),
+            cost_usd: sum(self.cost_usd, other.cost_usd, |a, b| a + b).map(rounded),
             cached_input_tokens: sum(
                 self.cached_input_tokens,
                 other.cached_input_tokens,

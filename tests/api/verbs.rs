@@ -17,7 +17,7 @@ fn a_task_is_a_private_directory_with_its_prompt_output_and_answer() {
             "reason": null, "error": null, "agent": "shell", "mode": "full", "turn": 1, "final": "out\n",
             "final_turn": 1, "stdout_tail": "out\n", "stderr_tail": "err\n", "truncated": [], "exit_code": 0,
             "title": "echo out; echo err >&2", "metadata": {"chat": 7}, "pid": null, "activity": null,
-            "usage": {"input_tokens": null, "output_tokens": null, "cost_usd": null},
+            "usage": {"input_tokens": null, "output_tokens": null, "cost_usd": null, "cost_estimated": false},
         }),
     );
     let read = |name| fs::read_to_string(daemon.file(&id, name)).unwrap();

@@ -1,24 +1,22 @@
 //! Budgets and fallback.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::{rig::Rig, support::id};
+use crate::{rig::Rig, support::id, task::Task};
 
 /// What the scripted model bills for each call.
 const CALL: u64 = 110;
 /// The most calls that a CLI may make after the one that spends its budget.
 const OVERSHOOT: u64 = 1;
 
-/// Twenty calls of the model, each of which leaves a file.
-fn long_job() -> String {
-    (1..=20).map(|step| format!("RUN: sleep 0.3; touch step{step:02}\n")).collect()
+/// So many calls of the model, each of which leaves a file.
+fn long_job(calls: u32) -> String {
+    (1..=calls).map(|step| format!("RUN: sleep 0.3; touch step{step:02}\n")).collect()
 }
 
-fn ends_in_mid_turn_and_goes_on(rig: &Rig, budget: serde_json::Value) {
-    let task = rig.start(&long_job(), json!({"mode": "full", "budget": budget}));
+fn ends_in_mid_turn_and_goes_on(rig: &Rig, task: &Task) {
     task.fails_as("budget");
     let (calls, steps) = (rig.requests().len() as u64, rig.list("project").len());
-    println!("{budget}: {calls} calls, {steps} steps, {}", task.status()["usage"]);
     assert!((3..=3 + OVERSHOOT).contains(&calls) && steps >= 2, "{calls} calls, {steps} steps");
     task.patch(&json!({"budget": {}}));
     task.send("Go on.\nSAY: finished", "now");
@@ -27,17 +25,15 @@ fn ends_in_mid_turn_and_goes_on(rig: &Rig, budget: serde_json::Value) {
         rig.daemon().get("/v1/usage").expect(200)["total"]["input_tokens"],
         usage["input_tokens"]
     );
-    let billed = 100 * rig.all_requests().len() as u64;
-    assert!(
-        (400..=billed).contains(&usage["input_tokens"].as_u64().unwrap()),
-        "{usage} of {billed}"
-    );
+    let counted = ["input_tokens", "output_tokens"].map(|it| usage[it].as_u64().unwrap());
+    let billed = CALL * rig.all_requests().len() as u64;
+    assert!((4 * CALL..=billed).contains(&counted.iter().sum()), "{usage} of {billed}");
 }
 
 pub fn a_budget_of_tokens_holds_or_is_refused(cli: &str) {
     let (rig, budget) = (Rig::new(cli, &[]), json!({"tokens": 3 * CALL - 20}));
     match rig.capabilities()["token_budget"].as_bool().unwrap() {
-        true => ends_in_mid_turn_and_goes_on(&rig, budget),
+        true => holds(&rig, budget),
         false => {
             rig.try_start(json!({"budget": budget})).refused(400, "unsupported", "budget.tokens");
         }
@@ -58,24 +54,29 @@ pub fn a_budget_of_dollars_holds_or_is_refused(cli: &str) {
     let usage = measured.start("SAY: once", json!({})).succeeds_with("once")["usage"].clone();
     assert_eq!(usage["cost_estimated"], !measured.reports_cost(), "{usage}");
     let budget = json!({"cost_usd": 2.9 * usage["cost_usd"].as_f64().unwrap()});
-    if measured.capabilities()["token_budget"] == true {
-        return ends_in_mid_turn_and_goes_on(&Rig::new(cli, &["priced"]), budget);
+    holds(&Rig::new(cli, &["priced"]), budget);
+}
+
+fn holds(rig: &Rig, budget: Value) {
+    let task = rig.start(&long_job(6), json!({"mode": "full", "budget": budget}));
+    if !task.status()["warnings"].to_string().contains("only when a turn ends") {
+        return ends_in_mid_turn_and_goes_on(rig, &task);
     }
-    // It reports only at a turn's end, so the budget can only keep the next from beginning.
-    let task = measured.start(&"RUN: true\n".repeat(3), json!({"mode": "full", "budget": budget}));
+    // The budget can only keep the next turn from beginning.
     let ended = task.done();
-    let warnings = ended["warnings"].to_string();
-    assert!(warnings.contains("only when a turn ends") && warnings.contains("is spent"), "{ended}");
+    assert!(ended["warnings"].to_string().contains("is spent"), "{ended}");
     let send = format!("/v1/tasks/{}/send", id(&ended));
-    measured.daemon().post(&send, &json!({"message": "more"})).refused(429, "over_budget", "spent");
+    rig.daemon().post(&send, &json!({"message": "more"})).refused(429, "over_budget", "spent");
 }
 
 /// With the CLI's own retries. If they were sat out, the task would time out instead.
 pub fn is_left_for_the_next_agent_when_it_cannot_work(cli: &str) {
     for (refusal, reason) in [("429", "rate_limit"), ("500", "provider"), ("credit", "billing")] {
         let rig = Rig::new(cli, &["relieved"]);
+        // No setting shortens these.
+        let timeout = if (cli, refusal) == ("qwen", "500") { "3m" } else { "45s" };
         rig.daemon().cast("relief", "result $(ls)");
-        let options = json!({"fallback": ["relief"], "mode": "full", "timeout": "45s"});
+        let options = json!({"fallback": ["relief"], "mode": "full", "timeout": timeout});
         let task = rig.start(&format!("RUN: touch begun\nFAIL: {refusal}"), options);
         assert_eq!(task.succeeds_with("begun")["agent"], "relief");
         assert_eq!(task.only("outage")["outage"]["reason"], reason);

@@ -98,7 +98,7 @@ fn a_tokens_limits_hold(connect: Connect) {
         pluck(mcp.call("agents", json!({}))["agents"].as_array().unwrap(), "name"),
         json!(["puppet"])
     );
-    assert_eq!(mcp.tools().len(), 5);
+    assert_eq!(mcp.tools().len(), 6);
     mcp.refuses("start", json!({"agent": "shell", "prompt": "true"}), "only to puppet");
     mcp.refuses("start", json!({"mode": "edit", "prompt": "x"}), "its widest is ask");
     mcp.refuses("start", json!({"cwd": daemon.path("user"), "prompt": "x"}), "only under");

@@ -121,7 +121,7 @@ fn mistakes_are_explained_to_the_model(connect: Connect) {
 fn stdio_starts_before_the_daemon_and_finds_it_after_a_restart() {
     let machine = Machine::new(FULL);
     let mut early = Mcp::spawn(&mut machine.program(BINARY));
-    assert_eq!(early.tools().len(), 5);
+    assert_eq!(early.tools().len(), 6);
     early.refuses("agents", json!({}), "subagentd serve");
     let mut daemon = machine.serve();
     // Bound again, so that it leaves before the machine is checked for processes.
@@ -150,7 +150,7 @@ fn a_wait_holds_up_no_other_call_and_cancelling_it_leaves_the_task() {
     let mut wait = request("tools/call", json!({"name": "status", "arguments": arguments}));
     wait["id"] = json!(7);
     mcp.notify(&wait);
-    assert_eq!(mcp.tools().len(), 5);
+    assert_eq!(mcp.tools().len(), 6);
     mcp.notify(
         &json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}),
     );

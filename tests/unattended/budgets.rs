@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::{
     await_reason, body, daemon, fails, machine, stderr,
-    support::{assert_has, id, is_alive, pluck, until, within},
+    support::{GATE, assert_has, id, is_alive, pluck, until, within},
 };
 
 /// Takes 200 MB, in a session of its own.
@@ -269,10 +269,58 @@ fn tasks_with_budgets_run_side_by_side_until_the_daily_cost_ends_them() {
 }
 
 #[test]
+fn no_parent_small_budget_idle_task_or_revoking_gets_round_a_daily_cost() {
+    let daemon = daemon("");
+    let work = "say up; gate go; say done; spend 10 60; result done";
+    for way in ["parent", "budget", "idle", "revoked"] {
+        let bot = daemon.named(way, &["--daily-cost", "1"]);
+        let begin = |agent, orders, options| id(&bot.start(&body(&daemon, agent, orders, options)));
+        let tasks = match way {
+            "parent" => {
+                let parent = begin("shell", GATE, json!({}));
+                [(); 4].map(|()| begin("puppet", work, json!({"parent": parent})))
+            }
+            "budget" => {
+                [(); 4].map(|()| begin("puppet", work, json!({"budget": {"cost_usd": 0.01}})))
+            }
+            "idle" => {
+                let idle =
+                    [(); 4].map(|()| begin("puppet", "result warm", json!({"keep_alive": 600})));
+                idle.iter().for_each(|it| {
+                    drop(bot.wait_until(it, "its turn", |it| it["final"] == "warm"))
+                });
+                idle.iter().rev().for_each(|task| drop(bot.send(task, work, "now")));
+                idle
+            }
+            _ => [(); 4].map(|()| begin("puppet", work, json!({}))),
+        };
+        until("two to be held back", || {
+            let is_held = |task: &&String| {
+                daemon.status(task)["queued_reason"].to_string().contains("set aside")
+            };
+            tasks.iter().filter(is_held).count() >= 2
+        });
+        if way == "revoked" {
+            daemon.machine.cli_ok(&["token", "revoke", way]);
+        }
+        daemon.open_gate("go");
+        tasks
+            .iter()
+            .for_each(|task| drop(daemon.get(&format!("/v1/tasks/{task}?wait=90&until=done"))));
+        let rows = daemon.get("/v1/usage?by=owner").expect(200)["rows"].clone();
+        let spent = rows.as_array().unwrap().iter().find(|row| row["key"] == way).unwrap();
+        assert_eq!(spent["cost_usd"], 1.2, "{way}");
+        std::fs::remove_file(daemon.path("project/go")).unwrap();
+    }
+}
+
+#[test]
 fn wrong_limits_in_the_config_and_on_the_command_line_are_explained() {
     for (config, words) in [
         ("prices.x = { input = -1, output = 1 }", "the price of \"x\""),
         ("prices.x = { input = 1 }", "output"),
+        ("[prices.gpt-4.1]", "in quotes"),
+        ("projects.p = { path = '/', budget = 5 }", "`cost_usd`"),
         ("projects.p = { path = '/', budget.cost_usd = 0 }", "budget.cost_usd"),
         ("projects.p = { path = '/', fallback = ['nobody'] }", "unknown `fallback`"),
         ("agents.claude.start_interval = 'never'", "start_interval"),
@@ -281,6 +329,7 @@ fn wrong_limits_in_the_config_and_on_the_command_line_are_explained() {
         assert!(said.contains(words) && said.contains("config.toml:2"), "{said}");
     }
     let machine = machine("");
+    assert!(stderr(&machine.cli(&["usage", "--since", "7"])).contains("7d"));
     assert!(stderr(&machine.cli(&["run", "--budget", "500000", "x"])).contains("tokens=500000"));
     assert!(
         stderr(&machine.cli(&["token", "create", "x", "--daily-cost", "2,50"])).contains("2.50")

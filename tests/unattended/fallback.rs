@@ -88,6 +88,17 @@ fn a_marked_agent_is_shown_and_skipped_until_it_works_again() {
 }
 
 #[test]
+fn a_limit_on_one_model_is_none_on_another() {
+    let daemon = daemon("");
+    daemon.cast("a", "if [[ $flags == *big* ]]; then refuse 429 3600; else result done; fi");
+    daemon.cast("b", "result done");
+    for (model, agent, turn) in [("big", "b", 2), ("small", "a", 1), ("big", "b", 1)] {
+        let task = start(&daemon, "a", json!({"model": model, "fallback": ["b"]}));
+        assert_has(&daemon.wait(&task, "success"), json!({"agent": agent, "turn": turn}));
+    }
+}
+
+#[test]
 fn the_clis_own_retries_are_not_sat_out_and_the_last_failure_is_the_tasks() {
     let daemon = daemon("");
     daemon.cast("a", "retry 500; gate never");

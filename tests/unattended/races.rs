@@ -100,6 +100,19 @@ fn the_smallest_passing_diff_wins_and_all_start_from_one_commit() {
 }
 
 #[test]
+fn a_binary_file_is_not_small_a_check_stays_and_a_stop_takes_the_best_so_far() {
+    let daemon = daemon("");
+    daemon.cast("a", "head -c 9999 /dev/zero > blob; result done");
+    daemon.cast("b", "seq 3 > small; result done");
+    daemon.cast("c", "gate never");
+    let (race, tasks) = begin(&daemon, &["a", "b", "c"], json!({"pick": "smallest"}));
+    daemon.patch(&tasks[2], json!({"check": "true"})).refused(409, "wrong_state", "race");
+    tasks[..2].iter().for_each(|task| drop(daemon.wait(task, "success")));
+    let ended = daemon.post(&format!("/v1/races/{race}/stop"), &json!({})).expect(200);
+    assert_has(&ended, json!({"status": "success", "winner": tasks[1]}));
+}
+
+#[test]
 fn a_race_may_have_no_winner_wait_for_a_person_or_be_stopped() {
     let daemon = daemon("");
     daemon.cast("a", "result done");

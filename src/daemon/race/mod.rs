@@ -22,7 +22,7 @@ use super::{Caller, Daemon, Entry, dispatch::Obstacle, lock};
 use crate::{
     api::{self, Code, Pick, RaceEntry, RaceWait, Refusal, Until},
     os, store,
-    task::{Failure, Idempotency, Reason, Record, Status, TaskId, Time, text},
+    task::{Failure, Idempotency, Reason, Record, Spec, Status, TaskId, Time, text},
 };
 
 const MOST_LISTED: usize = 50;
@@ -145,6 +145,11 @@ impl Daemon {
         }
     }
 
+    pub(super) fn is_racing(&self, spec: &Spec) -> bool {
+        let race = spec.race.and_then(|id| lock(&self.races.by_id).get(&id).cloned());
+        race.is_some_and(|race| race.is_none_or(|it| !it.record().status.is_finished()))
+    }
+
     fn sees_race(&self, caller: &Caller, race: &Race) -> bool {
         self.entries_of(race).iter().any(|entry| caller.sees(entry))
     }
@@ -173,7 +178,7 @@ impl Daemon {
         let winner = winner.ok_or_else(|| {
             Code::WrongState.because(format!(
                 "{id} is a race, which has no winner{yet}; name one of its tasks, which \
-                 `subagentd race --watch {id}` shows"
+                 `subagentd race --watch {id}` shows, or end it with `subagentd race --stop {id}`"
             ))
         })?;
         self.registry.find(&winner.to_string(), |entry| caller.sees(entry))

@@ -12,15 +12,18 @@ use crate::{
     task::{ScriptState, Status, TaskId, Time},
 };
 
-/// The race's status, and its winner.
+/// The race's status, and the entry that leads or has won.
 fn judge(pick: Pick, entries: &[EntryState]) -> (Status, Option<TaskId>) {
     let contender = |entry: &EntryState| {
         let state = entry.record.state();
         let has_passed =
             entry.status() == Status::Success && state.check.as_ref()?.state == ScriptState::Passed;
         let diff = state.checked_changes.filter(|diff| has_passed && diff.files_changed > 0)?;
-        let size = (pick == Pick::Smallest)
-            .then_some((diff.insertions + diff.deletions, diff.files_changed));
+        let size = (pick == Pick::Smallest).then_some((
+            diff.binary_files,
+            diff.insertions + diff.deletions,
+            diff.files_changed,
+        ));
         Some((size, state.finished_at, entry.record.id()))
     };
     let best = entries.iter().filter_map(contender).min().map(|(.., id)| id);
@@ -29,8 +32,8 @@ fn judge(pick: Pick, entries: &[EntryState]) -> (Status, Option<TaskId>) {
     match best {
         Some(_) if pick == Pick::First || open.is_empty() => (Status::Success, best),
         None if open.is_empty() => (Status::Error, None),
-        _ if open.iter().all(|status| *status == Status::Waiting) => (Status::Waiting, None),
-        _ => (Status::Running, None),
+        _ if open.iter().all(|status| *status == Status::Waiting) => (Status::Waiting, best),
+        _ => (Status::Running, best),
     }
 }
 
@@ -47,8 +50,9 @@ impl Daemon {
             }
             race.record.send_if_modified(|it| std::mem::replace(&mut it.status, status) != status);
             tokio::select! {
+                biased;
                 _ = select_all(watches.iter_mut().map(|watch| Box::pin(watch.changed()))) => {}
-                () = race.stop.notified() => break (Status::Stopped, None),
+                () = race.stop.notified() => break (winner.map_or(Status::Stopped, |_| Status::Success), winner),
             }
         };
         let (main, losers) =

@@ -454,6 +454,20 @@ impl Driver for Acp {
         self.cancel_if_due(out);
     }
 
+    fn log(&mut self, bytes: &[u8], out: &mut Vec<Action>) {
+        let (Phase::Prompting { turn, .. }, Some(pattern)) =
+            (&mut self.phase, &self.setup.profile.acp.error_log)
+        else {
+            return;
+        };
+        // A logger writes whole lines, and a retry would make up for one that was split.
+        for line in String::from_utf8_lossy(bytes).lines() {
+            if let Some(error) = pattern.0.captures(line).and_then(|found| found.get(1)) {
+                turn.logged(error.as_str(), out);
+            }
+        }
+    }
+
     fn wake(&mut self, out: &mut Vec<Action>) {
         self.too_soon = false;
         self.cancel_if_due(out);

@@ -40,6 +40,9 @@ pub struct Turn {
     /// The tokens that the prompt under way seems to have taken.
     pub estimate: u64,
 
+    /// Whether its log has told of a failed call since the model last answered.
+    pub has_logged_error: bool,
+
     pub speech: Speech,
     /// What a hook said against the prompt.
     pub objection: Option<Failure>,
@@ -132,6 +135,15 @@ impl Turn {
         out.push(Action::Retrying(why));
         if matches!(failure.reason, Reason::RateLimit | Reason::Billing) {
             out.push(Action::Limited { failure, wait: None });
+        }
+    }
+
+    /// The log does not say whether the CLI will try again. It does for a limit, and a second error
+    /// shows that it has.
+    pub fn logged(&mut self, error: &str, out: &mut Vec<Action>) {
+        let is_limit = service::reason(None, error) == Reason::RateLimit;
+        if std::mem::replace(&mut self.has_logged_error, true) || is_limit {
+            self.retrying(format!("Retrying: {error}"), out);
         }
     }
 

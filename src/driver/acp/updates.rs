@@ -75,6 +75,7 @@ impl Acp {
             ) => return recorded.clear(),
             _ => return,
         };
+        turn.has_logged_error = false;
         match update {
             SessionUpdate::AgentMessageChunk(chunk) => {
                 if quirks.usage == UsageSource::Chunks {
