@@ -241,7 +241,7 @@ start_options! {
 
     /// A JSON Schema that the answer must match. The answer is then given as `output` too.
     #[arg(skip)]
-    #[schema(value_type = Option<Object>)]
+    #[schema(value_type = Option<BTreeMap<String, Value>>)]
     output_schema: Option<Value>,
 
     /// Variables for the CLI, which no reply shows. It takes the right to mode `full`.
@@ -257,7 +257,6 @@ start_options! {
 
     /// The caller's own, echoed everywhere.
     #[arg(skip)]
-    #[schema(value_type = Option<Object>)]
     metadata: Option<Metadata>,
 }
 

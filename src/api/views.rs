@@ -92,7 +92,6 @@ pub struct TaskSummary {
     pub check: Option<Box<CheckReport>>,
     #[serde(default)]
     pub merged: Option<Box<Merged>>,
-    #[schema(value_type = Object)]
     pub metadata: Metadata,
     /// The name of the token that started it.
     pub owner: String,

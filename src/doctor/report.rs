@@ -124,6 +124,7 @@ pub struct Tool {
 
 /// Each finding is null where it does not apply or was not checked.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[schema(as = DoctorMcpServer)]
 pub struct McpServer {
     pub name: String,
     /// A command without its arguments, or a URL without its path: those may hold secrets.

@@ -37,7 +37,7 @@ const BATCH_BYTES: usize = 32 * 1024;
 /// Each event is a task as the list shows it: sent when its status changes, and at most once a
 /// second for activity. A reconnect first gets the tasks updated since `Last-Event-ID`. An event
 /// named `deleted` has only a `task_id`.
-#[utoipa::path(get, path = "/v1/events", tag = "Output",
+#[utoipa::path(get, path = "/v1/events", tag = "Output", operation_id = "watch",
     responses((status = 200, description = "An endless stream", body = String, content_type = "text/event-stream")))]
 pub async fn changes(
     State(daemon): State<Arc<Daemon>>,

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 use super::{
     body::Body,
     extract::{Params, Segments, Target},
-    openapi::{IdempotencyKey, TaskPath},
+    openapi::{IdempotencyKey, MetadataFilter, TaskPath},
     reply::json_bytes,
 };
 use crate::{
@@ -161,8 +161,8 @@ pub async fn answer(
 
 /// List tasks
 ///
-/// Newest first, without the tails and `final`. `metadata.KEY=VALUE` filters by metadata.
-#[utoipa::path(get, path = "/v1/tasks", tag = "Tasks", params(Filter),
+/// Newest first, without the tails and `final`. `metadata.KEY=VALUE` filters by metadata too.
+#[utoipa::path(get, path = "/v1/tasks", tag = "Tasks", params(Filter, MetadataFilter),
     responses((status = 200, description = "One page", body = TaskPage)))]
 pub async fn list(
     State(daemon): State<Arc<Daemon>>,
@@ -175,6 +175,10 @@ pub async fn list(
     for (name, value) in all {
         if let Some(key) = name.strip_prefix("metadata.") {
             metadata.push((key.to_owned(), value));
+        } else if name == "metadata" {
+            let no_pair = || Refusal::invalid("metadata", "must be KEY=VALUE, such as chat=42");
+            let (key, value) = value.split_once('=').ok_or_else(no_pair)?;
+            metadata.push((key.to_owned(), value.to_owned()));
         } else if name != "access_token" && known.iter().all(|parameter| parameter.name != name) {
             // Passing over a misspelt filter would list everything.
             let known: Vec<_> = known.iter().map(|known| format!("`{}`", known.name)).collect();

@@ -8,7 +8,7 @@ use super::{
     ScriptState, SettingsChange, Status, Time, Usage,
 };
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     /// 1, 2, 3… without gaps, across turns and restarts.
     // First, so that a reader can find it without parsing the line.
@@ -39,7 +39,6 @@ pub enum EventKind {
         unsent: bool,
         /// What it replaces the task's metadata with.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        #[schema(value_type = Option<Object>)]
         metadata: Option<Metadata>,
     },
     /// A piece of the agent's text. Pieces concatenate.
@@ -136,6 +135,7 @@ pub enum EventKind {
         resumes: Option<Vec<MessageId>>,
     },
     /// How the task will finish, unless a message comes while its changes are counted.
+    #[schema(value_type = super::event_schema::FlatOutcome)]
     Outcome(Outcome),
     /// What it has changed in its git repository; null if that could not be counted.
     Changes {

@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Map, Value, value::RawValue};
+use utoipa::ToSchema;
 
-/// A JSON object, held as its text: parsed, small values take sixty times the memory.
-#[derive(Debug, Clone, Default, Deserialize)]
+/// The caller's own JSON object.
+// Held as its text: parsed, small values take sixty times the memory.
+#[derive(Debug, Clone, Default, Deserialize, ToSchema)]
 #[serde(from = "Map<String, Value>")]
+#[schema(value_type = HashMap<String, Value>)]
 pub struct Metadata(Option<Arc<RawValue>>);
 
 impl Metadata {

@@ -8,6 +8,7 @@ mod budget;
 mod check;
 mod command;
 mod event;
+mod event_schema;
 mod host;
 mod id;
 pub mod json;

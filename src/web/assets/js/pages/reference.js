@@ -18,6 +18,7 @@ import { codeBox, fold, loading, sentence } from "../widgets.js";
  * @property {string[]} [required]
  * @property {Schema[]} [oneOf]
  * @property {Schema[]} [allOf]
+ * @property {object} [discriminator]
  * @property {unknown[]} [examples]
  */
 
@@ -116,8 +117,8 @@ class Reference {
       h("code", name),
       h("div", h("small", joined(this.#typeOf(schema), remark)), about && h("p", sentence(about))),
     ];
-    const { properties, allOf } = this.#resolve(schema);
-    return properties || allOf
+    const { properties, allOf, discriminator } = this.#resolve(schema);
+    return properties || allOf || discriminator
       ? fold("entry", line, () => this.#fields(schema))
       : h("div.entry", null, ...line);
   }
@@ -131,7 +132,7 @@ class Reference {
         this.#entry(name, properties[name] ?? {}, required.includes(name) && "required"),
       ),
       ...oneOf.map((variant) => {
-        const tag = [variant, ...(variant.allOf ?? [])]
+        const tag = [variant, ...(this.#resolve(variant).allOf ?? [])]
           .map((part) => part.properties?.type?.enum?.[0])
           .find(Boolean);
         return this.#entry(tag ? `type: ${tag}` : "or", variant, false);
@@ -155,7 +156,8 @@ class Reference {
     if (schema.oneOf) return schema.oneOf.map((variant) => this.#typeOf(variant)).join(" | ");
     if (!schema.$ref) return [schema.type ?? []].flat().join(" | ");
     const target = this.#resolve(schema);
-    return target.properties || target.allOf ? nameOf(schema.$ref) : this.#typeOf(target);
+    const named = target.properties || target.allOf || target.discriminator;
+    return named ? nameOf(schema.$ref) : this.#typeOf(target);
   }
 }
 
