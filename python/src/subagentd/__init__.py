@@ -1,0 +1,37 @@
+"""The client of subagentd, the daemon that turns coding CLIs into sub-agents."""
+
+from .client import AsyncClient, Client
+from .errors import (
+    ApiError,
+    AuthError,
+    BusyError,
+    ConflictError,
+    InvalidRequestError,
+    NotFoundError,
+    SubagentdError,
+    UnreachableError,
+    WebhookError,
+)
+from .events import Event
+from .models import Task, TaskSummary
+from .options import attachment
+from .webhooks import verify_webhook
+
+__all__ = [
+    "ApiError",
+    "AsyncClient",
+    "AuthError",
+    "BusyError",
+    "Client",
+    "ConflictError",
+    "Event",
+    "InvalidRequestError",
+    "NotFoundError",
+    "SubagentdError",
+    "Task",
+    "TaskSummary",
+    "UnreachableError",
+    "WebhookError",
+    "attachment",
+    "verify_webhook",
+]
