@@ -1,1 +1,1 @@
-"""A chat bot for subagentd. `bot` has what it does; `telegram` and `feishu` have the platforms."""
+"""A chat bot for Telegram and Feishu: the chat gateway, set up with flags."""

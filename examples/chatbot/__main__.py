@@ -1,62 +1,72 @@
-"""Reads the settings and runs the bot. Secrets come from the environment, where `ps` shows none."""
+"""The chat gateway with flags in place of a config file. Secrets come from the environment."""
 
 import argparse
 import asyncio
+import hashlib
 import logging
 import os
 import sys
-from contextlib import suppress
+from functools import partial
 
-import aiohttp
 from aiohttp import web
 
-from .bot import Bot
-from .chat import BusyError, Platform, RejectedError
-from .daemon import Daemon
+from subagentd.chat import platforms
+from subagentd.chat.cli import exit_code
+from subagentd.chat.config import Config, ConfigError, state_directory
+from subagentd.chat.gateway import Gateway, start_logging
+from subagentd.chat.platform import Platform
+
+from .hooks import take_over
 
 # A webhook holds a request twice, and a request holds a whole patch.
 LARGEST_BODY = 64 * 1024 * 1024
 
 
 def required(name: str) -> str:
-    return os.environ.get(name) or sys.exit(f"chatbot: set {name}; docs/bots.md says how")
+    if not (value := os.environ.get(name)):
+        raise ConfigError(f"set {name}; docs/bots.md says how")
+    return value
 
 
-def connect(name: str, api: str | None, http: aiohttp.ClientSession) -> Platform:
-    if name == "telegram":
-        from .telegram import Telegram
+def configure(given: argparse.Namespace) -> Config:
+    token = required("SUBAGENTD_TOKEN")
+    # A token has conversations of its own, so it has state of its own too.
+    owner = hashlib.sha256(token.encode()).hexdigest()[:16]
+    fields = {
+        **{name: getattr(given, name) for name in ("cwd", "agent", "mode", "progress")},
+        "worktree": False,
+        "language": "en",
+        "state": state_directory() / f"chatbot-{given.platform}-{owner}.sqlite",
+        "daemon": {"url": os.environ.get("SUBAGENTD_URL", "http://127.0.0.1:7420"), "token": token},
+        given.platform: {"admins": given.allow} | ({"api": given.api} if given.api else {}),
+    }
+    return Config.of(fields, "the options")
 
-        return Telegram(http, api or "https://api.telegram.org", required("TELEGRAM_TOKEN"))
-    from .feishu import Feishu
 
-    app = required("FEISHU_APP_ID"), required("FEISHU_APP_SECRET")
-    return Feishu(http, api or "https://open.feishu.cn", *app, required("FEISHU_ENCRYPT_KEY"))
+def run(given: argparse.Namespace) -> None:
+    config, app = configure(given), web.Application(client_max_size=LARGEST_BODY)
+    if config.feishu:
+        from subagentd.chat.platforms.feishu_callback import FeishuCallback
+
+        feishu = FeishuCallback(config.feishu, required("FEISHU_ENCRYPT_KEY"))
+        app.router.add_post("/feishu", feishu.receive)
+        loaded: dict[str, Platform] = {feishu.name: feishu}
+    else:
+        loaded = platforms.load_all(config)
+    asyncio.run(serve(config, loaded, app, given.port))
 
 
-async def serve(given: argparse.Namespace) -> None:
-    timeout = aiohttp.ClientTimeout(total=60)
-    # Only the platform is reached through HTTPS_PROXY.
-    async with (
-        aiohttp.ClientSession(timeout=timeout, trust_env=True) as outside,
-        aiohttp.ClientSession(timeout=timeout) as inside,
-    ):
-        url = os.environ.get("SUBAGENTD_URL", "http://127.0.0.1:7420")
-        bot = Bot(
-            platform=connect(given.platform, given.api, outside),
-            daemon=Daemon(inside, url, required("SUBAGENTD_TOKEN")),
-            users=frozenset(given.allow),
-            options={"agent": given.agent, "cwd": given.cwd, "mode": given.mode},
-            hook_url=f"http://127.0.0.1:{given.port}/hook",
-            progress_every=given.progress,
-        )
-        app = web.Application(client_max_size=LARGEST_BODY)
-        app.add_routes([web.post("/hook", bot.on_webhook), *bot.platform.routes(bot)])
+async def serve(
+    config: Config, loaded: dict[str, Platform], app: web.Application, port: int
+) -> None:
+    async with Gateway.open(config, loaded) as gateway:
+        app.router.add_post("/hook", partial(take_over, gateway))
         runner = web.AppRunner(app, access_log=None)
         await runner.setup()
         try:
-            await web.TCPSite(runner, "127.0.0.1", given.port).start()
-            logging.info("listening on 127.0.0.1:%s", given.port)
-            await bot.platform.run(bot)
+            await web.TCPSite(runner, "127.0.0.1", port).start()
+            logging.getLogger("subagentd").info("listening on 127.0.0.1:%s", port)
+            await gateway.run()
         finally:
             await runner.cleanup()
 
@@ -72,12 +82,8 @@ def main() -> None:
     option("--port", type=int, default=8080, help="on 127.0.0.1 (default: %(default)s)")
     option("--progress", default="5s", help="the time between edits (default: %(default)s)")
     option("--api", metavar="URL", help="the platform's, such as https://open.larksuite.com")
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
-    try:
-        with suppress(KeyboardInterrupt):
-            asyncio.run(serve(parser.parse_args()))
-    except (BusyError, RejectedError, OSError) as error:
-        sys.exit(f"chatbot: {error}")
+    start_logging()
+    sys.exit(min(exit_code("chatbot", partial(run, parser.parse_args())), 1))
 
 
 if __name__ == "__main__":
