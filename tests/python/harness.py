@@ -15,10 +15,12 @@ from pathlib import Path
 import requests
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-BINARY = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/subagentd"
+DEBUG_BUILD = REPOSITORY / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/subagentd"
+BINARY = os.environ.get("SUBAGENTD_BINARY", DEBUG_BUILD)
 BUILT_IN = [profile.stem for profile in (REPOSITORY / "config/agents").glob("*.toml")]
 # Generous, since it only bounds a failure.
 PATIENCE = 60
+TOOLS = ("bash", "cat", "seq", "sleep")
 
 
 def eventually(what, check):
@@ -37,10 +39,10 @@ def free_port():
 class Daemon:
     """Has the built-in agents named in `keep` and those of `config`, and keeps its port."""
 
-    def __init__(self, root, config="", keep=("shell",), tools=("bash", "cat", "seq", "sleep")):
+    def __init__(self, root, config="", keep=("shell",), tools=TOOLS, env=None):
         self.root, self.home, self.project = root, root / "home", root / "project"
         for name in ("user", "project", "bin"):
-            (root / name).mkdir()
+            (root / name).mkdir(exist_ok=True)
         for tool in tools:
             (root / "bin" / tool).symlink_to(shutil.which(tool))
         removed = "".join(f"agents.{it}.enabled = false\n" for it in BUILT_IN if it not in keep)
@@ -52,6 +54,7 @@ class Daemon:
             "SUBAGENTD_HOME": str(self.home),
             "SUBAGENTD_CONFIG": str(root / "config.toml"),
             "SUBAGENTD_LISTEN": self.url.removeprefix("http://"),
+            **(env or {}),
         }
         self.launch()
         self.token = self.cli("token")
@@ -100,6 +103,14 @@ class Daemon:
         )
         assert reply.ok, reply.text
         return reply.json()
+
+    def tasks(self):
+        """Oldest first."""
+        return self.call("/v1/tasks?limit=1000")["tasks"][::-1]
+
+    def events(self, task, kind):
+        events = self.call(f"/v1/tasks/{task['task_id']}/events")["events"]
+        return [event for event in events if event["type"] == kind]
 
     def shell(self, script, **options):
         """Starts a script, and returns the task's path."""
