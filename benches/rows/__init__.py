@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from ..lab import Lab
 from ..table import Line
+from .chat import chat
 from .faults import crash, orphans
 from .latency import line, start, stop
 from .ledger import ledger
@@ -31,6 +32,7 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         ledger,
         turn,
         crowd,
+        chat,
         orphans,
         crash,
     )
