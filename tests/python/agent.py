@@ -5,12 +5,15 @@
     SAY text       says this
     READ path      says what the file holds
     FLAGS          says how it was started
+    LIMIT name     fails as if it were rate limited, if it is the agent of this name
 
+Its first argument is its name, which commands have as $AGENT.
 A prompt with none of these is said back, with a digest of each file that it names.
 """
 
 import hashlib
 import json
+import os
 import re
 import subprocess
 import sys
@@ -22,6 +25,7 @@ MODELS = [{"value": "small", "displayName": "Small"}, {"value": "large", "displa
 resumed = (it.removeprefix("--resume=") for it in sys.argv if it.startswith("--resume="))
 session = next(resumed, str(uuid.uuid4()))
 prompts = []
+os.environ["AGENT"] = sys.argv.pop(1)
 
 
 def emit(**line):
@@ -90,6 +94,10 @@ while True:
     prompt = next(it["text"] for it in line["message"]["content"] if it["type"] == "text")
     emit(type="command_lifecycle", command_uuid=line["uuid"], state="started")
     emit(type="system", subtype="init", session_id=session)
+    if f"LIMIT {os.environ['AGENT']}" in prompt.splitlines():
+        error = {"is_error": True, "result": "API Error: 429", "api_error_status": 429}
+        emit(type="result", subtype="success", **error)
+        continue
     steps = re.findall(r"^(RUN|ASK|SAY|READ|FLAGS)\b ?(.*)$", prompt, re.MULTILINE)
     answer = "\n".join(filter(None, [step(*it) for it in steps])) if steps else echo(prompt)
     result = {"subtype": "success", "is_error": False, "result": answer or "nothing to say"}

@@ -14,16 +14,19 @@ from stand_ins import ADMIN, USER
 
 PROGRAM = os.environ.get("SUBAGENTD_CHAT", Path(sys.executable).with_name("subagentd-chat"))
 TOOLS = ("bash", "cat", "cp", "git", "seq", "sleep")
-AGENT = f"""
+AGENTS = "".join(
+    f"""
+[agents.{name}]
 protocol = "claude"
-command = ["{sys.executable}", "-IS", "{Path(__file__).with_name("agent.py")}"]
+command = ["{sys.executable}", "-IS", "{Path(__file__).with_name("agent.py")}", "{name}"]
 reports_cost = true
 """
+    for name in ("scripted", "other")
+)
 CONFIG = f"""
 default_agent = "scripted"
 grace = "100ms"
-[agents.scripted]{AGENT}
-[agents.other]{AGENT}
+{AGENTS}
 [projects.app]
 path = "{{root}}/project"
 mode = "full"
@@ -31,6 +34,11 @@ check = {{{{ command = "! test -e broken", retries = 0 }}}}
 [projects.notes]
 path = "{{root}}/notes"
 mode = "full"
+[projects.spare]
+path = "{{root}}/notes"
+fallback = ["other"]
+on_limit = "wait"
+budget = {{{{ cost_usd = 0.4 }}}}
 """
 
 

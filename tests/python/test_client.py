@@ -118,8 +118,27 @@ def test_a_conversation_takes_files_and_settings(client):
     assert client.prune(keep=0).tasks == [sent.task_id]
 
 
+def test_a_race_is_won_and_its_cost_is_counted(client):
+    prompt = "RUN echo $AGENT >by; [ $AGENT = other ] || echo >broken"
+    race = client.start_race(prompt, ["scripted", "other"], project="app", pick="smallest", wait=60)
+    assert (race.winner, race.entries[1].diff.insertions) == (race.tasks[1], 1)
+    assert client.races().races == [client.race(race.race_id)] == [client.stop_race(race.race_id)]
+    assert client.usage(since="1d", by="project").rows[0].cost_usd == 0.5
+
+
+def test_a_task_outlasts_an_outage_but_not_its_budget(client):
+    options = {"fallback": ["other"], "budget": {"cost_usd": 0.2}}
+    task_id = client.start("LIMIT scripted\nSAY done", **options).task_id
+    seen = list(client.events(task_id))
+    (outage,) = [it for it in seen if isinstance(it, events.OutageEvent)]
+    assert (outage.outage.agent, outage.resumes) == ("scripted", [1])
+    assert [it.agent for it in seen if isinstance(it, events.TurnEndEvent)] == ["scripted", "other"]
+    with pytest.raises(subagentd.OverBudgetError, match="budget"):
+        client.send(task_id, "more")
+
+
 def test_it_reads_what_the_daemon_says_of_itself(client):
-    assert [it.name for it in client.projects().projects] == ["app", "notes"]
+    assert [it.name for it in client.projects().projects] == ["app", "notes", "spare"]
     assert client.agents().default_agent == "scripted"
     assert [it.id for it in client.agent_models("scripted").models] == ["small", "large"]
     assert {it.name for it in client.doctor().agents} == {"other", "scripted", "shell"}

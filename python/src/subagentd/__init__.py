@@ -8,12 +8,13 @@ from .errors import (
     ConflictError,
     InvalidRequestError,
     NotFoundError,
+    OverBudgetError,
     SubagentdError,
     UnreachableError,
     WebhookError,
 )
 from .events import Event
-from .models import Task, TaskSummary
+from .models import Race, Task, TaskSummary
 from .options import attachment
 from .webhooks import verify_webhook
 
@@ -27,6 +28,8 @@ __all__ = [
     "Event",
     "InvalidRequestError",
     "NotFoundError",
+    "OverBudgetError",
+    "Race",
     "SubagentdError",
     "Task",
     "TaskSummary",

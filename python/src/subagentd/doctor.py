@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from .models import Reply
+from .models import Outage, Reply
 
 
 class Program(Reply):
@@ -43,6 +43,7 @@ class Capabilities(Reply):
     list_sessions: bool = False
     mcp_servers: bool = False
     native_schema: bool = False
+    token_budget: bool = False
 
 
 class Agent(Program):
@@ -51,6 +52,8 @@ class Agent(Program):
     ready: bool
     login: Login
     capabilities: Capabilities
+    outage: Outage | None = None
+    retry_at: datetime | None = None
     warnings: list[str]
 
 

@@ -53,6 +53,10 @@ class BusyError(ApiError):
     """429, or 502 to 504: the same call may work later."""
 
 
+class OverBudgetError(ApiError):
+    """429: the task's budget or the token's is spent, which no pause of seconds mends."""
+
+
 _BY_STATUS: dict[int, type[ApiError]] = {
     **dict.fromkeys([400, 413], InvalidRequestError),
     **dict.fromkeys([401, 403], AuthError),
@@ -71,5 +75,6 @@ def refusal(reply: httpx.Response) -> ApiError:
         detail = f"{reply.url.netloc.decode()} answered {status} {title}"
         problem = ProblemDetails(type="", title=title, status=status, code="", detail=detail)
     pause = reply.headers.get("Retry-After", "")
-    kind = _BY_STATUS.get(reply.status_code, ApiError)
+    usual = _BY_STATUS.get(reply.status_code, ApiError)
+    kind = OverBudgetError if problem.code == "over_budget" else usual
     return kind(problem, float(pause) if pause.isdigit() else None)

@@ -5,7 +5,19 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, SerializeAsAny
 
-from .models import Answer, Changes, Check, Merged, Reply, Request, Status, TaskError, Usage
+from .models import (
+    Answer,
+    Budget,
+    Changes,
+    Check,
+    Merged,
+    Outage,
+    Reply,
+    Request,
+    Status,
+    TaskError,
+    Usage,
+)
 
 
 class Event(Reply):
@@ -64,6 +76,8 @@ class AnswerEvent(Event, Answer):
 
 
 class TurnEndEvent(Event):
+    """Not the task's end, even with an `error`: a check, a message or an outage may follow."""
+
     outcome: str
     final: str
     truncated: bool
@@ -71,6 +85,8 @@ class TurnEndEvent(Event):
     unsent_ids: list[int] = []
     usage: Usage
     session_usage: Usage | None = None
+    agent: str | None = None
+    model: str | None = None
     error: TaskError | None = None
 
 
@@ -93,6 +109,19 @@ class RememberedEvent(Event):
 class UsageEvent(Event):
     usage: Usage
     session_usage: Usage | None = None
+    agent: str | None = None
+    model: str | None = None
+
+
+class SpendingEvent(Event):
+    usage: Usage
+    session_usage: Usage | None = None
+
+
+class OutageEvent(Event):
+    outage: Outage
+    #: Not `None` if the task goes on, with another agent or later.
+    resumes: list[int] | None = None
 
 
 class OutcomeEvent(Event):
@@ -138,6 +167,8 @@ class SettingsEvent(Event):
     hosts: list[str] | None = None
     check: Check | str | None = None
     stall_timeout: float | str | None = None
+    budget: Budget | None = None
+    base: str | None = None
     conversation: str | None = None
     owner: str | None = None
 

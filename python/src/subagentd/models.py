@@ -19,14 +19,33 @@ class Reply(BaseModel):
 
 class Usage(Reply):
     input_tokens: int | None = None
+    cached_input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    cost_estimated: bool = False
+
+
+class Budget(Reply):
+    cost_usd: float | None = None
+    tokens: int | None = None
+    memory: int | str | None = None
 
 
 class TaskError(Reply):
     message: str
     hint: str
     retry_at: datetime | None = None
+
+
+class Outage(Reply):
+    """An agent is limited, logged out, unpaid or down."""
+
+    agent: str
+    reason: str
+    error: TaskError
+    since: datetime
+    retry_at: datetime
+    count: int
 
 
 class Request(Reply):
@@ -127,9 +146,17 @@ class TaskSummary(Reply):
     final_turn: int | None = None
     seq: int
     activity: str | None = None
+    queued_reason: str | None = None
     requests: list[Request]
     denied_count: int
     usage: Usage
+    turn_usage: Usage = Field(default_factory=Usage)
+    budget: Budget = Field(default_factory=Budget)
+    run_seconds: float | None = None
+    fallback: list[str] = []
+    after: list[str] = []
+    start_at: datetime | None = None
+    race: str | None = None
     changes: Changes | None = None
     check: CheckReport | None = None
     merged: Merged | None = None
@@ -183,6 +210,49 @@ class TaskPage(Reply):
     tasks: list[TaskSummary]
     cursor: str | None = None
     damaged: list[Damaged] = []
+
+
+class RaceEntry(TaskSummary):
+    #: What it is judged by: its changes as its check found them.
+    diff: Changes | None = None
+
+
+class Race(Reply):
+    race_id: str
+    status: Status
+    pick: str
+    winner: str | None = None
+    tasks: list[str]
+    #: Those of the tasks that have not been deleted.
+    entries: list[RaceEntry]
+    created_at: datetime
+    finished_at: datetime | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.status not in ("running", "waiting")
+
+
+class Races(Reply):
+    races: list[Race]
+
+
+class UsageTotal(Reply):
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float
+    cost_estimated: bool
+    unpriced_turns: int
+
+
+class UsageRow(UsageTotal):
+    key: str | None = None
+
+
+class UsageReport(Reply):
+    rows: list[UsageRow]
+    total: UsageTotal
 
 
 class Pruned(Reply):
@@ -252,6 +322,7 @@ class Grant(Reply):
     sandboxed: bool = False
     no_answer: bool = False
     no_merge: bool = False
+    daily_cost: float | None = None
     webhooks: list[str] = []
 
 

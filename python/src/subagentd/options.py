@@ -6,6 +6,7 @@ from typing import Any, Literal, NotRequired, Required, TypedDict
 #: Seconds, or text such as `"90s"`, `"2h"` or `"never"`.
 Span = float | str
 Mode = Literal["read-only", "ask", "edit", "auto", "full"]
+Grouping = Literal["agent", "model", "owner", "project", "day"]
 When = Literal["now", "steer", "next", "interrupt"]
 
 
@@ -28,6 +29,13 @@ class Check(TypedDict, total=False):
     protect: list[str]
 
 
+class Budget(TypedDict, total=False):
+    cost_usd: float | None
+    tokens: int | None
+    #: Bytes, or text such as `"2GiB"`.
+    memory: int | str | None
+
+
 class Webhook(TypedDict, total=False):
     url: Required[str]
     secret: str
@@ -48,11 +56,16 @@ class McpServer(TypedDict, total=False):
     headers: dict[str, str]
 
 
-class Wait(TypedDict, total=False):
-    """How long the daemon holds its reply, and how much output that has."""
+class Hold(TypedDict, total=False):
+    """How long the daemon holds its reply."""
 
     wait: Span | None
     until: Literal["done"] | None
+
+
+class Wait(Hold, total=False):
+    """With how much output the reply has."""
+
     max_bytes: int | None
 
 
@@ -68,9 +81,12 @@ class Settings(TypedDict, total=False):
     allow: list[str] | None
     allow_tools: list[str] | None
     check: str | Check | None
+    budget: Budget | None
 
 
-class Start(Settings, Wait, total=False):
+class Job(Settings, total=False):
+    """What a task, or each entry of a race, starts with."""
+
     project: str | None
     cwd: str | None
     add_dirs: list[str] | None
@@ -91,8 +107,21 @@ class Start(Settings, Wait, total=False):
     artifacts: bool | None
     attachments: list[Upload] | None
     webhook: Webhook | None
+    fallback: list[str] | None
+    on_limit: Literal["fail", "wait"] | None
+    after: list[str] | None
+    #: A time in RFC 3339.
+    start_at: str | None
     parent: str | None
     metadata: dict[str, Any] | None
+
+
+class Start(Job, Wait):
+    pass
+
+
+class StartRace(Job, Hold, total=False):
+    pick: Literal["first", "smallest"] | None
 
 
 class Patch(Settings, total=False):

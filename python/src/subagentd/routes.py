@@ -11,11 +11,12 @@ from . import models, options
 from .calls import Call, route
 from .doctor import Agents, DoctorReport
 from .events import EventPage
-from .models import Merged, Reply, Sent, Task
+from .models import Merged, Race, Reply, Sent, Task
 
 R = TypeVar("R", bound=Reply)
 
 TASK = "/v1/tasks/{id}"
+RACE = "/v1/races/{id}"
 CONVERSATION = "/v1/conversations/{key}"
 
 
@@ -243,7 +244,44 @@ class Routes:
         """Stops the conversation's task, and forgets the key."""
         return Call("DELETE", CONVERSATION, _nothing, {"key": key}, slow=True)
 
+    # Races
+
+    @route
+    def start_race(
+        self,
+        prompt: str,
+        agents: list[str],
+        *,
+        idempotency_key: str | None = None,
+        **start: Unpack[options.StartRace],
+    ) -> Call[Race]:
+        """Gives each agent the prompt, in a worktree of its own. The `check` judges them."""
+        fields = {"prompt": prompt, "agents": agents, **start}
+        return _once(_post("/v1/races", Race, fields), idempotency_key)
+
+    @route
+    def race(self, race_id: str, **hold: Unpack[options.Hold]) -> Call[Race]:
+        """The race. With `wait`, once it is over or needs its caller."""
+        return Call("GET", RACE, _json(Race), {"id": race_id}, hold)
+
+    @route
+    def stop_race(self, race_id: str, **hold: Unpack[options.Hold]) -> Call[Race]:
+        """Returns once no process of its tasks is left."""
+        return Call("POST", f"{RACE}/stop", _json(Race), {"id": race_id}, hold, slow=True)
+
+    @route
+    def races(self) -> Call[models.Races]:
+        """The newest races."""
+        return Call("GET", "/v1/races", _json(models.Races))
+
     # The daemon
+
+    @route
+    def usage(
+        self, *, since: str | None = None, by: options.Grouping | None = None
+    ) -> Call[models.UsageReport]:
+        """What has been spent, since a time such as `"7d"`, `"today"` or `"2026-12-01"`."""
+        return Call("GET", "/v1/usage", _json(models.UsageReport), query={"since": since, "by": by})
 
     @route
     def agents(self, *, refresh: bool | None = None) -> Call[Agents]:

@@ -10,8 +10,8 @@ from rig import commit, git
 from stand_ins import ADMIN, USER
 
 once = pytest.mark.only("feishu")
-COMMANDS = """new stop status tasks switch project agent model mode diff merge resume
-    allow deny whoami help"""
+COMMANDS = """new stop status tasks switch project agent model mode diff merge race usage
+    resume allow deny whoami help"""
 
 
 def test_status_stop_and_new_in_any_spelling(gateway, daemon, chat):
@@ -128,6 +128,18 @@ def test_the_daemons_refusal_is_shown_and_a_deleted_task_is_replaced(unlaunched,
     chat.reply_to("SAY one", "Cost")
     daemon.cli("rm", daemon.tasks()[0]["task_id"])
     chat.reply_to("SAY two", "two")
+
+
+@once
+def test_usage_shows_a_user_the_task_and_an_admin_the_ledger(gateway, chat):
+    chat.reply_to("/usage", "Nothing has been counted", user=USER)
+    for user in (USER, ADMIN):
+        chat.reply_to("SAY hello", "Cost", user=user)
+    assert "Total" not in chat.reply_to("/usage", "Cost: $0.25", user=USER).text
+    chat.reply_to("/usage today", "Only an admin", user=USER)
+    assert "Cost: $0.25" in chat.reply_to("/usage", "scripted: $0.50 · turns 2 · tokens 220").text
+    chat.reply_to("/Usage by Project 30d", "All tasks (30d)\napp: $0.50")
+    chat.reply_to("/usage lately", "must be a duration")
 
 
 @pytest.mark.only("slack")

@@ -84,17 +84,33 @@ class Exchange:
         """The chat's task, or the one named. Only an admin may name another chat's."""
         task = await self.daemon.status(named) if named else await self.current_task()
         if task is None:
-            raise self.declined(words.NO_TASK)
+            raise self.declined(words.RACING if self.chat.race else words.NO_TASK)
         watch = self.store.watched(task.task_id)
         if watch is None or watch.chat != self.key:
             self.require_admin()
         return task
 
     async def close_conversation(self) -> None:
-        """Stops the chat's task, and has the next message start another."""
+        """Stops the chat's task or race, and has the next message start another."""
+        if self.chat.race:
+            with suppress(NotFoundError):
+                await self.daemon.stop_race(self.chat.race)
         with suppress(NotFoundError):
             await self.daemon.forget_conversation(self.key)
-        self.chat.task = self.chat.session = None
+        self.chat.task = self.chat.race = self.chat.session = None
+
+    async def take_up_winner(self) -> None:
+        """Once the chat's race is over, the chat talks to its winner."""
+        if not self.chat.race:
+            return
+        with suppress(NotFoundError):
+            if not (race := await self.daemon.race(self.chat.race)).is_done:
+                return
+            watch = self.store.watched(race.winner or "")
+            if watch and watch.chat == self.key:
+                await self.daemon.point_conversation(self.key, watch.id)
+                self.chat.task = watch.id
+        self.chat.race = None
 
     def pick(self, command: str, typed: str) -> str:
         """What a number stands for in the last list of that command; any other text as it is."""

@@ -83,6 +83,7 @@ class Inbox:
         async def attempt() -> None:
             await self.adopt_conversation(chat)
             exchange.begin()
+            await exchange.take_up_winner()
             await commands.obey(exchange)
 
         try:

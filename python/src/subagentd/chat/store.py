@@ -23,6 +23,8 @@ from .platform import File, Message, Place, Post, Rank
 
 T = TypeVar("T")
 
+#: Begins the id of a race's `Watch`.
+RACE = "race:"
 #: Longer than any platform goes on redelivering.
 KEEP_SECONDS = 7 * 24 * 3600
 
@@ -64,6 +66,7 @@ class Chat:
     known: bool = False
     language: Language | None = None
     task: str | None = None
+    #: It has no task until this race has a winner.
     race: str | None = None
     project: str | None = None
     agent: str | None = None
@@ -95,13 +98,13 @@ class Told:
     requests: dict[int, Asked] = field(default_factory=dict)
     artifacts: list[tuple[str, int]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    #: It is in a race, so only its requests are posted.
-    racing: bool = False
+    #: The race that it runs in. Until that is over, the race's follower tells of it.
+    race: str | None = None
 
 
 @dataclass(frozen=True)
 class Watch:
-    #: A task's id, or `race:` and a race's.
+    #: A task's id, or `RACE` and a race's.
     id: str
     chat: str
     calls: int
@@ -271,7 +274,7 @@ class Store:
         return [watch for it in self._column(query, chat) if (watch := self.watched(it))]
 
     def tasks_of(self, chat: str, limit: int) -> list[str]:
-        query = "SELECT id FROM watches WHERE chat = ? AND id NOT LIKE 'race:%'"
+        query = f"SELECT id FROM watches WHERE chat = ? AND id NOT LIKE '{RACE}%'"
         return self._column(f"{query} ORDER BY rowid DESC LIMIT ?", chat, limit)
 
     def tell(self, watch: Watch, *, done: bool = False) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..events import AnswerEvent
-from ..models import FileChange, Request, Task, TaskSummary, Usage
+from ..models import FileChange, Race, Request, Task, TaskSummary, Usage
 from ..options import Respond
 from . import markdown, words
 from .config import Language
@@ -41,9 +41,29 @@ def headline(task: TaskSummary, language: Language, *more: str) -> Block:
 def progress(task: Task, language: Language, since: datetime) -> list[Block]:
     minutes = int((datetime.now(UTC) - since).total_seconds() // 60)
     elapsed = [words.MINUTES(language, count=minutes)] if minutes > 0 else []
+    return [headline(task, language, *elapsed), plain(_doing(task)), _tail(task.stdout_tail)]
+
+
+def _doing(task: TaskSummary) -> str:
+    doing = task.queued_reason or task.activity or ""
     # The headline says as much as that.
-    activity = plain("" if task.activity == "Working" else one_line(task.activity or ""))
-    return [headline(task, language, *elapsed), activity, _tail(task.stdout_tail)]
+    return "" if doing == "Working" else one_line(doing)
+
+
+def standings(race: Race, language: Language) -> list[Block]:
+    title = words.RACE(language, race=short(race.race_id))
+    blocks: list[Block] = [bold(f"{words.STATUS[race.status](language)} · {title}")]
+    for entry in race.entries:
+        facts = spending(entry.usage, language)
+        if (diff := entry.diff) and diff.files_changed:
+            facts.insert(0, f"+{diff.insertions} -{diff.deletions}")
+        if entry.check and entry.check.state in words.CHECK:
+            facts.insert(0, words.CHECK[entry.check.state](language))
+        now = one_line(entry.error.message) if entry.error else _doing(entry)
+        blocks.append(
+            plain(*filter(None, [headline(entry, language).text, " · ".join(facts), now]))
+        )
+    return blocks
 
 
 def answer(task: TaskSummary, text: str) -> list[Block]:
@@ -51,9 +71,13 @@ def answer(task: TaskSummary, text: str) -> list[Block]:
     return [Code(text.rstrip("\n"))] if task.agent == "shell" else markdown.parse(text)
 
 
+def dollars(usd: float, is_estimate: bool) -> str:
+    return "~" * is_estimate + (f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:.2f}")
+
+
 def spending(usage: Usage, language: Language) -> list[str]:
     if (usd := usage.cost_usd) is not None:
-        return [words.COST(language, usd=f"{usd:.4f}" if 0 < usd < 0.01 else f"{usd:.2f}")]
+        return [words.COST(language, usd=dollars(usd, usage.cost_estimated))]
     if usage.input_tokens or usage.output_tokens:
         taken, given = usage.input_tokens or 0, usage.output_tokens or 0
         return [words.TOKENS(language, taken=taken, given=given)]

@@ -38,7 +38,7 @@ CHANGED = Phrase(
     "Changed files: {count} (+{added} -{removed})", "改动文件：{count} 个（+{added} -{removed}）"
 )
 AND_MORE = Phrase("and {count} more", "另有 {count} 个")
-COST = Phrase("Cost: ${usd}", "费用：${usd}")
+COST = Phrase("Cost: {usd}", "费用：{usd}")
 TOKENS = Phrase("Tokens: {taken:,} in, {given:,} out", "Token：输入 {taken:,}，输出 {given:,}")
 WARNING = Phrase("⚠ {text}", "⚠ {text}")
 ARTIFACTS = Phrase("Files for you: {names}", "生成的文件：{names}")
@@ -46,6 +46,34 @@ DIFF = Phrase("Diff", "查看改动")
 MERGE = Phrase("Merge", "合并")
 TASK_GONE = Phrase("Task {task} has been deleted.", "任务 {task} 已被删除。")
 CANNOT_FOLLOW = Phrase("Cannot follow task {task}: {why}", "无法跟进任务 {task}：{why}")
+
+# Races
+RACE = Phrase("Race {race}", "比赛 {race}")
+WON = Phrase("🏆 {agent} has won.", "🏆 {agent} 获胜。")
+NO_WINNER = Phrase(
+    "No winner: none has changed a file and passed the check.",
+    "无人获胜：没有智能体既改动了文件又通过了检查。",
+)
+SEE_ENTRIES = Phrase("/tasks lists the entries.", "用 /tasks 查看各个任务。")
+RACING = Phrase(
+    "A race is running, so that was not done. Send it again after the race, or after /stop.",
+    "比赛进行中，该消息未执行。请在决出胜者后重发，或先用 /stop 停止比赛。",
+)
+RACE_TAKES = Phrase(
+    "Name two or more agents and then the job, as in: /race {example} fix the failing test",
+    "请先写两个或更多智能体，再写任务，例如：/race {example} 修复失败的测试",
+)
+
+# Spending
+THIS_TASK = Phrase("This task", "当前任务")
+NOTHING_SPENT = Phrase("Nothing has been counted.", "暂无用量。")
+ALL_SINCE = Phrase("All tasks ({since})", "全部任务（{since}）")
+TOTAL = Phrase("Total", "合计")
+SUM = Phrase(
+    "{name}: {usd} · turns {turns:,} · tokens {tokens:,}",
+    "{name}：{usd} · {turns:,} 轮 · {tokens:,} Token",
+)
+UNPRICED = Phrase("Turns whose cost is not known: {count}", "费用未知的轮次：{count}")
 
 # Requests
 ALLOW_THIS = Phrase("Allow this?", "是否允许？")

@@ -11,7 +11,7 @@ from ..document import plain
 from ..exchange import Exchange
 from ..platform import Message
 from ..words import Phrase
-from . import requests, settings, talk, tasks, work
+from . import race, requests, settings, talk, tasks, usage, work
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ COMMANDS = (
     Command("mode", settings.mode, Phrase("sets what runs unasked", "设置权限模式"), ("模式",)),
     Command("diff", work.diff, Phrase("shows the changes", "查看改动"), ("改动",)),
     Command("merge", work.merge, Phrase("merges them", "合并改动"), ("合并",)),
+    Command("race", race.race, Phrase("has several agents try", "让多个智能体比赛"), ("比赛",)),
+    Command("usage", usage.usage, Phrase("shows what was spent", "查看用量"), ("用量",)),
     Command(
         "resume",
         settings.resume,

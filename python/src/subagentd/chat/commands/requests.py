@@ -7,6 +7,8 @@ from ..config import narrow
 from ..exchange import Exchange
 from ..store import Asked
 
+#: In place of a choice: the answer to the question follows.
+WRITTEN = -1
 _ALWAYS = ("always", "始终")
 _TYPED_DECISIONS = {
     **dict.fromkeys(["1", "y", "yes", "allow", "允许", "同意"], views.ALLOW),
@@ -23,6 +25,10 @@ class Shown:
 
     def command(self, choice: int) -> str:
         return views.answer_command(self.task_id, self.request_id, choice)
+
+    def command_for_text(self, text: str) -> str:
+        """Text answers a question, and denies an approval with itself as the note."""
+        return f"{self.command(WRITTEN if self.asked.is_question else views.DENY)} {text}"
 
 
 def shown(exchange: Exchange) -> list[Shown]:
@@ -73,6 +79,8 @@ async def answer(exchange: Exchange, rest: str) -> None:
     request = next((it for it in task.requests if str(it.request_id) == number), None)
     choices = views.choices(request, exchange.language) if request else []
     chosen = {str(place): it for place, it in enumerate(choices)}.get(choice)
+    if request and request.kind == "question" and choice == str(WRITTEN):
+        chosen, note = views.Choice(views.one_line(note), {"answer": note}), ""
     if request is None or chosen is None:
         raise exchange.declined(words.CLOSED)
     if request.kind != "question":

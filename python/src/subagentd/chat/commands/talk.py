@@ -6,7 +6,7 @@ from textwrap import indent
 
 from ...errors import ConflictError, NotFoundError
 from ...models import Sent
-from ...options import Start, Upload, When, attachment
+from ...options import Job, Upload, When, attachment
 from .. import words
 from ..exchange import Exchange
 from ..platform import MIB, Attachment, BusyError, Content, File, PlatformError
@@ -23,11 +23,16 @@ async def talk(exchange: Exchange, text: str) -> None:
     if asked and (command := requests.typed_choice(exchange, asked[0], text)):
         exchange.outcome.command = command
         return
+    # Text settles only a request that its writer has seen, and may answer.
+    may_settle = asked and (asked[0].asked.is_question or exchange.is_admin)
+    if exchange.chat.race:
+        if not may_settle or exchange.message.content.attachments:
+            raise exchange.declined(words.RACING)
+        exchange.outcome.command = asked[0].command_for_text(text)
+        return
     prompt, files = await compose(exchange, text)
     if not (prompt or files):
         return
-    # Text settles only a request that its writer has seen, and may answer.
-    may_settle = asked and (asked[0].asked.is_question or exchange.is_admin)
     try:
         sent = await _send(exchange, prompt, files, "now" if may_settle else "steer")
         task_id = sent.task_id
@@ -51,11 +56,10 @@ async def _send(exchange: Exchange, prompt: str, files: list[Upload], when: When
             return await daemon.send(
                 task_id, prompt, when=when, attachments=files, idempotency_key=key
             )
-    start = start_options(exchange) | {"attachments": files}
-    return await daemon.say(exchange.key, prompt, idempotency_key=key, **start)
+    return await daemon.say(exchange.key, prompt, idempotency_key=key, **job(exchange, files))
 
 
-def start_options(exchange: Exchange) -> Start:
+def job(exchange: Exchange, files: list[Upload]) -> Job:
     chat, config = exchange.chat, exchange.config
     project = chat.project or config.project
     cwd = None if chat.project else config.cwd
@@ -70,6 +74,7 @@ def start_options(exchange: Exchange) -> Start:
         "worktree": config.worktree and bool(project or cwd) and not chat.session,
         "session": {"id": chat.session} if chat.session else None,
         "artifacts": True,
+        "attachments": files,
     }
 
 

@@ -24,6 +24,10 @@ async def new(exchange: Exchange, prompt: str) -> None:
 
 
 async def stop(exchange: Exchange, _: str) -> None:
+    if exchange.chat.race:
+        # Its follower tells of the end.
+        await exchange.daemon.stop_race(exchange.chat.race)
+        return
     task = await exchange.task()
     if task.is_done:
         raise exchange.declined(words.NOT_RUNNING)
@@ -33,6 +37,10 @@ async def stop(exchange: Exchange, _: str) -> None:
 
 
 async def status(exchange: Exchange, _: str) -> None:
+    if exchange.chat.race:
+        race = await exchange.daemon.race(exchange.chat.race)
+        exchange.show(*views.standings(race, exchange.language))
+        return
     task, language = await exchange.task(), exchange.language
     about = plain(task.title, " · ".join(filter(None, [task.project, task.mode, task.model])))
     if task.is_done:
@@ -65,6 +73,9 @@ async def switch(exchange: Exchange, rest: str) -> None:
     if not views.TASK_ID.fullmatch(named):
         raise exchange.declined(words.NO_SUCH, name=rest, command="tasks")
     task = await exchange.task(named)
+    watch = exchange.store.watched(task.task_id)
+    if exchange.chat.race or (watch and watch.told.race):
+        raise exchange.declined(words.RACING)
     await exchange.daemon.point_conversation(exchange.key, task.task_id)
     exchange.chat.task, exchange.chat.session = task.task_id, None
     exchange.outcome.watches[task.task_id] = told_so_far(await exchange.daemon.status(task.task_id))

@@ -1,29 +1,20 @@
-"""Tells each chat what its tasks do.
+"""What a chat is told of a task: its requests, its progress, its answers and its end."""
 
-It compares a task's state with what the chat has been told, and commits the posts for the
-difference together with the new `Told`. So it needs no event to arrive, and may start anywhere.
-The daemon's stream of all tasks is only a hint to look now, rather than at the next interval.
-"""
-
-import asyncio
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import PurePosixPath
 
-from ..errors import ApiError, NotFoundError, SubagentdError
-from ..events import AnswerEvent
-from ..models import Artifact, FileChange, Task, TaskSummary
-from . import views, words
-from .config import Language
-from .document import Block, plain
-from .lanes import Lanes
-from .platform import File, Post, Rank, platform_of
-from .services import Services, is_passing
-from .store import Asked, Told, Watch
+from ...errors import ApiError
+from ...events import AnswerEvent
+from ...models import Artifact, FileChange, Task, TaskSummary
+from .. import views, words
+from ..config import Language
+from ..document import Block, plain
+from ..platform import File, Post, Rank, platform_of
+from ..services import Services, is_passing
+from ..store import Asked, Told, Watch
 
-RECONNECT_SECONDS = 1
 MOST_ARTIFACTS = 10
 
 
@@ -39,72 +30,38 @@ def told_so_far(task: Task) -> Told:
     )
 
 
-def _stage(task: TaskSummary) -> object:
+def stage(task: TaskSummary) -> object:
     """What a chat must hear of at once."""
     return task.status, task.turn, [it.request_id for it in task.requests]
 
 
 @dataclass
-class _Run:
-    """What is known of a task while it is followed. Losing it costs one edit."""
+class Run:
+    """What is known of a task or a race while it is followed. Losing it costs one edit."""
 
     began: datetime = field(default_factory=partial(datetime.now, UTC))
-    stage: object = None
+    #: By task.
+    stages: dict[str, object] = field(default_factory=dict)
     progress: list[Block] = field(default_factory=list)
 
 
-class Follower:
+class TaskTeller:
     def __init__(self, services: Services) -> None:
         self._services, self._store, self._daemon = services, services.store, services.daemon
-        self._runs: dict[str, _Run] = {}
-        self.lanes = Lanes(self._follow)
 
-    async def take_hints(self) -> None:
-        while True:
-            # Those who look at the tasks tell of an outage.
-            with suppress(SubagentdError):
-                async for task in self._daemon.watch():
-                    run = self._runs.get(task.task_id)
-                    if run and not (isinstance(task, TaskSummary) and _stage(task) == run.stage):
-                        self.lanes.wake(task.task_id)
-            await asyncio.sleep(RECONNECT_SECONDS)
-            for task_id in self._runs:
-                self.lanes.wake(task_id)
-
-    async def _follow(self, task_id: str) -> None:
-        self._runs[task_id] = run = _Run()
-        try:
-            while not await self._services.insist(partial(self._look, task_id, run)):
-                await self.lanes.nap(task_id, self._services.config.progress)
-        except ApiError as error:
-            self._give_up(task_id, error)
-        finally:
-            del self._runs[task_id]
-
-    def _give_up(self, task_id: str, error: ApiError) -> None:
-        if watch := self._store.watched(task_id):
-            phrase = words.TASK_GONE if isinstance(error, NotFoundError) else words.CANNOT_FOLLOW
-            text = phrase(self._services.language(watch.chat), task=views.short(task_id), why=error)
-            with self._store.transaction():
-                self._services.outbox.add(watch.chat, Post([plain(text)]))
-                self._store.tell(watch, done=True)
-
-    async def _look(self, task_id: str, run: _Run) -> bool:
+    async def look(self, watch: Watch, run: Run) -> bool:
         """Returns whether there is nothing more to follow."""
-        # Read first: a message that is sent during the look is a reason to look again.
-        if not ((watch := self._store.watched(task_id)) and watch.calls):
-            return True
-        task = await self._daemon.status(task_id)
+        task = await self._daemon.status(watch.id)
         told, language = watch.told, self._services.language(watch.chat)
-        items: list[Post | File] = [*await self._requests(task, told, language)]
+        items: list[Post | File] = [*await self.requests(task, told, language)]
         items += await self._work(task, watch, language, run)
         with self._store.transaction():
             self._services.outbox.add(watch.chat, *items)
             self._store.tell(watch, done=task.is_done)
-        run.stage = _stage(task)
+        run.stages[task.task_id] = stage(task)
         return task.is_done
 
-    async def _requests(self, task: Task, told: Told, language: Language) -> list[Post]:
+    async def requests(self, task: Task, told: Told, language: Language) -> list[Post]:
         posts, still_open = [], {it.request_id: it for it in task.requests}
         for number in sorted(told.requests.keys() - still_open.keys()):
             asked = told.requests.pop(number)
@@ -121,7 +78,7 @@ class Follower:
         return posts
 
     async def _work(
-        self, task: Task, watch: Watch, language: Language, run: _Run
+        self, task: Task, watch: Watch, language: Language, run: Run
     ) -> list[Post | File]:
         told = watch.told
         progress = partial(Post, tag=f"progress:{task.task_id}:{told.end}")
