@@ -59,7 +59,10 @@ def measure(stack, root, count, gap):
             wrote[user] = chat.say(script, user=user).said.time
         seen = arrived.result(timeout=120)
         eventually("all to run", lambda: {it["status"] for it in daemon.tasks()} == {"running"})
-    gateway.settle()
+    # Not the last edits of progress, for which Slack's rate takes minutes.
+    left = """SELECT (SELECT count(*) FROM watches WHERE calls > 0)
+        + (SELECT count(*) FROM outbox WHERE rank = 0)"""
+    eventually("the answers", lambda: not gateway.stored(left))
     status = Path(f"/proc/{gateway.process.pid}/status").read_text()
     return {
         "milliseconds": [(seen[user] - wrote[user]) * 1000 for user in users],

@@ -1,5 +1,7 @@
 """From an agent's Markdown to what a reader sees, with no process and no clock."""
 
+from functools import partial
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -86,5 +88,13 @@ def test_progress_leaves_half_of_a_rate_to_answers():
     pace, place = Pace((Rate(4, 10),)), Place("any", "chat")
     taken = [False, False, False, True, True, True]
     waits = [pace.take(place, 0, is_edit=False, is_urgent=it) for it in taken]
-    assert waits == [0, 0, 10.5, 0, 0, 10.5]
+    assert waits == [0, 0, 10, 0, 0, 10]
     assert pace.take(Place("any", "other"), 0, is_edit=False, is_urgent=False) == 0
+
+
+def test_a_slow_call_counts_from_its_reply():
+    pace, slow, other = Pace((Rate(1, 1, "bot"),)), Place("any", "slow"), Place("any", "other")
+    take = partial(pace.take, is_edit=False, is_urgent=True)
+    assert [take(slow, 0), take(other, 2)] == [0, 1]
+    pace.finish(slow, 3, is_edit=False)
+    assert [take(other, 3.5), take(other, 4)] == [0.5, 0]
