@@ -34,6 +34,11 @@ def arrivals(daemon, count):
     return seen
 
 
+def answers(chat, user):
+    # Progress shows the output too.
+    return sum("Done" in text for text in chat.texts(f"answer {user}"))
+
+
 def measure(stack, root, count, gap):
     rig.make_repository(root / "project")
     # Left last, since only the daemon's end frees a listener whose tasks never came.
@@ -55,7 +60,7 @@ def measure(stack, root, count, gap):
         began, wrote = time.time(), {}
         for number, (user, chat) in enumerate(users.items()):
             time.sleep(max(began + number * gap - time.time(), 0))
-            script = f"n={user}; flock --shared {gate.name} echo answer $n"
+            script = f"n={user}; flock --shared {gate.name} sleep 0 && echo answer $n"
             wrote[user] = chat.say(script, user=user).said.time
         seen = arrived.result(timeout=120)
         eventually("all to run", lambda: {it["status"] for it in daemon.tasks()} == {"running"})
@@ -67,7 +72,7 @@ def measure(stack, root, count, gap):
     return {
         "milliseconds": [(seen[user] - wrote[user]) * 1000 for user in users],
         "mib": int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024,
-        "answered": sum(len(chat.texts(f"answer {user}")) == 1 for user, chat in users.items()),
+        "answered": sum(answers(chat, user) == 1 for user, chat in users.items()),
     }
 
 

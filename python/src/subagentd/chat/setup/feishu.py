@@ -41,7 +41,7 @@ async def _act(api: str, action: str, **fields: str) -> dict[str, Any]:
 async def register(api: str) -> tuple[dict[str, str], str | None]:
     """Returns the new app's settings, and the id of whoever scanned."""
     if "client_secret" not in (await _act(api, "init")).get("supported_auth_methods", []):
-        raise FatalError("Feishu makes no such app from a code; docs/chat.md says how by hand")
+        raise FatalError("Feishu makes no such app from a code; see docs/chat-platforms.md")
     begun = await _act(
         api,
         "begin",
