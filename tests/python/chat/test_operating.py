@@ -97,6 +97,17 @@ def test_the_doctor_finds_a_wrong_project_and_no_users(unlaunched, chat):
 
 
 @once
+def test_a_narrow_token_does_the_whole_job(unlaunched, daemon, chat):
+    token = daemon.cli("token", "create", "chat", "--project", "app", "--daily-cost", "20")
+    unlaunched.config["daemon"] = {"token": token}
+    assert all(it["ok"] for it in checks(unlaunched.launch()).values())
+    chat.reply_to("RUN echo >made", "Cost")
+    chat.reply_to("/merge", "Merged into main")
+    chat.reply_to("/project notes", "There is no notes")
+    assert [task["owner"] for task in daemon.tasks()] == ["chat"]
+
+
+@once
 def test_a_second_gateway_is_refused(gateway, chat):
     done = gateway.run()
     assert (done.returncode, "another gateway is running" in done.stderr) == (1, True)

@@ -61,3 +61,16 @@ def test_a_message_becomes_a_commit_with_one_press(daemon, chat):
     assert rig.git(daemon.project, "ls-files").split() == ["README", "check", "fixed", "tried"]
     assert rig.git(daemon.project, "log", "-1", "--format=%s").startswith("fix the failing test")
     assert rig.git(daemon.project, "status", "--short") == ""
+
+
+@pytest.mark.only("telegram")
+def test_a_sandboxed_token_lists_models_and_races(daemon, chat):
+    limits = ["--project", "app", "--sandboxed", "--daily-cost", "20"]
+    rig.commit(daemon.project, "fixed", "")
+    with closing(rig.Gateway(daemon, chat)) as gateway:
+        gateway.config["daemon"] = {"token": daemon.cli("token", "create", "chat", *limits)}
+        gateway.launch()
+        chat.reply_to("/model", "picks one")
+        chat.reply_to("/race claude,claude try\nRUN: touch tried", "Changed files")
+        chat.reply_to("/merge", "Merged into main")
+    assert (daemon.project / "tried").exists()

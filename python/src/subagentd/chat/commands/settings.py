@@ -85,9 +85,9 @@ async def agent(exchange: Exchange, typed: str) -> None:
 async def model(exchange: Exchange, typed: str) -> None:
     task = await exchange.current_task()
     if not typed:
-        found = await exchange.daemon.agent_models(
-            await _require_agent(exchange), cwd=await _directory(exchange)
-        )
+        # The project's own settings may add models, but a sandboxed token may not have them read.
+        cwd = None if (await exchange.daemon.grant()).sandboxed else await _directory(exchange)
+        found = await exchange.daemon.agent_models(await _require_agent(exchange), cwd=cwd)
         labels = {
             it.id: it.id if it.id == it.name else f"{it.id} ({it.name})" for it in found.models
         }

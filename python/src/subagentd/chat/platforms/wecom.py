@@ -145,7 +145,7 @@ class WeCom(Platform):
         content, place = _content(body), _place(body, frame["headers"]["req_id"])
         # In a group WeCom sends only mentions.
         if place.group:
-            name = re.escape(self._account.name) if self._account.name else r"\S+"
+            name = r"\s".join(map(re.escape, (self._account.name or "").split())) or r"\S+"
             content.text = re.sub(rf"\A@{name}\s*", "", content.text)
         quote = _content(body["quote"]) if body.get("quote") else None
         return Message(body["msgid"], place, body["from"]["userid"], content, quote)
