@@ -79,6 +79,7 @@ class Changes(Reply):
     files_changed: int
     insertions: int
     deletions: int
+    binary_files: int | None = None
 
 
 class FileChange(Reply):
