@@ -26,6 +26,8 @@ from ..options import Mode
 
 Language = Literal["en", "zh"]
 
+_URL = re.compile(r"(http|ws)s?://([^\s/]*@)?([^\s/:@\[\]]+|\[[\w:.]+\])(:[0-9]+)?([/?]\S*)?")
+
 
 class ConfigError(Exception):
     pass
@@ -46,7 +48,7 @@ def _seconds(given: object) -> object:
 
 
 def _url(given: str) -> str:
-    if not re.fullmatch(r"(http|ws)s?://[^\s/]+\S*", given):
+    if not _URL.fullmatch(given):
         raise ValueError(f"{given!r} is no URL; write one such as https://example.com")
     return given.rstrip("/")
 
@@ -207,6 +209,10 @@ class Config(Table):
         config = cls.of(fields, str(path))
         # A service starts in another directory than the shell did.
         config.state = config.state and path.parent / config.state.expanduser()
+        if (wecom := config.wecom) and wecom.ca_file:
+            wecom.ca_file = path.parent / wecom.ca_file.expanduser()
+            if not wecom.ca_file.is_file():
+                raise ConfigError(f"{path}: `wecom.ca_file`: there is no {wecom.ca_file}")
         return config
 
     @classmethod
