@@ -57,6 +57,15 @@ def test_allow_and_deny_can_be_typed(gateway, daemon, chat):
     assert [decision for decision, _ in answers(daemon)] == ["allow", "deny", "deny"]
 
 
+@pytest.mark.only("wechat")
+def test_allow_with_other_words_approves_nothing(gateway, daemon, chat):
+    chat.reply_to("RUN echo made >file", "Allow this")
+    gateway.sent_all()
+    assert "/allow takes" in chat.reply_to("/allow only if it is safe", "").text
+    assert answers(daemon) == []
+    chat.reply_to("/allow Always.", "Always allow")
+
+
 def test_a_question_takes_a_choice_or_text(gateway, chat):
     chat.say("ASK")
     assert "Blue" in chat.shows("Which?").text

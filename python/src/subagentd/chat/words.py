@@ -166,6 +166,10 @@ RESOLVING = Phrase(
     "智能体正在解决冲突，完成后请再次合并。",
 )
 MERGE_ENDED = Phrase("The merge has ended; see below.", "合并已结束，结果见下。")
+ALLOW_TAKES = Phrase(
+    "Not allowed yet: /allow takes no word but always.",
+    "尚未批准：/allow 后面只能跟 always 或“始终”。",
+)
 MERGE_TAKES = Phrase(
     "/merge takes squash or resolve, not {word}.",
     "/merge 只接受 squash 或 resolve，不接受 {word}。",

@@ -64,8 +64,11 @@ def _oldest_approval(exchange: Exchange) -> Shown:
 
 
 async def allow(exchange: Exchange, rest: str) -> None:
-    choice = views.ALWAYS_ALLOW if narrow(rest).lower() in _ALWAYS else views.ALLOW
-    exchange.outcome.command = _oldest_approval(exchange).command(choice)
+    request, word = _oldest_approval(exchange), narrow(rest).lower().rstrip(".。!")
+    # Other words may be a condition, which the agent would never hear of.
+    if word and word not in _ALWAYS:
+        raise exchange.declined(words.ALLOW_TAKES)
+    exchange.outcome.command = request.command(views.ALWAYS_ALLOW if word else views.ALLOW)
 
 
 async def deny(exchange: Exchange, note: str) -> None:
