@@ -79,6 +79,20 @@ def test_splitting_loses_nothing_and_every_piece_fits(texts, limit):
     assert bare("".join(map(text_of, pieces))) == bare(text_of(document))
 
 
+@pytest.mark.parametrize(
+    "source",
+    ["*" * 700 + "end" + "*" * 700, "_" * 1500 + "end" + "_" * 1500, ">" * 120 + " end"],
+    ids=["stars", "underscores", "quotes"],
+)
+def test_an_answer_that_nests_too_deeply_is_shown_as_it_is(source):
+    assert text_of(parse(source)) == source
+
+
+def test_a_spelled_out_link_keeps_its_characters():
+    document = parse("[the file](https://a.b/pkg/__init__.py)")
+    assert READERS["tencent"](document) == "the file (https://a.b/pkg/__init__.py)"
+
+
 def test_a_table_is_aligned_also_with_wide_characters():
     (table,) = parse("| a | 名称 |\n|---|---|\n| 世界 | [x](https://a.b) |")
     assert table == Code("a    | 名称\n---- | ---------------\n世界 | x (https://a.b)")

@@ -81,7 +81,8 @@ def tencent_markdown(document: Document) -> str:
             risky = _MAY_BE_MARKUP.search(word) and not _URL.fullmatch(word)
             yield Span(word, code=True) if span.code or risky else replace(span, text=word)
         if span.link not in ("", span.text):
-            yield Span(f" ({span.link})")
+            is_risky = re.search(r"\*|~~|(?<![A-Za-z0-9])_", span.link)
+            yield from (Span(" ("), Span(span.link, code=bool(is_risky)), Span(")"))
 
     def inline(spans: tuple[Span, ...]) -> str:
         runs = groupby(

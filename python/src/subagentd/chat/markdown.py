@@ -20,12 +20,17 @@ class _Parser(MarkdownIt):
 # This preset has no HTML. The other rules would swallow parts of `\d\.`, `&amp;` and `[x]: y`.
 _PARSER = _Parser("js-default").disable(["escape", "entity", "reference", "image"])
 _CELL_BORDER = re.compile(r"(?<!\\)\|")
+#: The parser drops blocks that nest 100 deep, and deep emphasis would overflow the stack.
+_DEEPEST = 50
 _INDENT = "\N{EM SPACE}"
 
 
 def parse(markdown: str) -> list[Block]:
     lines = re.split(r"\r\n?|\n", markdown)
-    return list(_blocks(SyntaxTreeNode(_PARSER.parse(markdown)), lines, depth=0))
+    tokens = _PARSER.parse(markdown)
+    if any(it.level > _DEEPEST for token in tokens for it in (token, *(token.children or ()))):
+        return [Code(markdown)]
+    return list(_blocks(SyntaxTreeNode(tokens), lines, depth=0))
 
 
 def _blocks(parent: SyntaxTreeNode, lines: list[str], depth: int) -> Iterator[Block]:
