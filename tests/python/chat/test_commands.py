@@ -8,6 +8,7 @@ import pytest
 from harness import eventually
 from rig import commit, git
 from stand_ins import ADMIN, USER
+from stand_ins.base import Said
 
 once = pytest.mark.only("feishu")
 COMMANDS = """new stop status tasks switch project agent model mode diff merge race usage
@@ -40,6 +41,26 @@ def test_a_slip_is_no_prompt_and_a_path_is_no_command(gateway, chat):
         chat.reply_to(command, "Nothing has been started")
     chat.reply_to("/allow", "Nothing waits")
     chat.reply_to("/etc/hosts is broken", "heard:\n/etc/hosts is broken")
+
+
+@once
+def test_a_keyboards_punctuation_does_not_make_a_command_a_prompt(gateway, daemon, chat):
+    for command in ("/stop.", "/停止。", "/status？", "/merge! "):
+        chat.reply_to(command, "Nothing has been started")
+    chat.reply_to("/新建：SAY afresh", "Cost")
+    assert [it["title"] for it in daemon.tasks()] == ["SAY afresh"]
+    chat.reply_to("/status.json is broken", "heard:\n/status.json is broken")
+
+
+@pytest.mark.only("wecom")
+def test_a_mention_at_the_end_is_no_argument(gateway, daemon, chat):
+    for text in ("/new @Bot", "/new@Bot\N{FOUR-PER-EM SPACE}"):
+        count = len(chat.shown)
+        pushed = chat.message(Said(chat.number(), ADMIN, chat.group(), "", mentions_bot=True))
+        pushed["body"]["text"]["content"] = text
+        chat.deliver(pushed)
+        assert "starts afresh" in chat.shows("", after=count).text
+    assert daemon.tasks() == []
 
 
 @once

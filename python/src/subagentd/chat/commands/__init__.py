@@ -63,8 +63,8 @@ COMMANDS = (
     Command("answer", requests.answer),
 )
 _BY_NAME = {name: command for command in COMMANDS for name in (command.name, *command.aliases)}
-# A path, as in `/etc/hosts is broken`, is no command.
-_SHAPE = re.compile(r"\s*[/／](\w+)(?:\s+(.*))?", re.DOTALL)
+# A path, as in `/etc/hosts is broken`, is no command. A phone may end a word with a full stop.
+_SHAPE = re.compile(r"\s*[/／](\w+)(?:[.。!\uff01?？]+\s*|[\s：，](.*))?", re.DOTALL)
 
 
 def parse(message: Message) -> tuple[str, str] | None:

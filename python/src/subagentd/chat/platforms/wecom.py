@@ -146,7 +146,9 @@ class WeCom(Platform):
         # In a group WeCom sends only mentions.
         if place.group:
             name = r"\s".join(map(re.escape, (self._account.name or "").split())) or r"\S+"
-            content.text = re.sub(rf"\A@{name}\s*", "", content.text)
+            content.text, found = re.subn(rf"\A@{name}\s*", "", content.text)
+            if not found:
+                content.text = re.sub(rf"@{name}\Z", "", content.text).rstrip()
         quote = _content(body["quote"]) if body.get("quote") else None
         return Message(body["msgid"], place, body["from"]["userid"], content, quote)
 
