@@ -193,3 +193,10 @@ def test_a_file_that_cannot_be_fetched_is_named_and_the_words_still_go(gateway, 
     chat.say("look at this", file=("core.dump", bytes(20_000_001)))
     chat.shows("Cannot fetch core.dump")
     assert "look at this" in chat.shows("heard:").text
+
+
+@pytest.mark.only("wechat", "telegram")
+def test_half_an_emoji_does_not_hold_up_the_platform(gateway, chat):
+    chat.say("SAY cut \ud83d")
+    chat.shows("cut")
+    chat.reply_to("/whoami", "an admin")

@@ -45,6 +45,10 @@ class Content:
     text: str = ""
     attachments: list[Attachment] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        # JSON can carry half of an emoji, which could be neither stored nor acknowledged.
+        self.text = self.text.encode(errors="replace").decode()
+
 
 @dataclass
 class Message:

@@ -206,7 +206,7 @@ def _content(said: telegram.Message) -> Content:
 
 def _as_markdown(text: str, entities: tuple[telegram.MessageEntity, ...]) -> str:
     """Puts back what carries meaning, which the app has turned into entities: code and links."""
-    units, marks = text.encode("utf-16-le"), []
+    units, marks = text.encode("utf-16-le", errors="replace"), []
     for entity in entities:
         pairs = {
             "code": ("`", "`"),

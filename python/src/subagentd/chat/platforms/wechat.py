@@ -78,7 +78,7 @@ class WeChat(Platform):
             quote = _content([quoted.get("message_item") or {}])
             # Newer apps send only the id of what they quote.
             known = link.recall(f"text:{quoted.get('svr_id')}")
-            quote.text = quote.text or known or quoted.get("title", "")
+            quote = Content(quote.text or known or quoted.get("title") or "", quote.attachments)
         link.remember(f"text:{name}", content.text)
         place = Place(self.name, user, context=said.get("context_token", ""))
         sent_at = said["create_time_ms"] / 1000 if said.get("create_time_ms") else None
