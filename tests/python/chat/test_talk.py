@@ -6,6 +6,7 @@ import re
 import pytest
 from rig import git
 from stand_ins import PICTURE, STRANGER, USER, Room
+from stand_ins.base import Said
 from stand_ins.slack import stamp
 
 ANSWER = """\
@@ -110,6 +111,22 @@ def test_pictures_files_and_quotes_reach_the_agent(gateway, chat):
     assert "and in this log, with a < b && c?" in answer.text
 
     chat.reply_to("once more", "> and in this log, with a < b && c?\n\nonce more", quote=asked)
+
+
+@pytest.mark.only("telegram")
+def test_an_album_in_a_group_is_heard_whole(gateway, chat):
+    def send(album, text, content):
+        file = ("log.txt", content)
+        said = Said(chat.number(), USER, chat.group(), text, mentions_bot=bool(text), file=file)
+        chat.deliver({"message": chat.message(said)["message"] | {"media_group_id": album}})
+
+    # Only the first of an album has the caption, and so the mention.
+    send("ours", "compare these", b"first")
+    send("theirs", "", b"private")
+    send("ours", "", b"second")
+    chat.shows(digest(b"second"))
+    assert chat.texts(digest(b"first"))
+    assert not chat.texts(digest(b"private"))
 
 
 @pytest.mark.needs("transcribes")

@@ -99,7 +99,7 @@ class Telegram(Platform):
                 updates = await self._bot.get_updates(
                     offset, timeout=seconds, allowed_updates=["message", "callback_query"]
                 )
-            link.receive(*filter(None, map(self._message, updates)))
+            link.receive(*filter(None, [self._message(link, it) for it in updates]))
             for update in updates:
                 offset = update.update_id + 1
                 if press := update.callback_query:
@@ -108,7 +108,7 @@ class Telegram(Platform):
                         await self._bot.answer_callback_query(press.id)
             seconds = self._poll_seconds
 
-    def _message(self, update: telegram.Update) -> Message | None:
+    def _message(self, link: Link, update: telegram.Update) -> Message | None:
         if (press := update.callback_query) and press.message:
             place, content = _place(press.message), Content(press.data or "")
             return Message(
@@ -124,8 +124,12 @@ class Telegram(Platform):
         content.text, mentions = mention.subn("", content.text)
         content.text = content.text.strip()
         is_reply_to_bot = replied and replied.from_user and replied.from_user.id == self._bot.id
-        if place.group and not (mentions or is_reply_to_bot):
+        # An album comes as several messages, and only one has the caption with the mention.
+        album = said.media_group_id and f"album:{said.chat_id}:{said.media_group_id}"
+        if place.group and not (mentions or is_reply_to_bot or (album and link.recall(album))):
             return None
+        if place.group and album:
+            link.remember(album, "heard")
         quote = Content(said.quote.text) if said.quote else _content(replied) if replied else None
         name, user = f"{said.chat_id}:{said.message_id}", str(said.from_user.id)
         return Message(name, place, user, content, quote, sent_at=said.date.timestamp())
