@@ -5,9 +5,7 @@ use reqwest::{Client, ClientBuilder, Proxy, redirect};
 /// Follows no redirect. Loopback is never reached through a proxy; other hosts are as the
 /// environment says.
 pub fn client() -> ClientBuilder {
-    // ring lacks post-quantum key exchange; the alternative is a large C library to build.
-    #[allow(deprecated)]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    choose_cryptography();
     let agent = concat!("subagentd/", env!("CARGO_PKG_VERSION"));
     let proxy = Proxy::custom(|url| {
         let host = url.host_str()?.trim_matches(['[', ']']);
@@ -24,4 +22,11 @@ pub fn client() -> ClientBuilder {
 /// quicker, and works on a machine that has none.
 pub fn local_client() -> ClientBuilder {
     client().tls_certs_only([])
+}
+
+/// Must come before any use of TLS.
+pub fn choose_cryptography() {
+    // ring lacks post-quantum key exchange; the alternative is a large C library to build.
+    #[allow(deprecated)]
+    let _ = rustls::crypto::ring::default_provider().install_default();
 }

@@ -1,5 +1,6 @@
 //! The bodies of the HTTP API, shared by the daemon and its clients.
 
+mod nodes;
 mod race;
 mod refusal;
 mod requests;
@@ -8,6 +9,7 @@ mod usage;
 mod views;
 mod work;
 
+pub use nodes::*;
 pub use race::*;
 pub use refusal::{Code, ProblemDetails, Refusal};
 pub use requests::*;

@@ -41,6 +41,7 @@ pub enum Code {
     OverBudget,
     Internal,
     Unavailable,
+    NodeOffline,
     DiskFull,
 }
 
@@ -74,7 +75,7 @@ impl Code {
             Self::AgentFailed => 424,
             Self::QueueFull | Self::TooManyMessages | Self::OverBudget => 429,
             Self::Internal => 500,
-            Self::Unavailable => 503,
+            Self::Unavailable | Self::NodeOffline => 503,
             Self::DiskFull => 507,
         }
     }

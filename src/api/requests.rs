@@ -106,6 +106,8 @@ pub struct Filter {
     pub agent: Option<String>,
     pub conversation: Option<String>,
     pub parent: Option<String>,
+    /// In a cluster, only the tasks of this machine.
+    pub node: Option<String>,
     pub updated_after: Option<Time>,
     /// Default: 50. At most 1,000 are returned.
     #[param(minimum = 1)]

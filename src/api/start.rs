@@ -227,6 +227,11 @@ start_options! {
     #[arg(long, value_name = "TIME", value_parser = Time::as_typed)]
     start_at: Option<Time>,
 
+    /// In a cluster, the machine to run on. Default: the one that is called if there is a `cwd`,
+    /// or else any that has the project, the agent and a free slot.
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+
     /// The id of the task that asks for this one. Default on the command line: the task that the
     /// command runs inside.
     #[arg(long, value_name = "ID", value_parser = task_id)]

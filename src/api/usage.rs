@@ -61,6 +61,24 @@ pub struct UsageReport {
     /// The costliest first; days in their order.
     pub rows: Vec<UsageRow>,
     pub total: UsageTotal,
+    /// In a cluster, the machines that could not be asked. What they have spent is missing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes_away: Vec<String>,
+}
+
+impl UsageReport {
+    /// Puts the rows in their order.
+    pub fn new(mut rows: Vec<UsageRow>, total: UsageTotal, by: Grouping) -> Self {
+        rows.sort_by(|a, b| a.key.cmp(&b.key));
+        if by != Grouping::Day {
+            let tokens =
+                |row: &UsageRow| row.sum.input_tokens.saturating_add(row.sum.output_tokens);
+            rows.sort_by(|a, b| {
+                b.sum.cost_usd.total_cmp(&a.sum.cost_usd).then(tokens(b).cmp(&tokens(a)))
+            });
+        }
+        Self { rows, total, nodes_away: Vec::new() }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -84,6 +102,14 @@ pub struct UsageTotal {
 }
 
 impl UsageTotal {
+    pub fn include(&mut self, other: Self) {
+        let (input_tokens, output_tokens) = (Some(other.input_tokens), Some(other.output_tokens));
+        let (cost, cost_estimated) = (Usage::costing(other.cost_usd), other.cost_estimated);
+        self.add(false, Usage { input_tokens, output_tokens, cost_estimated, ..cost });
+        self.turns += other.turns;
+        self.unpriced_turns += other.unpriced_turns;
+    }
+
     pub fn add(&mut self, is_turn: bool, usage: Usage) {
         self.turns += u64::from(is_turn);
         self.input_tokens = self.input_tokens.saturating_add(usage.input_tokens.unwrap_or(0));

@@ -73,6 +73,12 @@ pub struct TaskSummary {
     /// The race that it is an entry of.
     #[serde(default)]
     pub race: Option<TaskId>,
+    /// In a cluster, the machine that has it; null until one has taken it.
+    #[serde(default)]
+    pub node: Option<String>,
+    /// Set while that machine is away: the task is shown as it was then.
+    #[serde(default)]
+    pub last_seen: Option<Time>,
     pub pid: Option<u32>,
     pub keeper_pid: Option<u32>,
     /// The CLI's own; null if a signal ended it.
@@ -123,6 +129,14 @@ pub struct Task {
     /// Up to 100.
     #[serde(default)]
     pub artifacts: Vec<Artifact>,
+}
+
+impl From<TaskSummary> for Task {
+    /// With no output.
+    fn from(summary: TaskSummary) -> Self {
+        let (stdout_tail, stderr_tail, answer, output, artifacts) = Default::default();
+        Self { summary, stdout_tail, stderr_tail, answer, output, artifacts }
+    }
 }
 
 /// A conversation that the CLI has stored.

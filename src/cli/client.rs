@@ -11,7 +11,7 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::{Places, on_demand, output, temporary};
-use crate::{api::ProblemDetails, daemon::Tokens, net, sandbox, store::Home};
+use crate::{api::{Code, ProblemDetails}, daemon::Tokens, net, sandbox, store::Home};
 
 /// How long a command that follows a task waits for the daemon to come back.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,8 +29,13 @@ pub struct Client {
 
 /// An error that may only mean that the daemon is restarting.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot reach the daemon at {0}")]
-struct Unreachable(String);
+enum Unreachable {
+    #[error("cannot reach the daemon at {0}")]
+    Daemon(String),
+    /// The daemon has answered, and the task is on another node.
+    #[error("{0}")]
+    Node(String),
+}
 
 impl Client {
     /// The daemon at `SUBAGENTD_URL`, or else the one that holds the home, or else the one
@@ -102,12 +107,13 @@ impl Client {
             return Ok(reply);
         }
         let detail = match reply.json::<ProblemDetails>().await {
+            Ok(problem) if problem.code == Code::NodeOffline => return Err(Unreachable::Node(problem.detail).into()),
             Ok(problem) => problem.detail,
             Err(_) => format!("{} answered {status}", self.url),
         };
         Err(match status {
             StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE => {
-                anyhow!(detail).context(Unreachable(self.url.clone()))
+                anyhow!(detail).context(Unreachable::Daemon(self.url.clone()))
             }
             StatusCode::UNAUTHORIZED => {
                 anyhow!("{} refuses the token; set SUBAGENTD_TOKEN to one that it knows", self.url)
@@ -135,11 +141,15 @@ impl Client {
             let began = Instant::now();
             let outcome = match self.at_current_url() {
                 Some(client) => call(&client).await,
-                None => Err(Unreachable(self.url.clone()).into()),
+                None => Err(Unreachable::Daemon(self.url.clone()).into()),
             };
             let error = match outcome {
                 Err(error) if error.is::<Unreachable>() => error,
                 outcome => return outcome,
+            };
+            let who = match error.downcast_ref() {
+                Some(Unreachable::Node(_)) => "the task's node",
+                _ => "the daemon",
             };
             // A call that stayed open for a while had reached a daemon, so the timeout restarts.
             let connected = !error.downcast_ref().is_some_and(reqwest::Error::is_connect);
@@ -148,10 +158,10 @@ impl Client {
             }
             if unreachable_since.get_or_insert_with(Instant::now).elapsed() > RESTART_TIMEOUT {
                 let remedy = "its tasks go on, and `subagentd serve` takes them over";
-                return Err(error.context(format!("the daemon did not come back; {remedy}")));
+                return Err(error.context(format!("{who} did not come back; {remedy}")));
             }
             if !std::mem::replace(&mut warned, true) {
-                output::warn("the daemon is away; waiting for it to come back");
+                output::warn(format!("{who} is away; waiting for it to come back"));
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
@@ -164,6 +174,6 @@ impl Client {
     }
 
     fn unreachable(&self, error: reqwest::Error) -> anyhow::Error {
-        anyhow!(error.without_url()).context(Unreachable(self.url.clone()))
+        anyhow!(error.without_url()).context(Unreachable::Daemon(self.url.clone()))
     }
 }

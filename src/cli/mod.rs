@@ -12,6 +12,7 @@ mod events;
 mod follow;
 mod inputs;
 mod logs;
+mod nodes;
 mod on_demand;
 mod options;
 mod outcome;
@@ -84,6 +85,7 @@ enum Command {
     Push(work::Push),
     Rm(control::Remove),
     Usage(usage::Usage),
+    Nodes(nodes::Nodes),
     Project(project::Project),
     Sessions(agents::Sessions),
     Models(agents::Models),
@@ -173,6 +175,7 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
         Command::Start(command) => block_on(command.run(&places)),
         Command::Race(command) => block_on(command.run(&places)),
         Command::Usage(command) => block_on(command.run(&places)),
+        Command::Nodes(command) => block_on(command.run(&places)),
         Command::Status(command) => block_on(command.run(&places)),
         Command::Ls(command) => block_on(command.run(&places)),
         Command::Logs(command) => block_on(command.run(&places)),
@@ -200,7 +203,7 @@ fn run(Cli { places, command }: Cli) -> Result<ExitCode> {
         Command::Serve(command) => command.run(&places),
         Command::Doctor(command) => block_on(command.run(&places)),
         Command::Policy(command) => command.run(&places),
-        Command::Token(command) => command.run(&places),
+        Command::Token(command) => block_on(command.run(&places)),
         Command::Prune(command) => block_on(command.run(&places)),
         Command::Config(command) => command.run(&places),
         Command::Service(command) => command.run(&places),

@@ -19,6 +19,7 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use super::Places;
 use crate::{
+    cluster::{self, Cluster},
     daemon::{self, Daemon, Duties, Tokens},
     doctor::{Doctor, Port},
     http, mcp, os,
@@ -89,8 +90,12 @@ impl Serve {
         let daemon = Daemon::open(config.clone(), (home.clone(), claim), tokens, Duties::All)
             .await
             .context("cannot read the tasks")?;
+        let cluster = Cluster::new(&daemon).context("cannot join the cluster")?;
         let others = web::routes().merge(mcp::routes(&daemon, doctor.clone()));
-        let app = http::router(daemon.clone(), doctor.clone(), others);
+        let mut app = http::router(daemon.clone(), doctor.clone(), others.merge(cluster::routes(cluster.clone())));
+        if let Some(cluster) = &cluster {
+            app = cluster.serve(app).await.context("cannot join the cluster")?;
+        }
         let room = descriptors
             .saturating_sub(
                 SPARE_DESCRIPTORS
@@ -101,7 +106,7 @@ impl Serve {
         let connections = config.limits.connections.min(room.try_into().unwrap_or(usize::MAX));
         tokio::spawn(http::serve(
             listener,
-            app,
+            http::with_cors(app, &daemon),
             connections,
             config.limits.client_timeout.duration(),
         ));
@@ -136,6 +141,9 @@ impl Serve {
             tracing::info!("stopping the live tasks");
             daemon.shut_down().await;
             tokio::time::sleep(LAST_REPLIES).await;
+        }
+        if let Some(cluster) = cluster {
+            cluster.sign_off().await;
         }
         let _ = fs::remove_file(home.url_file());
         Ok(())
@@ -197,6 +205,9 @@ fn greet(daemon: &Daemon, url: &str, places: &Places) -> io::Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "subagentd {} is listening on {url}", env!("CARGO_PKG_VERSION"))?;
     writeln!(out, "  home:      {}", daemon.home.path().display())?;
+    if let Some(node) = &daemon.node {
+        writeln!(out, "  node:      {node} (`subagentd nodes` shows the cluster)")?;
+    }
     writeln!(out, "  agents:    {}", names(&found))?;
     if !missing.is_empty() {
         writeln!(

@@ -63,6 +63,7 @@ fn describe(task: &Task) -> Page {
     field("agent", PLAIN, Some(agent(it)));
     field("fallback", PLAIN, (!it.fallback.is_empty()).then(|| it.fallback.join(", ")));
     field("race", PLAIN, it.race.map(|race| race.to_string()));
+    field("node", PLAIN, it.node.clone());
     field("session", PLAIN, it.session_id.clone());
     field("directory", PLAIN, Some(it.cwd.display().to_string()));
     field("worktree", PLAIN, it.worktree.as_deref().map(worktree));
@@ -180,6 +181,9 @@ pub struct List {
     /// Only this agent's
     #[arg(short, long)]
     agent: Option<String>,
+    /// Only those on this machine of a cluster
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
     /// Only the children of this task
     #[arg(long, value_name = "ID", value_parser = task_id)]
     parent: Option<String>,
@@ -233,6 +237,7 @@ impl List {
             agent: self.agent.clone(),
             conversation: self.conversation.clone(),
             parent: self.parent.clone(),
+            node: self.node.clone(),
             ..Filter::default()
         };
         let mut tasks = Vec::new();
@@ -278,8 +283,16 @@ fn table(tasks: &[TaskSummary]) -> Page {
         let (status, age) = (task.status.to_string(), short_age(task.created_at.age()));
         [task.task_id.short(), status, text::one_line(&task.agent, 40), age, task.title.clone()]
     });
-    let (table, mut page) =
-        (lay_out(["ID", "STATUS", "AGENT", "AGE", "TITLE"], rows), Page::stdout());
+    let table = if tasks.iter().any(|task| task.node.is_some()) {
+        let rows = rows.zip(tasks).map(|([id, status, agent, age, title], task)| {
+            let away = if task.last_seen.is_some() { " (away)" } else { "" };
+            [id, status, agent, task.node.clone().unwrap_or_default() + away, age, title]
+        });
+        lay_out(["ID", "STATUS", "AGENT", "NODE", "AGE", "TITLE"], rows)
+    } else {
+        lay_out(["ID", "STATUS", "AGENT", "AGE", "TITLE"], rows)
+    };
+    let mut page = Page::stdout();
     let mut lines = table.lines();
     page.line(BOLD, lines.next().unwrap_or_default());
     for (line, task) in lines.zip(tasks) {

@@ -107,7 +107,7 @@ pub async fn listen(home: &Path) -> Result<Arc<Daemon>> {
     let address = listener.local_addr()?;
     let doctor = Doctor::new(config.clone(), home.clone(), Port::Listening(address));
     let daemon =
-        Daemon::open(config.clone(), (home.clone(), claim), Tokens::open(&home)?, Duties::All)
+        Daemon::open(config.clone(), (home.clone(), claim), Tokens::open(&home)?, Duties::Alone)
             .await?;
     let app = http::router(daemon.clone(), doctor.clone(), mcp::routes(&daemon, doctor));
     let limits = config.limits;

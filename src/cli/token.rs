@@ -4,10 +4,12 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use comfy_table::{Table, presets};
+use reqwest::Method;
 
 use super::{
     Places, expand,
-    output::{print, print_json},
+    client::Client,
+    output::{print, print_json, warn},
 };
 use crate::{
     api::Grant,
@@ -80,12 +82,19 @@ struct Create {
 }
 
 impl Token {
-    pub fn run(self, places: &Places) -> Result<ExitCode> {
+    pub async fn run(self, places: &Places) -> Result<ExitCode> {
         let tokens = Tokens::open(&places.home()?).context("cannot read the token")?;
         match self.action {
             None => print(tokens.main())?,
-            Some(Action::Create(create)) => print(tokens.create(create.grant(places)?)?)?,
-            Some(Action::Revoke { name }) => tokens.revoke(&name)?,
+            Some(Action::Create(create)) => {
+                let token = tokens.create(create.grant(places)?)?;
+                tell_the_cluster(places).await;
+                print(token)?;
+            }
+            Some(Action::Revoke { name }) => {
+                tokens.revoke(&name)?;
+                tell_the_cluster(places).await;
+            }
             Some(Action::List { json: true }) => {
                 print_json(&tokens.list()?)?;
             }
@@ -100,6 +109,18 @@ impl Token {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn tell_the_cluster(places: &Places) {
+    let share = async {
+        let client = Client::connect(places)?;
+        client.send(client.request(Method::POST, "/v1/tokens/share")).await
+    };
+    if places.config().is_ok_and(|config| config.cluster.is_some())
+        && let Err(error) = share.await
+    {
+        warn(format!("so far, this holds only on this node: {}", error.root_cause()));
     }
 }
 

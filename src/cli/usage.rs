@@ -52,6 +52,10 @@ impl Usage {
                 daemon.usage(daemon.tokens.main_caller(), self.query.clone()).await?
             }
         };
+        if !report.nodes_away.is_empty() {
+            let names = report.nodes_away.join(", ");
+            output::warn(format!("this leaves out the nodes that are away: {names}"));
+        }
         let by = format!("{:?}", self.query.by.unwrap_or_default());
         if self.json {
             output::print_json(&report)?;
@@ -66,7 +70,7 @@ impl Usage {
     }
 }
 
-fn table(UsageReport { rows, total }: &UsageReport, by: &str) -> Result<()> {
+fn table(UsageReport { rows, total, .. }: &UsageReport, by: &str) -> Result<()> {
     let length = |sum: &UsageTotal| match total.cost_usd > 0.0 {
         true => sum.cost_usd,
         false if total.input_tokens > 0 => sum.input_tokens as f64 + sum.output_tokens as f64,

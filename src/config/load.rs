@@ -8,7 +8,7 @@ use std::{
 use etcetera::{BaseStrategy, base_strategy::Xdg};
 use toml::{Table, Value, de::DeTable};
 
-use super::{Config, built_in, projects};
+use super::{Cluster, Config, built_in, projects};
 use crate::{
     driver::Capabilities,
     profile::{Needs, Profile},
@@ -138,6 +138,9 @@ impl Config {
             let message =
                 format!("the price of {name:?} must be dollars for a million tokens, from 0 up");
             return Some((vec!["prices", name], message));
+        }
+        if let Some((key, remedy)) = self.cluster.as_ref().and_then(Cluster::mistake) {
+            return Some((vec!["cluster", key], format!("the cluster's `{key}` {remedy}")));
         }
         if let Some((key, message)) = sandbox_mistake(&self.sandbox) {
             return Some((vec!["sandbox", key], format!("the sandbox {message}")));

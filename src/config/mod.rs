@@ -1,6 +1,7 @@
 //! The configuration: the built-in profiles, with the user's file merged over them.
 
 mod built_in;
+mod cluster;
 mod limits;
 mod live;
 mod load;
@@ -9,6 +10,7 @@ mod tools;
 
 use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
 
+pub use cluster::{Cluster, host_name};
 pub use limits::{Limits, Retention};
 pub use live::Live;
 pub use load::{default_home, expand_home};
@@ -42,6 +44,7 @@ pub struct Config {
     pub limits: Limits,
     pub retention: Retention,
     pub mcp: McpRights,
+    pub cluster: Option<Cluster>,
     pub tools: BTreeMap<String, ToolSpec>,
     pub capabilities: BTreeMap<String, CapabilitySpec>,
 
@@ -75,6 +78,7 @@ impl Default for Config {
             limits: Limits::default(),
             retention: Retention::default(),
             mcp: McpRights::default(),
+            cluster: None,
             tools: BTreeMap::new(),
             capabilities: BTreeMap::new(),
             sets_max_running: false,

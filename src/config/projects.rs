@@ -37,6 +37,7 @@ pub(super) fn mistake(project: &Project) -> Option<(&'static str, String)> {
         ("parent", project.parent.is_some()),
         ("session", project.session.is_some()),
         ("attachments", project.attachments.is_some()),
+        ("node", project.node.is_some()),
         ("after", project.after.is_some()),
         ("start_at", project.start_at.is_some()),
     ];

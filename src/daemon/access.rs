@@ -9,7 +9,7 @@ use reqwest::Url;
 
 use super::Entry;
 use crate::{
-    api::{Code, Grant, Refusal},
+    api::{Code, Grant, Refusal, TaskSummary},
     config::McpRights,
     store::TaskDir,
     task::{HostPattern, Mode, PrivateOption, Record, Spec, Tool},
@@ -19,6 +19,8 @@ use crate::{
 #[derive(Debug, Clone)]
 pub struct Caller {
     grant: Arc<Grant>,
+    /// Of the named token that it has shown.
+    pub(super) sha256: Option<Arc<str>>,
     /// Set for a call through MCP.
     mcp: Option<McpRights>,
     /// The task that the call comes from, if what it hands on must keep within its own rights.
@@ -30,8 +32,8 @@ pub struct Caller {
 impl Caller {
     pub const MAIN: &str = "main";
 
-    pub(super) fn new(grant: Grant) -> Self {
-        Self { grant: Arc::new(grant), mcp: None, parent: None, confinement: None }
+    pub fn new(grant: Grant) -> Self {
+        Self { grant: Arc::new(grant), sha256: None, mcp: None, parent: None, confinement: None }
     }
 
     pub fn through_mcp(self, rights: McpRights) -> Self {
@@ -55,7 +57,7 @@ impl Caller {
     }
 
     /// Whether every task of it is confined.
-    pub(super) fn is_sandboxed(&self) -> bool {
+    pub fn is_sandboxed(&self) -> bool {
         self.grant.sandboxed || self.confinement.is_some()
     }
 
@@ -82,6 +84,19 @@ impl Caller {
             spec.owner == self.name() && self.confinement.as_ref().is_none_or(is_child)
         };
         self.sees_all() || entry.peek(|state| is_own(state.record.spec()))
+    }
+
+    /// A confined task hands work on only within its own node.
+    pub fn sees_remote(&self, task: &TaskSummary) -> bool {
+        self.sees_all() || task.owner == self.name() && self.confinement.is_none()
+    }
+
+    /// A project lies at another path on each node, and its token may work in each of those.
+    pub(super) fn with_root(mut self, root: PathBuf) -> Self {
+        if !self.grant.roots.contains(&root) {
+            Arc::make_mut(&mut self.grant).roots.push(root);
+        }
+        self
     }
 
     fn refuse(&self, what: impl std::fmt::Display) -> Result<(), Refusal> {

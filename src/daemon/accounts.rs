@@ -272,15 +272,6 @@ impl Daemon {
         self.home.ledger().read(since, add)?;
 
         let row = |(key, sum): (String, _)| UsageRow { key: (!key.is_empty()).then_some(key), sum };
-        let mut rows: Vec<_> = sums.into_iter().map(row).collect();
-        rows.sort_by(|a, b| a.key.cmp(&b.key));
-        if by != Grouping::Day {
-            let tokens =
-                |row: &UsageRow| row.sum.input_tokens.saturating_add(row.sum.output_tokens);
-            rows.sort_by(|a, b| {
-                b.sum.cost_usd.total_cmp(&a.sum.cost_usd).then(tokens(b).cmp(&tokens(a)))
-            });
-        }
-        Ok(UsageReport { rows, total })
+        Ok(UsageReport::new(sums.into_iter().map(row).collect(), total, by))
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{collections::HashMap, io, iter, sync::Arc};
 
-use super::{Caller, Daemon, Entry, dispatch::Obstacle, lock};
+use super::{Caller, Daemon, Entry, Shares, dispatch::Obstacle, elsewhere::Share, lock};
 use crate::{
     api::{Code, Refusal},
     driver::Capabilities,
@@ -27,6 +27,9 @@ pub(super) struct Day {
     /// Its live tasks, as they were counted.
     live: Vec<Arc<Record>>,
     ends: Time,
+    spent_here: f64,
+    /// For the tasks that run on other nodes.
+    set_aside_elsewhere: f64,
 }
 
 /// By owner, each worked out when it is first needed.
@@ -58,12 +61,18 @@ impl Daemon {
                 self.tokens.caller_named(owner)?.map_or(former_cap, |it| it.grant().daily_cost);
             let ends = Time::now().start_of_day().plus(Time::DAY);
             let spent = cap.map(|_| self.spent_today(owner)).transpose()?;
-            let day = cap.zip(spent).map(|(cap, (tally, live))| Day {
-                cap,
-                left: cap - tally.cost,
-                costliest_turn: tally.costliest_turn,
-                live,
-                ends,
+            let day = cap.zip(spent).map(|(cap, (tally, live))| {
+                let others = self.remote_shares(owner, ends);
+                let costliest = others.iter().map(|it| it.costliest_turn);
+                Day {
+                    cap,
+                    left: cap - tally.cost - others.iter().map(|it| it.spent).sum::<f64>(),
+                    costliest_turn: costliest.fold(tally.costliest_turn, f64::max),
+                    live,
+                    ends,
+                    spent_here: tally.cost,
+                    set_aside_elsewhere: others.iter().map(|it| it.set_aside).sum(),
+                }
             });
             days.insert(owner.to_owned(), day);
         }
@@ -73,6 +82,22 @@ impl Daemon {
     /// Blocks.
     fn spenders<'a>(&self, day: &'a Day) -> impl Iterator<Item = &'a Arc<Record>> {
         day.live.iter().filter(|it| !self.is_free(it.spec()))
+    }
+
+    /// This node's part in each token's daily cost. Blocks.
+    pub fn shares(&self) -> io::Result<Shares> {
+        let (mut days, mut shares) = (Days::new(), Shares::new());
+        for grant in self.tokens.list()?.into_iter().filter(|it| it.daily_cost.is_some()) {
+            let share = self.day((&grant.name, None), &mut days)?.map(|day| Share {
+                day_ends: day.ends,
+                spent: day.spent_here,
+                // Another node could not make an idle task give way.
+                set_aside: self.spenders(day).filter(|it| it.status() != Status::Idle).map(|it| day.share_of(it)).sum(),
+                costliest_turn: day.costliest_turn,
+            });
+            shares.extend(share.map(|share| (grant.name, share)));
+        }
+        Ok(shares)
     }
 
     /// Its parent, that one's parent, and so on.
@@ -165,7 +190,7 @@ impl Daemon {
         // Its ancestors may be waiting for it.
         let ancestors: Vec<_> = self.ancestors(spec).map(|it| it.id()).collect();
         let others = self.spenders(day).filter(|it| !ancestors.contains(&it.id()));
-        let set_aside: f64 = others.map(|it| day.share_of(it)).sum();
+        let set_aside = others.map(|it| day.share_of(it)).sum::<f64>() + day.set_aside_elsewhere;
         let fits =
             set_aside == 0.0 || set_aside + day.share_of(record) <= day.left + Ceiling::SLACK;
         if fits || self.is_free(spec) {

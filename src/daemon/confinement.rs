@@ -53,6 +53,11 @@ impl Daemon {
             )));
         }
         sandbox::check(&rules, &dir, spec).map_err(unfit)?;
+        self.try_sandbox()
+    }
+
+    /// Blocks.
+    pub fn try_sandbox(&self) -> Result<(), Refusal> {
         if !self.sandbox_works.load(Ordering::Relaxed) {
             sandbox::probe(&self.home.staging()).map_err(|error| {
                 match os::is_shortage(&error) || os::is_storage_full(&error) {

@@ -20,7 +20,7 @@ use crate::{
 const KEY_BYTES: usize = 512;
 
 impl Daemon {
-    fn own_conversation(&self, caller: &Caller, name: &str) -> Option<Arc<Entry>> {
+    pub fn own_conversation(&self, caller: &Caller, name: &str) -> Option<Arc<Entry>> {
         self.registry.conversation(name, caller.name())
     }
 
@@ -86,7 +86,7 @@ impl Daemon {
         entry: &Arc<Entry>,
     ) -> Result<(), Refusal> {
         check_key(&name)?;
-        check_owned(&caller, entry.record().spec())?;
+        check_owned(&caller, &entry.record().spec().owner)?;
         let (daemon, task) = (self.clone(), entry.clone());
         let point = async move {
             let _only = daemon.conversation_locks.enter(&name).await;
@@ -110,6 +110,22 @@ impl Daemon {
         };
         entry.taken_up(to_the_end(point).await?).await;
         Ok(())
+    }
+
+    /// Takes the key from its task here, as it leads to one on another node. `why` is a warning.
+    pub async fn yield_conversation(
+        self: &Arc<Self>,
+        caller: Caller,
+        name: &str,
+        why: Option<String>,
+    ) -> Result<(), Refusal> {
+        let _only = self.conversation_locks.enter(name).await;
+        let Some(entry) = self.own_conversation(&caller, name) else { return Ok(()) };
+        let leave = move |change: &ChangeLock| {
+            why.into_iter().for_each(|why| change.warn(why));
+            change.set_key(&caller, String::new())
+        };
+        self.change_soon(&entry).await?.run(leave).await.map(drop)
     }
 
     /// Stops the conversation's task and forgets the name. The task is kept.
@@ -145,7 +161,7 @@ impl Daemon {
     }
 }
 
-fn check_key(name: &str) -> Result<(), Refusal> {
+pub fn check_key(name: &str) -> Result<(), Refusal> {
     if name.len() > KEY_BYTES {
         return Err(Refusal::invalid(
             "key",
@@ -155,13 +171,12 @@ fn check_key(name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_owned(caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
+pub fn check_owned(caller: &Caller, owner: &str) -> Result<(), Refusal> {
     caller.may_write()?;
-    if spec.owner != caller.name() {
+    if owner != caller.name() {
         return Err(Code::WrongState.because(format!(
-            "the task is the token {:?}'s, and a key leads only to its own token's tasks; change \
-             the task's `owner` first",
-            spec.owner
+            "the task is the token {owner:?}'s, and a key leads only to its own token's tasks; change \
+             the task's `owner` first"
         )));
     }
     Ok(())
@@ -170,7 +185,7 @@ fn check_owned(caller: &Caller, spec: &Spec) -> Result<(), Refusal> {
 impl ChangeLock {
     /// An empty `key` closes the task's conversation.
     fn set_key(&self, caller: &Caller, key: String) -> Result<u64, Refusal> {
-        check_owned(caller, &self.coming_spec()?)?;
+        check_owned(caller, &self.coming_spec()?.owner)?;
         self.post_settings(caller, SettingsChange { conversation: Some(key), ..Default::default() })
     }
 
@@ -216,7 +231,8 @@ fn differing_options(start: &Start, spec: &Spec) -> Result<Vec<String>, Refusal>
     let cwd = start.cwd.as_deref().map(|cwd| resolve_dir("cwd", cwd)).transpose()?;
     let add_dirs = resolve_added(start)?;
     let agrees = |name: &str, given: &Value| match name {
-        "prompt" => true,
+        // A conversation stays on its node.
+        "prompt" | "node" => true,
         // It may have fallen back from the one that it began with.
         "agent" => {
             *given == spec.agent || spec.fallback.first().is_some_and(|it| *given == it.agent)

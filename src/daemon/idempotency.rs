@@ -6,6 +6,7 @@
 use std::{io, sync::Arc};
 
 use fs_err as fs;
+use serde::{Deserialize, Serialize};
 
 use super::{Accepted, Caller, Daemon};
 use crate::{
@@ -16,9 +17,21 @@ use crate::{
 
 #[derive(Debug, Clone)]
 pub struct Key {
-    key: String,
-    request: String,
+    pub fingerprint: Fingerprint,
     caller: Caller,
+}
+
+/// The digests of a key, and of the request that it came with.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    pub key: String,
+    request: String,
+}
+
+impl Fingerprint {
+    pub fn used_by(self, caller: &Caller) -> Key {
+        Key { fingerprint: self, caller: caller.clone() }
+    }
 }
 
 impl Key {
@@ -29,15 +42,16 @@ impl Key {
             .confinement()
             .map_or_else(|| caller.name().to_owned(), |task| format!("/{}", task.id()));
         let (key, request) = (text::digest(&[&space, key]), text::digest(&[route, body]));
-        Self { key, request, caller: caller.clone() }
+        Fingerprint { key, request }.used_by(caller)
     }
 
     /// What is stored with the work that was done under it.
     pub(super) fn mark(&self, delivery: Delivery) -> Idempotency {
-        Idempotency { key: self.key.clone(), request: self.request.clone(), delivery }
+        let Fingerprint { key, request } = self.fingerprint.clone();
+        Idempotency { key, request, delivery }
     }
 
-    pub(super) fn reused() -> Refusal {
+    pub fn reused() -> Refusal {
         Code::KeyReused
             .because("this `Idempotency-Key` was used for another request; give each its own")
     }
@@ -51,23 +65,23 @@ impl Daemon {
         work: impl Future<Output = Result<Accepted, Refusal>>,
     ) -> Result<Accepted, Refusal> {
         let Some(key) = key else { return work.await };
-        let (_only, wanted) = (self.only_under(key).await, key.clone());
+        let (_only, wanted) = (self.only_under(key).await, key.fingerprint.key.clone());
         match self.read(move |daemon| Ok(daemon.done_under(&wanted)?)).await? {
             None => work.await,
             Some((accepted, _)) if !key.caller.sees(&accepted.entry) => Err(Code::KeyReused
                 .because("this `Idempotency-Key` was used for a task that has a new owner")),
-            Some((accepted, request)) if request == key.request => Ok(accepted),
+            Some((accepted, request)) if request == key.fingerprint.request => Ok(accepted),
             Some(_) => Err(Key::reused()),
         }
     }
 
     /// Makes duplicates wait until the result is dropped.
     pub(super) async fn only_under(&self, key: &Key) -> impl Send + use<> {
-        self.key_locks.enter(&key.key).await
+        self.key_locks.enter(&key.fingerprint.key).await
     }
 
-    fn done_under(&self, key: &Key) -> io::Result<Option<(Accepted, String)>> {
-        let place = match fs::read_to_string(self.home.keys().join(&key.key)) {
+    pub(super) fn done_under(&self, digest: &str) -> io::Result<Option<(Accepted, String)>> {
+        let place = match fs::read_to_string(self.home.keys().join(digest)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             place => place?,
         };
@@ -78,7 +92,7 @@ impl Daemon {
         let Some(Command::Message(message)) = entry.dir.command(message_id)? else {
             return Ok(None);
         };
-        let stored = message.idempotency.filter(|stored| stored.key == key.key);
+        let stored = message.idempotency.filter(|stored| stored.key == digest);
         Ok(stored.map(|Idempotency { request, delivery, .. }| {
             (Accepted { entry, message_id, delivery }, request)
         }))
@@ -92,7 +106,7 @@ impl Daemon {
         delivery: Delivery,
     ) -> io::Result<Option<Idempotency>> {
         let Some(key) = key else { return Ok(None) };
-        store::replace(&self.home.keys().join(&key.key), format!("{task}/{message}").as_bytes())?;
+        store::replace(&self.home.keys().join(&key.fingerprint.key), format!("{task}/{message}").as_bytes())?;
         Ok(Some(key.mark(delivery)))
     }
 

@@ -1,14 +1,14 @@
 //! Finding tasks: by id, by filter, and by when they changed.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::{cell::LazyCell, cmp::Reverse, sync::Arc};
 
 use serde::{Deserialize, de::IntoDeserializer};
 use serde_json::Value;
 
-use super::{Caller, Daemon, Entry, entry::EntryState, registry::Position};
+use super::{Caller, Daemon, Entry, Listed, Remote, entry::EntryState, registry::Position};
 use crate::{
     api::{Code, Filter, Refusal, TaskPage, TaskSummary},
-    task::{Record, Spec, Status, TaskId, Time},
+    task::{Metadata, Record, Spec, Status, TaskId, Time},
 };
 
 const UNANNOUNCED_MICROS: i64 = 1_000_000;
@@ -33,39 +33,16 @@ impl Daemon {
     ) -> Result<TaskPage, Refusal> {
         let statuses = given(&filter.status).map(parse_statuses).transpose()?;
         let cursor = given(&filter.cursor).map(parse_cursor).transpose()?;
-        let parent = given(&filter.parent).map(|id| self.find(caller, id)).transpose()?;
+        let parent = given(&filter.parent).map(|id| self.find_anywhere(caller, id)).transpose()?;
         let limit = filter.limit.unwrap_or(PAGE).min(LARGEST_PAGE);
         if limit == 0 {
             return Err(Refusal::invalid("limit", "must be at least 1"));
         }
-        let matches = |state: &EntryState| {
-            let spec = state.record.spec();
-            statuses.as_ref().is_none_or(|statuses| statuses.contains(&state.status()))
-                && given(&filter.agent).is_none_or(|agent| agent == spec.agent)
-                && given(&filter.conversation)
-                    .is_none_or(|key| spec.conversation.as_deref() == Some(key))
-                && parent.as_ref().is_none_or(|parent| spec.parent == Some(parent.id))
-                && has_metadata(spec, metadata)
-                // A live task's output may be newer than its record, so it is judged below.
-                && filter.updated_after.is_none_or(|time| {
-                    state.status().is_live() || state.record.state().updated_at > time
-                })
-        };
-        let (mut tasks, mut cursor) = (Vec::new(), cursor);
-        loop {
-            let wanted = limit + 1 - tasks.len();
-            let found =
-                self.registry.select(cursor, wanted, |it| caller.sees(it) && it.peek(matches));
-            let is_last = found.len() < wanted;
-            let found = self.summaries(found).await;
-            cursor = found.last().map(|task| (task.created_at, task.task_id));
-            let is_recent =
-                |task: &TaskSummary| filter.updated_after.is_none_or(|it| task.updated_at > it);
-            tasks.extend(found.into_iter().filter(is_recent));
-            if is_last || tasks.len() > limit {
-                break;
-            }
-        }
+        let wanted = Wanted { filter, statuses, parent, metadata };
+        let mut tasks = self.list_own(caller, &wanted, (cursor, limit)).await;
+        let is_wanted = |it: &Remote| caller.sees_remote(&it.task) && wanted.matches_remote(&it.task);
+        tasks.extend(self.select_remotes(cursor, limit + 1, is_wanted).iter().map(|it| it.task.clone()));
+        tasks.sort_by_key(|task| Reverse((task.created_at, task.task_id)));
         let more = tasks.len() > limit;
         tasks.truncate(limit);
         let last = tasks.last().filter(|_| more);
@@ -74,15 +51,45 @@ impl Daemon {
         Ok(TaskPage { tasks, cursor, damaged })
     }
 
+    fn find_anywhere(&self, caller: &Caller, id: &str) -> Result<TaskId, Refusal> {
+        match &self.find_remotes(caller, id)[..] {
+            [remote] => Ok(remote.task.task_id),
+            _ => self.find(caller, id).map(|entry| entry.id),
+        }
+    }
+
+    /// One more than `limit`, if there are so many.
+    async fn list_own(
+        self: &Arc<Self>,
+        caller: &Caller,
+        wanted: &Wanted<'_>,
+        (mut cursor, limit): (Option<Position>, usize),
+    ) -> Vec<TaskSummary> {
+        let mut tasks = Vec::new();
+        while wanted.matches_node(&self.node) && tasks.len() <= limit {
+            let count = limit + 1 - tasks.len();
+            let is_wanted = |it: &Entry| caller.sees(it) && it.peek(|state| wanted.matches(state));
+            let found = self.summaries(self.registry.select(cursor, count, is_wanted)).await;
+            let is_last = found.len() < count;
+            cursor = found.last().map(|task| (task.created_at, task.task_id));
+            tasks.extend(found.into_iter().filter(|task| wanted.is_recent(task.updated_at)));
+            if is_last {
+                break;
+            }
+        }
+        tasks
+    }
+
     /// The tasks that may have changed since `time`, the longest unchanged first.
-    pub fn changed_since(&self, caller: &Caller, time: Time) -> Vec<Arc<Entry>> {
+    pub fn changed_since(&self, caller: &Caller, time: Time) -> Vec<Listed> {
         // The daemon before us may have died with a change written and not yet announced.
         let slack = if time < self.started_at { UNANNOUNCED_MICROS } else { 0 };
-        let seen_at = |entry: &Entry| entry.peek(|state| state.seen_at.micros());
-        let mut found = self
-            .registry
-            .all(|entry| caller.sees(entry) && seen_at(entry) >= time.micros() - slack);
-        found.sort_by_cached_key(|entry| seen_at(entry));
+        let since = time.micros() - slack;
+        let own = self.registry.all(|it| it.peek(|state| state.seen_at.micros() >= since));
+        let remote = self.select_remotes(None, usize::MAX, |it| it.seen_at.micros() >= since);
+        let all = own.into_iter().map(Listed::Own).chain(remote.into_iter().map(Listed::Remote));
+        let mut found: Vec<_> = all.filter(|task| task.is_seen_by(caller)).collect();
+        found.sort_by_cached_key(Listed::seen_at);
         found
     }
 
@@ -95,8 +102,54 @@ impl Daemon {
     }
 }
 
-fn has_metadata(spec: &Spec, wanted: &[(String, String)]) -> bool {
-    let metadata = LazyCell::new(|| spec.metadata.to_map());
+/// A list's filter, parsed.
+struct Wanted<'a> {
+    filter: &'a Filter,
+    statuses: Option<Vec<Status>>,
+    parent: Option<TaskId>,
+    metadata: &'a [(String, String)],
+}
+
+impl Wanted<'_> {
+    fn matches(&self, state: &EntryState) -> bool {
+        let Spec { agent, conversation, parent, metadata, .. } = state.record.spec();
+        self.matches_fields(state.status(), agent, conversation, (*parent, metadata))
+            // A live task's output may be newer than its record, so its summary is judged instead.
+            && (state.status().is_live() || self.is_recent(state.record.state().updated_at))
+    }
+
+    fn matches_remote(&self, task: &TaskSummary) -> bool {
+        let TaskSummary { status, agent, conversation, parent, metadata, .. } = task;
+        self.matches_fields(*status, agent, conversation, (*parent, metadata))
+            && self.is_recent(task.updated_at)
+            && self.matches_node(&task.node)
+    }
+
+    fn matches_fields(
+        &self,
+        status: Status,
+        agent: &str,
+        conversation: &Option<String>,
+        (parent, metadata): (Option<TaskId>, &Metadata),
+    ) -> bool {
+        self.statuses.as_ref().is_none_or(|statuses| statuses.contains(&status))
+            && given(&self.filter.agent).is_none_or(|wanted| wanted == agent)
+            && given(&self.filter.conversation).is_none_or(|it| conversation.as_deref() == Some(it))
+            && self.parent.is_none_or(|wanted| parent == Some(wanted))
+            && has_metadata(metadata, self.metadata)
+    }
+
+    fn matches_node(&self, node: &Option<String>) -> bool {
+        given(&self.filter.node).is_none_or(|wanted| node.as_deref() == Some(wanted))
+    }
+
+    fn is_recent(&self, updated_at: Time) -> bool {
+        self.filter.updated_after.is_none_or(|time| updated_at > time)
+    }
+}
+
+fn has_metadata(metadata: &Metadata, wanted: &[(String, String)]) -> bool {
+    let metadata = LazyCell::new(|| metadata.to_map());
     wanted.iter().all(|(key, wanted)| match metadata.get(key) {
         Some(Value::String(text)) => text == wanted,
         Some(other) => serde_json::from_str(wanted).is_ok_and(|wanted: Value| *other == wanted),

@@ -15,6 +15,7 @@ mod budget;
 mod confinement;
 mod conversation;
 mod dispatch;
+mod elsewhere;
 mod entry;
 mod fallback;
 mod feed;
@@ -23,6 +24,7 @@ mod inquiries;
 mod keyed;
 mod list;
 mod merge;
+mod node;
 mod options;
 mod order;
 mod plan;
@@ -53,15 +55,19 @@ use std::{
 };
 
 pub use access::Caller;
+pub use conversation::{check_key as check_conversation_key, check_owned};
+pub use elsewhere::{Listed, Remote, Shares, Stage};
 use entry::ChangeLock;
 pub use entry::Entry;
 pub use feed::Feed;
-pub use idempotency::Key;
-use keyed::Keyed;
+pub use idempotency::{Fingerprint, Key};
+pub use keyed::Keyed;
 pub use merge::MergeOutcome;
+pub use node::Planned;
 pub use race::Race;
 pub use send::Accepted;
-pub use tokens::Tokens;
+pub use start::Identity;
+pub use tokens::{Credential, TokenFile, Tokens};
 use tokio::{
     sync::{Semaphore, broadcast},
     task::{JoinHandle, spawn_blocking},
@@ -87,6 +93,9 @@ pub struct Daemon {
     pub home: Home,
     pub tokens: Tokens,
     pub started_at: Time,
+    /// Its name in its cluster.
+    pub node: Option<String>,
+    elsewhere: elsewhere::Elsewhere,
     claim: Claim,
     registry: registry::Registry,
     queue: Mutex<queue::Queue>,
@@ -103,7 +112,7 @@ pub struct Daemon {
     readers: Arc<Semaphore>,
     readings: readings::Readings,
     /// Tasks that have changed in any way.
-    changes: broadcast::Sender<Arc<Entry>>,
+    changes: broadcast::Sender<Listed>,
     key_locks: Keyed,
     conversation_locks: Keyed,
     session_locks: Keyed,
@@ -116,7 +125,10 @@ pub struct Daemon {
 /// What a daemon does besides answering calls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Duties {
+    /// Also those of a node, if the config has a cluster.
     All,
+    /// It stays out of any cluster.
+    Alone,
     /// It starts no task, sends no webhook, and deletes nothing unless it is told to.
     None,
 }
@@ -135,6 +147,8 @@ impl Daemon {
             let daemon = Arc::new_cyclic(|daemon| Self {
                 live: Live::new(config.clone()),
                 sandbox_works: AtomicBool::new(false),
+                node: config.cluster.as_ref().filter(|_| duties == Duties::All).map(|it| it.node()),
+                elsewhere: elsewhere::Elsewhere::default(),
                 config,
                 home,
                 tokens,
@@ -165,7 +179,7 @@ impl Daemon {
             if copies.is_empty() {
                 daemon.recover_landings();
             }
-            if duties == Duties::All {
+            if duties != Duties::None {
                 daemon.start_dispatcher(wakes)?;
                 daemon.resume_webhooks();
                 daemon.start_accounts();
@@ -181,12 +195,12 @@ impl Daemon {
         self.live.current().0
     }
 
-    pub fn subscribe(&self) -> broadcast::Receiver<Arc<Entry>> {
+    pub fn subscribe(&self) -> broadcast::Receiver<Listed> {
         self.changes.subscribe()
     }
 
     fn announce(&self, entry: &Arc<Entry>) {
-        let _ = self.changes.send(entry.clone());
+        let _ = self.changes.send(Listed::Own(entry.clone()));
     }
 
     /// Starts no more keepers. What is queued stays so.
@@ -237,7 +251,7 @@ impl Daemon {
 
 /// Runs a change of several steps to its end, so that a caller who hangs up cannot leave it half
 /// done, or let go of its locks early.
-async fn to_the_end<T: Send + 'static>(
+pub async fn to_the_end<T: Send + 'static>(
     work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
 ) -> Result<T, Refusal> {
     outcome_of(tokio::spawn(work)).await
@@ -254,6 +268,6 @@ async fn outcome_of<T>(work: JoinHandle<Result<T, Refusal>>) -> Result<T, Refusa
 }
 
 /// A panic in one call must not take every later one with it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

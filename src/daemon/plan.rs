@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    Caller, Daemon, options, projects::Defaults, supervise::SHARED_DIRECTORY,
+    Caller, Daemon, Identity, options, projects::Defaults, supervise::SHARED_DIRECTORY,
     worktree::checkout_around,
 };
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
     profile::Profile,
     store::TaskDir,
     task::{
-        Budget, CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, TaskId, Time, Timeouts,
+        Budget, CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, Timeouts,
         text,
     },
 };
@@ -35,7 +35,7 @@ impl Daemon {
         caller: &Caller,
         (start, private): (&Start, &PrivateOptions),
         Defaults { usual, from_project, budget, has_projects_fallback, warning }: Defaults,
-        conversation: Option<String>,
+        Identity { task_id, created_at, conversation }: Identity,
     ) -> Result<Record, Refusal> {
         let (agent, profile) = self.choose_agent(caller, start.agent.as_deref())?;
         let profile = &profile;
@@ -60,7 +60,6 @@ impl Daemon {
             budget
         };
 
-        let task_id = TaskId::random();
         let dir = self.home.task(task_id);
         let usual = Abilities::of(profile.protocol).default_timeouts();
         let mut spec = Spec {
@@ -111,7 +110,7 @@ impl Daemon {
             base_task: None,
             race: None,
             metadata: start.metadata.clone().unwrap_or_default(),
-            created_at: Time::now(),
+            created_at,
             stdout_file: dir.file(TaskDir::STDOUT),
             final_file: dir.file(TaskDir::FINAL),
         };

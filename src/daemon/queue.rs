@@ -168,8 +168,20 @@ impl Slots<'_> {
     pub fn shortage(&self, claim: &Claim) -> Option<String> {
         (!self.has_one_for(claim)).then(|| match self.free_of(&claim.agent) {
             0 => format!("it waits for a free slot of {}'s `max_running`", claim.agent),
-            _ => format!("it waits for a free slot; `max_running` is {}", self.limits.max_running),
+            _ => self.all_taken(),
         })
+    }
+
+    pub fn all_taken(&self) -> String {
+        format!("it waits for a free slot; `max_running` is {}", self.limits.max_running)
+    }
+
+    /// How many tasks of this agent could start, once the idle ones have given way.
+    pub fn spare(&self, agent: Option<&str>) -> usize {
+        let idle = self.live.iter().filter(|holder| holder.status == Status::Idle);
+        let own = idle.clone().filter(|holder| Some(&*holder.claim.agent) == agent).count();
+        let of_agent = agent.map_or(usize::MAX, |agent| self.free_of(agent).saturating_add(own));
+        (self.free() + idle.count()).min(of_agent)
     }
 
     /// Of the `ready` claims, which come oldest first, the oldest that has room of the owner who

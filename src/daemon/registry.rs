@@ -173,6 +173,10 @@ impl Registry {
         from.take_while(|((found, _), _)| found == key).map(|(_, entry)| entry.clone()).collect()
     }
 
+    pub fn conversation_keys(&self) -> Vec<(String, String)> {
+        self.read().conversations.keys().cloned().collect()
+    }
+
     /// Up to `limit` tasks that are `wanted`, newest first, from just after `cursor`. `wanted`
     /// runs under the lock, so it must not block.
     pub fn select(

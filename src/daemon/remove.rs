@@ -117,6 +117,7 @@ impl ChangeLock {
             return Err(Code::WrongState.because(format!("task {id} is {status}; stop it first")));
         }
         entry.check_detached()?;
+        daemon.check_not_on_offer(entry)?;
         let follower = daemon.follower_of(entry.id).map(|id| (id, "is queued to run after"));
         if let Some((id, tie)) =
             follower.or(daemon.paying_task(entry).map(|id| (id, "has a budget that pays for")))

@@ -13,7 +13,7 @@ use crate::{
     api::{Code, Refusal, Start, Webhook},
     life::recovery,
     store::{self, Journal, TaskDir},
-    task::{Delivery, Message, PrivateOptions, Record, Spec},
+    task::{Delivery, Failure, Message, PrivateOptions, Record, Spec, TaskId, Time},
 };
 
 /// What a new task's directory holds besides its record.
@@ -23,6 +23,31 @@ pub(super) struct Contents {
     private: PrivateOptions,
     webhook: Option<Webhook>,
     key: Option<Key>,
+    pub was_offered: bool,
+    /// It is not to run.
+    failure: Option<Failure>,
+}
+
+impl Contents {
+    pub fn failing(prompt: String, key: Option<Key>, failure: Failure) -> Self {
+        let (first, (files, private, webhook, was_offered)) =
+            (Message { text: prompt, ..Message::default() }, Default::default());
+        Self { first, files, private, webhook, key, was_offered, failure: Some(failure) }
+    }
+}
+
+/// What a task is known by.
+#[derive(Debug, Clone)]
+pub struct Identity {
+    pub task_id: TaskId,
+    pub created_at: Time,
+    pub conversation: Option<String>,
+}
+
+impl Identity {
+    pub fn new(conversation: Option<String>) -> Self {
+        Self { task_id: TaskId::random(), created_at: Time::now(), conversation }
+    }
 }
 
 impl Daemon {
@@ -47,7 +72,7 @@ impl Daemon {
         key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
         let create = move |daemon: &Arc<Self>| {
-            let (record, contents) = daemon.prepare(&caller, start, conversation, key)?;
+            let (record, contents) = daemon.prepare(&caller, start, Identity::new(conversation), key)?;
             daemon.admit(record, contents)
         };
         self.blocking(create).await
@@ -58,23 +83,25 @@ impl Daemon {
         self: &Arc<Self>,
         caller: &Caller,
         mut start: Start,
-        conversation: Option<String>,
+        identity: Identity,
         key: Option<Key>,
     ) -> Result<(Record, Contents), Refusal> {
         caller.may_write()?;
+        self.check_node(start.node.as_deref())?;
         let files = Files::decode(start.attachments.take(), &self.config.limits)?;
-        let field = if conversation.is_some() { "message" } else { "prompt" };
+        let field = if identity.conversation.is_some() { "message" } else { "prompt" };
         self.check_text(field, &start.prompt, &files)?;
         let defaults = self.apply_project(caller, &mut start)?;
         start.webhook.iter().try_for_each(|webhook| webhook::check(caller, webhook))?;
         self.check_home()?;
         let private = plan::take_private(&mut start);
-        let record = self.plan(caller, (&start, &private), defaults, conversation)?;
+        let record = self.plan(caller, (&start, &private), defaults, identity)?;
         self.check_adoption(caller, &record)?;
         self.check_funds(&record)?;
         let first =
             Message { text: start.prompt, by: caller.name().to_owned(), ..Message::default() };
-        Ok((record, Contents { first, files, private, webhook: start.webhook, key }))
+        let (webhook, (was_offered, failure)) = (start.webhook, Default::default());
+        Ok((record, Contents { first, files, private, webhook, key, was_offered, failure }))
     }
 
     /// Blocks.
@@ -96,7 +123,7 @@ impl Daemon {
         }
         let _session = self.claim_session(&record)?;
         let draft = TaskDir::new(self.home.staging().join(record.id().to_string()));
-        let has_webhook = contents.webhook.is_some();
+        let (has_webhook, failure) = (contents.webhook.is_some(), contents.failure.clone());
         let written = self.write_task(&draft, record, contents);
         let record = written.inspect_err(|_| drop(fs::remove_dir_all(draft.path())))?;
 
@@ -109,6 +136,10 @@ impl Daemon {
         if has_webhook {
             self.send_webhooks(&entry, 0);
         }
+        if let (Some(change), Some(failure)) = (&change, failure) {
+            // If this is not stored, the task fails when it is started instead.
+            let _ = change.fail(failure);
+        }
         drop(change);
         self.dispatch();
         Ok(Accepted { entry, message_id: 1, delivery: Delivery::Started })
@@ -120,7 +151,7 @@ impl Daemon {
         record: Record,
         contents: Contents,
     ) -> io::Result<Record> {
-        let Contents { mut first, files, private, webhook, key } = contents;
+        let Contents { mut first, files, private, webhook, key, was_offered, .. } = contents;
         let (id, dir, spec) = (record.id(), self.home.task(record.id()), record.spec());
         store::create_private_dir(draft.path())?;
         if spec.worktree.is_none() && spec.cwd == dir.file(TaskDir::WORKSPACE) {
@@ -128,6 +159,9 @@ impl Daemon {
         }
         if let Some(name) = spec.artifacts_dir().as_deref().and_then(std::path::Path::file_name) {
             fs::create_dir(draft.path().join(name))?;
+        }
+        if was_offered {
+            store::write_new(&draft.file(TaskDir::OFFERED), b"")?;
         }
         first.attachments = files.store(draft, 1)?;
         first.idempotency = self.index_key(key.as_ref(), (id, 1), Delivery::Started)?;

@@ -2,7 +2,7 @@
 //! creating and revoking one takes effect at once and needs no daemon.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     io,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
@@ -11,7 +11,8 @@ use std::{
 };
 
 use fs_err as fs;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use subtle::ConstantTimeEq;
 
 use super::{Caller, Daemon, lock};
@@ -57,6 +58,34 @@ struct Stored {
     grant: Grant,
 }
 
+/// How one node tells another who is calling. The token itself stays where it was shown.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Credential {
+    name: String,
+    sha256: Option<Arc<str>>,
+}
+
+/// A named token as nodes pass it on: whole, with any limit that only a later release knows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TokenFile {
+    pub sha256: String,
+    content: Value,
+}
+
+impl Stored {
+    fn into_caller(self) -> Caller {
+        let mut caller = Caller::new(self.grant);
+        caller.sha256 = Some(self.sha256.into());
+        caller
+    }
+}
+
+impl Caller {
+    pub fn credential(&self) -> Credential {
+        Credential { name: self.name().to_owned(), sha256: self.sha256.clone() }
+    }
+}
+
 impl Tokens {
     /// The main token is `SUBAGENTD_TOKEN`, or else the home's.
     pub fn open(home: &Home) -> io::Result<Self> {
@@ -98,7 +127,30 @@ impl Tokens {
         let Some(path) = index.by_digest.get(&digest).cloned() else { return Ok(None) };
         drop(index);
         let stored = self.read(&path)?.filter(|stored| stored.sha256 == digest);
-        Ok(stored.map(|stored| Caller::new(stored.grant)))
+        Ok(stored.map(Stored::into_caller))
+    }
+
+    /// By name. `None` for a file that admits nobody.
+    pub fn files(&self) -> io::Result<BTreeMap<String, Option<TokenFile>>> {
+        let mut all = BTreeMap::new();
+        store::create_private_dir(&self.dir)?;
+        for file in fs::read_dir(&self.dir)? {
+            let path = file?.path();
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            if self.path(&name).is_ok_and(|own| own == path) {
+                let whole = |Stored { sha256, .. }| {
+                    let content = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+                    Some(TokenFile { sha256, content })
+                };
+                all.insert(name, self.read(&path)?.and_then(whole));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Takes over a token that was made on another node.
+    pub fn import(&self, name: &str, file: &TokenFile) -> io::Result<()> {
+        store::replace(&self.path(name)?, &serde_json::to_vec_pretty(&file.content)?)
     }
 
     /// Returns the token, which is not stored and cannot be shown again.
@@ -176,17 +228,44 @@ impl Daemon {
         let token = token.to_owned();
         let find = move |daemon: &Arc<Self>| match daemon.tokens.named(&token)? {
             None => daemon.confined_caller(&token),
-            named => Ok(named),
+            named => Ok(named.map(|caller| daemon.on_this_node(caller))),
         };
         self.read(find).await
     }
 
+    /// For a call that another node has passed on. It vouches for its own main token.
+    pub async fn accept_credential(
+        self: &Arc<Self>,
+        Credential { name, sha256 }: Credential,
+    ) -> Result<Option<Caller>, Refusal> {
+        if name == Caller::MAIN {
+            return Ok(Some(self.tokens.main_caller()));
+        }
+        let find = move |daemon: &Arc<Self>| {
+            let stored = daemon.tokens.read(&daemon.tokens.path(&name)?)?;
+            let stored = stored.filter(|stored| Some(&*stored.sha256) == sha256.as_deref());
+            Ok(stored.map(|stored| daemon.on_this_node(stored.into_caller())))
+        };
+        self.read(find).await
+    }
+
+    /// In a cluster, lets a project's token work where this node has the project. Blocks.
+    pub fn on_this_node(&self, caller: Caller) -> Caller {
+        let name = caller.grant().project.as_ref().filter(|_| self.node.is_some());
+        match name.and_then(|name| self.current_config().projects.get(name)?.path.canonicalize().ok()) {
+            Some(root) => caller.with_root(root),
+            None => caller,
+        }
+    }
+
     /// For a stream that was opened earlier: revoking a token ends its streams too.
     pub async fn is_still_valid(self: &Arc<Self>, caller: &Caller) -> bool {
-        let grant = caller.grant().clone();
+        let (grant, sha256) = (caller.grant().clone(), caller.sha256.clone());
         let check = move |daemon: &Arc<Self>| {
             let stored = daemon.tokens.read(&daemon.tokens.path(&grant.name)?)?;
-            Ok(stored.is_some_and(|stored| stored.grant == *grant))
+            // A task's gate has shown no token of its owner's.
+            let is_same = |it: Stored| sha256.map_or(it.grant == *grant, |own| *own == it.sha256);
+            Ok(stored.is_some_and(is_same))
         };
         caller.name() == Caller::MAIN || self.read(check).await.unwrap_or(true)
     }

@@ -103,7 +103,7 @@ impl Daemon {
                 self.read(move |it| Ok(it.readings.read(&entry, &state, TAIL_BYTES)?)).await.ok()
             }
         };
-        entry.summarize(&state, progress.as_deref(), Details::Short)
+        self.summarize(entry, &state, progress.as_deref(), Details::Short)
     }
 
     /// For the reply to a call that has taken effect: an error would tell the caller otherwise.
@@ -124,10 +124,9 @@ impl Daemon {
         let task = entry.clone();
         let view = self.read(move |it| it.view(&task, &task.state(), max_bytes, details)).await;
         view.unwrap_or_else(|refusal| {
-            let mut summary = entry.summarize(&entry.state(), None, details);
+            let mut summary = self.summarize(entry, &entry.state(), None, details);
             summary.warnings.push(format!("the output is not shown: {refusal}"));
-            let (stdout_tail, stderr_tail, answer, output, artifacts) = Default::default();
-            Task { summary, stdout_tail, stderr_tail, answer, output, artifacts }
+            summary.into()
         })
     }
 
@@ -190,7 +189,7 @@ impl Daemon {
         let answer = |turn| cut(&dir.answer(turn), max_bytes.unwrap_or(FINAL_BYTES));
         let answer = record.state().final_turn.map(answer).transpose()?;
 
-        let mut summary = entry.summarize(state, progress.as_deref(), details);
+        let mut summary = self.summarize(entry, state, progress.as_deref(), details);
         let cuts = [
             ("stdout_tail", Some(&stdout)),
             ("stderr_tail", Some(&stderr)),
@@ -234,8 +233,16 @@ impl Entry {
         }
     }
 
+}
+
+impl Daemon {
+    pub(super) fn summary_without_output(&self, entry: &Entry) -> TaskSummary {
+        self.summarize(entry, &entry.state(), None, Details::Short)
+    }
+
     fn summarize(
         &self,
+        Entry { id, dir, .. }: &Entry,
         entry: &EntryState,
         progress: Option<&Progress>,
         details: Details,
@@ -268,7 +275,7 @@ impl Entry {
         let queued_reason = entry.queued_reason.as_deref().unwrap_or("it is being started");
         let others = spec.fallback.iter().map(|it| it.agent.clone()).filter(|it| *it != spec.agent);
         TaskSummary {
-            task_id: self.id,
+            task_id: *id,
             status,
             reason: state.reason.filter(|_| status.is_finished()),
             error: state.error.clone().filter(|_| status.is_finished()),
@@ -297,6 +304,8 @@ impl Entry {
             after: spec.after.clone(),
             start_at: spec.start_at,
             race: spec.race,
+            node: self.node.clone(),
+            last_seen: None,
             pid: record.processes.pid,
             keeper_pid: record.processes.keeper_pid,
             exit_code: record.processes.exit_code,
@@ -312,7 +321,7 @@ impl Entry {
             merged: state.merged.clone(),
             metadata: spec.metadata.clone(),
             owner: spec.owner.clone(),
-            dir: self.dir.path().to_owned(),
+            dir: dir.path().to_owned(),
             truncated: cut.then(|| TaskSummary::CUT_DETAIL.to_owned()).into_iter().collect(),
         }
     }

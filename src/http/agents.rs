@@ -8,7 +8,7 @@ use utoipa::IntoParams;
 
 use super::extract::{Params, Segments};
 use crate::{
-    api::{Models, Refusal, Sessions},
+    api::{Models, OnNode, Refusal, Sessions},
     daemon::{Caller, Daemon},
 };
 
@@ -31,7 +31,7 @@ pub struct InProject {
 ///
 /// A start with `session` goes on in one. It runs the CLI, so it may take some seconds.
 #[utoipa::path(get, path = "/v1/agents/{name}/sessions", tag = "Daemon",
-    params(("name" = String, Path, example = "claude"), InDirectory),
+    params(("name" = String, Path, example = "claude"), InDirectory, OnNode),
     responses((status = 200, description = "The sessions", body = Sessions)))]
 pub async fn sessions(
     State(daemon): State<Arc<Daemon>>,
@@ -46,7 +46,7 @@ pub async fn sessions(
 ///
 /// It runs the CLI, so it may take some seconds.
 #[utoipa::path(get, path = "/v1/agents/{name}/models", tag = "Daemon",
-    params(("name" = String, Path, example = "claude"), InProject),
+    params(("name" = String, Path, example = "claude"), InProject, OnNode),
     responses((status = 200, description = "The models", body = Models)))]
 pub async fn models(
     State(daemon): State<Arc<Daemon>>,

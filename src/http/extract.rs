@@ -28,6 +28,10 @@ impl FromRequestParts<App> for Caller {
         struct InQuery {
             access_token: String,
         }
+        // Another node, or our own routing among them, has checked the token.
+        if let Some(caller) = parts.extensions.get::<Self>() {
+            return Ok(caller.clone());
+        }
         let refuse = |why: &str| {
             Code::Unauthorized
                 .because(format!("{why}; send `Authorization: Bearer $(subagentd token)`"))

@@ -24,8 +24,8 @@ use super::{
 };
 use crate::{
     api::Refusal,
-    daemon::{Caller, Daemon, Entry},
-    task::{Status, TaskId, Time},
+    daemon::{Caller, Daemon, Listed, Stage},
+    task::{TaskId, Time},
 };
 
 const ACTIVITY_INTERVAL: Duration = Duration::from_secs(1);
@@ -56,20 +56,19 @@ pub async fn changes(
 struct Firehose {
     daemon: Arc<Daemon>,
     caller: Caller,
-    changes: Receiver<Arc<Entry>>,
+    changes: Receiver<Listed>,
     position: Time,
-    due: VecDeque<Arc<Entry>>,
+    due: VecDeque<Listed>,
     /// The tasks that were sent within the last interval.
     shown: HashMap<TaskId, Shown>,
     opened: bool,
 }
 
 struct Shown {
-    /// What a client must not miss: the status, the turn and the newest request.
-    stage: (Status, u32, u64),
+    stage: Option<Stage>,
     quiet_until: Instant,
     /// Activity that is held back, and the position before it.
-    held: Option<(Arc<Entry>, Time)>,
+    held: Option<(Listed, Time)>,
 }
 
 impl Source for Firehose {
@@ -97,7 +96,7 @@ impl Firehose {
         let held = self.shown.values().filter(|shown| shown.held.is_some());
         let deadline = held.map(|shown| shown.quiet_until).min().unwrap_or(latest);
         match timeout_at(deadline, self.changes.recv()).await {
-            Ok(Ok(entry)) if self.caller.sees(&entry) => self.due.push_back(entry),
+            Ok(Ok(entry)) if entry.is_seen_by(&self.caller) => self.due.push_back(entry),
             // This client is slow, so it catches up as a reconnect would.
             Ok(Err(RecvError::Lagged(_))) => {
                 self.changes = self.changes.resubscribe();
@@ -114,26 +113,25 @@ impl Firehose {
         while frames.len() < BATCH_BYTES
             && let Some(entry) = self.due.pop_front()
         {
-            let now = Time::now();
-            let (stage, deleted) = entry.peek(|state| {
-                let task = state.record.state();
-                ((state.status(), task.turn, task.last_request_id), state.deleted)
-            });
+            let (now, id, stage) = (Time::now(), entry.id(), entry.stage());
+            let deleted = stage.is_none();
             if let Some(shown) =
-                self.shown.get_mut(&entry.id).filter(|shown| shown.stage == stage && !deleted)
+                self.shown.get_mut(&id).filter(|shown| shown.stage == stage && !deleted)
             {
-                shown.held.get_or_insert((entry, self.position));
+                // Another node's task is a copy, so the newest must be kept.
+                let before = shown.held.take().map_or(self.position, |(_, before)| before);
+                shown.held = Some((entry, before));
                 continue;
             }
             let quiet_until = Instant::now() + ACTIVITY_INTERVAL;
-            self.shown.insert(entry.id, Shown { stage, quiet_until, held: None });
+            self.shown.insert(id, Shown { stage, quiet_until, held: None });
             if self.due.is_empty() && self.changes.is_empty() {
                 let held = self.shown.values().filter_map(|shown| Some(shown.held.as_ref()?.1));
                 self.position = held.min().unwrap_or(now);
             }
             let (name, data) = match deleted {
-                true => ("event: deleted\n", format!(r#"{{"task_id":"{}"}}"#, entry.id)),
-                false => ("", serde_json::to_string(&self.daemon.summary(&entry).await)?),
+                true => ("event: deleted\n", format!(r#"{{"task_id":"{}"}}"#, id)),
+                false => ("", serde_json::to_string(&self.daemon.summary_of(&entry).await)?),
             };
             let _ = write!(frames, "{name}id: {}\ndata: {data}\n\n", self.position.micros());
         }

@@ -75,9 +75,7 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
         .merge(others)
         .split_for_parts();
     let document = Bytes::from(openapi::complete(document).to_string());
-    let origins = daemon.config.cors_origins.iter().filter_map(|origin| origin.parse().ok());
-    let origins: Vec<_> = origins.collect();
-    let router = router
+    router
         .route("/openapi.json", get(async move || reply::json_bytes(document)))
         .method_not_allowed_fallback(async |method: Method| {
             let remedy = "the Allow header lists the methods that it takes";
@@ -87,7 +85,13 @@ pub fn router(daemon: Arc<Daemon>, doctor: Doctor, others: Routes) -> Router {
             let path = text::head(uri.path(), 200);
             Code::NotFound.because(format!("there is no route {path:?}; /openapi.json lists them"))
         })
-        .with_state(daemon);
+        .with_state(daemon)
+}
+
+/// Lets the web pages of the config's `cors_origins` call it.
+pub fn with_cors(router: Router, daemon: &Daemon) -> Router {
+    let origins = daemon.config.cors_origins.iter().filter_map(|origin| origin.parse().ok());
+    let origins: Vec<_> = origins.collect();
     if origins.is_empty() { router } else { router.layer(cors(origins)) }
 }
 

@@ -13,8 +13,8 @@ use futures_util::Stream;
 use crate::api::{Code, ProblemDetails, Refusal};
 
 /// Often enough for proxies, which commonly close a connection that is silent for 30 s or more.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(15);
-pub(super) const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
+pub const HEARTBEAT: Duration = Duration::from_secs(15);
+pub const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
@@ -51,7 +51,7 @@ pub fn json_bytes(json: Bytes) -> Response {
 }
 
 /// What an agent wrote: no browser may guess that it is a page, and no proxy may hold it back.
-pub(super) fn untrusted(content_type: &'static str, reply: impl IntoResponse) -> Response {
+pub fn untrusted(content_type: &'static str, reply: impl IntoResponse) -> Response {
     let headers = [
         ("content-type", content_type),
         ("x-content-type-options", "nosniff"),

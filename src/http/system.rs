@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::extract::Params;
 use crate::{
-    api::{Grant, Refusal, UsageQuery, UsageReport},
+    api::{Grant, OnNode, Refusal, UsageQuery, UsageReport},
     daemon::{Caller, Daemon},
     doctor::{Agent, Doctor, Report},
 };
@@ -35,7 +35,7 @@ pub struct Agents {
 }
 
 /// List the agents
-#[utoipa::path(get, path = "/v1/agents", tag = "Daemon", params(Refresh),
+#[utoipa::path(get, path = "/v1/agents", tag = "Daemon", params(Refresh, OnNode),
     responses((status = 200, description = "Every profile, installed or not", body = Agents)))]
 pub async fn agents(
     State(daemon): State<Arc<Daemon>>,
@@ -56,7 +56,7 @@ pub async fn agents(
 }
 
 /// Get the health report
-#[utoipa::path(get, path = "/v1/doctor", tag = "Daemon", params(Refresh, Remote),
+#[utoipa::path(get, path = "/v1/doctor", tag = "Daemon", params(Refresh, Remote, OnNode),
     responses((status = 200, description = "The report", body = Report)))]
 pub async fn doctor(
     State(daemon): State<Arc<Daemon>>,

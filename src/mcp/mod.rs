@@ -21,7 +21,8 @@ use axum::{
     response::Response,
     routing::any,
 };
-use origin::Origin;
+pub use allowed_origin::AllowedOrigin;
+pub use origin::{HEADER as PARENT_HEADER, Origin};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
 };
@@ -41,7 +42,7 @@ pub fn routes(daemon: &Arc<Daemon>, doctor: Doctor) -> Routes {
 
 async fn serve(
     State(daemon): State<Arc<Daemon>>,
-    _: allowed_origin::AllowedOrigin,
+    _: AllowedOrigin,
     Extension(doctor): Extension<Doctor>,
     caller: Caller,
     request: Request,

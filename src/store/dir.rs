@@ -62,6 +62,8 @@ impl TaskDir {
     /// Where webhooks go. The daemon writes it.
     pub const WEBHOOK: &str = "webhook.json";
     /// The options that are secret or large.
+    /// Empty. The task came out of a cluster's queue.
+    pub const OFFERED: &str = "offered";
     pub const OPTIONS: &str = "options.json";
     /// The process of the last `attach`. The daemon writes it.
     pub const ATTACHED: &str = "attached.json";

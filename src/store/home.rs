@@ -154,6 +154,11 @@ impl Home {
         file.set_modified(now + pause).map(|()| pause)
     }
 
+    /// What a node remembers of its cluster.
+    pub fn cluster_file(&self) -> PathBuf {
+        self.0.join("cluster.json")
+    }
+
     pub fn url_file(&self) -> PathBuf {
         self.0.join("url")
     }

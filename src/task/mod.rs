@@ -88,50 +88,7 @@ display_as_serialized!(
 /// A queued task with the usual settings, and no event yet.
 #[cfg(test)]
 pub fn example_record() -> Record {
-    let (turn, stall, request) = (Span::secs(7200), Span::secs(600), Span::secs(1800));
-    let spec = Spec {
-        task_id: TaskId::random(),
-        title: String::new(),
-        agent: "agent".to_owned(),
-        protocol: Protocol::Claude,
-        cwd: "/project".into(),
-        mode: Mode::Edit,
-        sandbox: false,
-        hosts: Vec::new(),
-        project: None,
-        model: None,
-        effort: None,
-        allow: Vec::new(),
-        allow_tools: Vec::new(),
-        add_dirs: Vec::new(),
-        commands: false,
-        session: None,
-        private: Vec::new(),
-        timeouts: Timeouts { turn, stall, request, keep_alive: Span::ZERO },
-        owner: "main".to_owned(),
-        conversation: None,
-        parent: None,
-        depth: 0,
-        worktree: None,
-        in_place: None,
-        on_agents_work: false,
-        copy: Vec::new(),
-        setup: None,
-        check: None,
-        from_project: FromProject::default(),
-        artifacts: false,
-        budget: Budget::default(),
-        fallback: Vec::new(),
-        daily_cost: None,
-        on_limit: OnLimit::Fail,
-        after: Vec::new(),
-        start_at: None,
-        base_task: None,
-        race: None,
-        metadata: Metadata::default(),
-        created_at: Time::now(),
-        stdout_file: "/task/stdout.jsonl".into(),
-        final_file: "/task/final.md".into(),
-    };
+    let spec = Spec::bare(TaskId::random(), "/task".as_ref());
+    let spec = Spec { agent: "agent".to_owned(), cwd: "/project".into(), mode: Mode::Edit, ..spec };
     Record::new(spec, Vec::new(), Vec::new())
 }

@@ -165,6 +165,55 @@ pub struct Changes {
 }
 
 impl Spec {
+    /// With no agent and no options, in the directory `dir`.
+    pub fn bare(task_id: TaskId, dir: &std::path::Path) -> Self {
+    let (turn, stall, request) = (Span::secs(7200), Span::secs(600), Span::secs(1800));
+    Self {
+        task_id,
+        title: String::new(),
+        agent: String::new(),
+        protocol: Protocol::Claude,
+        cwd: dir.join("workspace"),
+        mode: Mode::ReadOnly,
+        sandbox: false,
+        hosts: Vec::new(),
+        project: None,
+        model: None,
+        effort: None,
+        allow: Vec::new(),
+        allow_tools: Vec::new(),
+        add_dirs: Vec::new(),
+        commands: false,
+        session: None,
+        private: Vec::new(),
+        timeouts: Timeouts { turn, stall, request, keep_alive: Span::ZERO },
+        owner: "main".to_owned(),
+        conversation: None,
+        parent: None,
+        depth: 0,
+        worktree: None,
+        in_place: None,
+        on_agents_work: false,
+        copy: Vec::new(),
+        setup: None,
+        check: None,
+        from_project: FromProject::default(),
+        artifacts: false,
+        budget: Budget::default(),
+        fallback: Vec::new(),
+daily_cost: None,
+        on_limit: OnLimit::Fail,
+        after: Vec::new(),
+        start_at: None,
+        base_task: None,
+        race: None,
+        metadata: Metadata::default(),
+        created_at: Time::now(),
+        stdout_file: dir.join("stdout.jsonl"),
+        final_file: dir.join("final.md"),
+    }
+}
+
     /// Whether it asks for something of a later release. Such a task is shown, but never written.
     pub fn is_from_later_release(&self) -> bool {
         self.mode == Mode::Unknown

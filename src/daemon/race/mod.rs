@@ -114,6 +114,11 @@ impl Daemon {
         )
     }
 
+    /// The digests of the races' idempotency keys.
+    pub(super) fn race_keys(&self) -> impl Iterator<Item = String> {
+        self.races.all().into_iter().filter_map(|race| Some(race.record().idempotency?.key))
+    }
+
     fn entries_of(&self, race: &Race) -> Vec<Arc<Entry>> {
         race.record().tasks.into_iter().filter_map(|id| self.registry.get(id)).collect()
     }

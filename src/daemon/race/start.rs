@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Race, RaceRecord};
 use crate::{
     api::{Code, Refusal, Start, StartRace},
-    daemon::{Caller, Daemon, Entry, Key, lock, to_the_end},
+    daemon::{Caller, Daemon, Entry, Identity, Key, lock, to_the_end},
     task::{Delivery, Mode, Record, Spec, Status, TaskId, Time},
 };
 
@@ -89,7 +89,7 @@ impl Daemon {
         let (mut planned, mut base) = (Vec::new(), None);
         for agent in agents {
             let start = Start { agent: Some(agent), worktree: Some(true), ..common.clone() };
-            let (record, contents) = self.prepare(caller, start, None, None)?;
+            let (record, contents) = self.prepare(caller, start, Identity::new(None), None)?;
             let mut spec = Spec { race: Some(id), ..record.spec().clone() };
             if spec.check.is_none() {
                 let remedy = "is needed to judge a race; give one, or a `project` that has one";
