@@ -11,7 +11,12 @@ use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
 
 use super::{Places, on_demand, output, temporary};
-use crate::{api::{Code, ProblemDetails}, daemon::Tokens, net, sandbox, store::Home};
+use crate::{
+    api::{Code, ProblemDetails},
+    daemon::Tokens,
+    net, sandbox,
+    store::Home,
+};
 
 /// How long a command that follows a task waits for the daemon to come back.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(60);
@@ -107,7 +112,9 @@ impl Client {
             return Ok(reply);
         }
         let detail = match reply.json::<ProblemDetails>().await {
-            Ok(problem) if problem.code == Code::NodeOffline => return Err(Unreachable::Node(problem.detail).into()),
+            Ok(problem) if problem.code == Code::NodeOffline => {
+                return Err(Unreachable::Node(problem.detail).into());
+            }
             Ok(problem) => problem.detail,
             Err(_) => format!("{} answered {status}", self.url),
         };

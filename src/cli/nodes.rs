@@ -52,22 +52,33 @@ enum Action {
 impl Nodes {
     pub async fn run(self, places: &Places) -> Result<ExitCode> {
         let client = Client::connect(places)?;
-        let list = async |client: &Client| client.json::<api::Nodes>(client.request(Method::GET, "/v1/nodes")).await;
+        let list = async |client: &Client| {
+            client.json::<api::Nodes>(client.request(Method::GET, "/v1/nodes")).await
+        };
         let all = list(&client).await?;
         match self.action {
             None if self.json => output::print_json(&all)?,
             None => {
-                let header = ["NODE", "STATE", "RUNNING", "QUEUED", "SANDBOX", "VERSION", "AGENTS", "PROJECTS"];
+                let header = [
+                    "NODE", "STATE", "RUNNING", "QUEUED", "SANDBOX", "VERSION", "AGENTS",
+                    "PROJECTS",
+                ];
                 show::plain_table(header, all.nodes.iter().map(row)).show()?;
                 all.problem.into_iter().for_each(output::warn);
             }
-            Some(Action::Forget { name }) => _ = client.send(client.route(Method::DELETE, &["nodes", &name])?).await?,
+            Some(Action::Forget { name }) => {
+                _ = client.send(client.route(Method::DELETE, &["nodes", &name])?).await?
+            }
             Some(Action::Drain { name, wait, undo }) => {
                 let name = name.or(all.node).unwrap_or_else(crate::config::host_name);
                 let drain = client.route(Method::POST, &["nodes", &name, "drain"])?;
-                let Node { running, queued, .. } = client.json(drain.json(&Drain { drain: Some(!undo) })).await?;
+                let Node { running, queued, .. } =
+                    client.json(drain.json(&Drain { drain: Some(!undo) })).await?;
                 let state = if undo { "takes tasks again" } else { "takes no new task" };
-                output::tell(DIM, format!("{name} {state}; it has {running} running and {queued} queued"));
+                output::tell(
+                    DIM,
+                    format!("{name} {state}; it has {running} running and {queued} queued"),
+                );
                 let is_busy = |it: &Node| it.name == name && it.running + it.queued > 0;
                 while wait && client.retry_across_restarts(list).await?.nodes.iter().any(is_busy) {
                     tokio::time::sleep(LOOK_AGAIN).await;
@@ -78,7 +89,9 @@ impl Nodes {
     }
 }
 
-fn row(Node { name, online, draining, equipment, running, queued, last_seen }: &Node) -> [String; 8] {
+fn row(
+    Node { name, online, draining, equipment, running, queued, last_seen }: &Node,
+) -> [String; 8] {
     let state = match (online, draining) {
         (false, _) => format!("away for {}", show::short_age(last_seen.age())),
         (true, true) => "draining".to_owned(),

@@ -92,7 +92,11 @@ impl Serve {
             .context("cannot read the tasks")?;
         let cluster = Cluster::new(&daemon).context("cannot join the cluster")?;
         let others = web::routes().merge(mcp::routes(&daemon, doctor.clone()));
-        let mut app = http::router(daemon.clone(), doctor.clone(), others.merge(cluster::routes(cluster.clone())));
+        let mut app = http::router(
+            daemon.clone(),
+            doctor.clone(),
+            others.merge(cluster::routes(cluster.clone())),
+        );
         if let Some(cluster) = &cluster {
             app = cluster.serve(app).await.context("cannot join the cluster")?;
         }

@@ -7,8 +7,9 @@ use comfy_table::{Table, presets};
 use reqwest::Method;
 
 use super::{
-    Places, expand,
+    Places,
     client::Client,
+    expand,
     output::{print, print_json, warn},
 };
 use crate::{

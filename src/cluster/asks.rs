@@ -49,13 +49,15 @@ pub async fn parse<T: DeserializeOwned>(reply: Response) -> Result<T, Refusal> {
     let (is_success, body) = (reply.status().is_success(), reply.into_body());
     let unreadable = |error: &dyn std::error::Error| {
         let remedy = "the call may have taken effect";
-        Code::NodeOffline.because(format!("another node's reply cannot be read ({error}); {remedy}"))
+        Code::NodeOffline
+            .because(format!("another node's reply cannot be read ({error}); {remedy}"))
     };
     let json = to_bytes(body, usize::MAX).await.map_err(|it| unreadable(&it))?;
     if is_success {
         return serde_json::from_slice(&json).map_err(|it| unreadable(&it));
     }
-    let ProblemDetails { code, detail, .. } = serde_json::from_slice(&json).map_err(|it| unreadable(&it))?;
+    let ProblemDetails { code, detail, .. } =
+        serde_json::from_slice(&json).map_err(|it| unreadable(&it))?;
     Err(code.because(detail))
 }
 
@@ -87,7 +89,11 @@ impl Cluster {
     }
 
     /// Carries out a call on this node alone.
-    pub(super) async fn carry_out(self: &Arc<Self>, caller: Caller, mut request: Request) -> Response {
+    pub(super) async fn carry_out(
+        self: &Arc<Self>,
+        caller: Caller,
+        mut request: Request,
+    ) -> Response {
         let changes = !request.method().is_safe();
         let reply = if request.uri().path() == PATH {
             to_the_end(self.clone().answer(caller, request)).await.into_response()
@@ -109,14 +115,21 @@ impl Cluster {
         self.local.get().cloned().unwrap_or_default()
     }
 
-    async fn answer(self: Arc<Self>, caller: Caller, request: Request) -> Result<Response, Refusal> {
+    async fn answer(
+        self: Arc<Self>,
+        caller: Caller,
+        request: Request,
+    ) -> Result<Response, Refusal> {
         let unknown = |error: &dyn std::error::Error| {
             let (name, version) = (&self.name, env!("CARGO_PKG_VERSION"));
-            Code::Unsupported.because(format!("the node {name}, of release {version}, cannot do this: {error}"))
+            Code::Unsupported
+                .because(format!("the node {name}, of release {version}, cannot do this: {error}"))
         };
         let limit = self.daemon.config.limits.body_bytes.saturating_mul(2);
         let json = to_bytes(request.into_body(), limit).await;
-        let cut = |error| Code::Unavailable.because(format!("the call did not arrive whole ({error}); try again"));
+        let cut = |error| {
+            Code::Unavailable.because(format!("the call did not arrive whole ({error}); try again"))
+        };
         let ask = serde_json::from_slice(&json.map_err(cut)?).map_err(|it| unknown(&it))?;
         caller.may_write()?;
         Ok(Json(match ask {

@@ -62,7 +62,9 @@ impl Work {
     /// Every node takes them in this order.
     pub fn claims(&self, caller: &Caller) -> Vec<Claim> {
         let key = self.key.as_ref().map(|it| Claim::Key(it.key.clone()));
-        key.into_iter().chain(self.conversation().map(|key| Claim::conversation(caller, key))).collect()
+        key.into_iter()
+            .chain(self.conversation().map(|key| Claim::conversation(caller, key)))
+            .collect()
     }
 
     pub fn key_of(&self, caller: &Caller) -> Option<Key> {
@@ -80,22 +82,32 @@ impl Work {
 
 impl Cluster {
     /// Returns the body of the reply.
-    pub(super) async fn begin(self: &Arc<Self>, caller: &Caller, work: Work) -> Result<Value, Refusal> {
+    pub(super) async fn begin(
+        self: &Arc<Self>,
+        caller: &Caller,
+        work: Work,
+    ) -> Result<Value, Refusal> {
         caller.may_write()?;
         let wishes = Wishes::of(&work.body);
         for _ in 0..TRIES {
             let node = match self.first_holder(caller, &work, &wishes).await? {
                 Some((Holder::Node(node), _)) => Some(node),
-                Some((Holder::Offer(id), Claim::Key(_))) => match self.view.borrow().offers.get(&id) {
-                    Some(it) if it.offer.iter().all(|offer| offer.key != work.key) => return Err(Key::reused()),
-                    Some(it) => return Ok(started(it.task.clone().into())),
-                    None => continue,
-                },
+                Some((Holder::Offer(id), Claim::Key(_))) => {
+                    match self.view.borrow().offers.get(&id) {
+                        Some(it) if it.offer.iter().all(|offer| offer.key != work.key) => {
+                            return Err(Key::reused());
+                        }
+                        Some(it) => return Ok(started(it.task.clone().into())),
+                        None => continue,
+                    }
+                }
                 Some((Holder::Offer(id), _)) => Some(self.have_taken(caller, id, None).await?),
                 None => None,
             };
             let begun = match node {
-                Some(node) => self.ask(&node, caller, &Ask::Begin(work.clone(), Role::Holder)).await?,
+                Some(node) => {
+                    self.ask(&node, caller, &Ask::Begin(work.clone(), Role::Holder)).await?
+                }
                 None => self.place(caller, &work, self.candidates(caller, &wishes).await?).await?,
             };
             if let Some(reply) = begun {
@@ -105,7 +117,12 @@ impl Cluster {
         Err(contended())
     }
 
-    async fn first_holder(&self, caller: &Caller, work: &Work, wishes: &Wishes) -> Result<Option<(Holder, Claim)>, Refusal> {
+    async fn first_holder(
+        &self,
+        caller: &Caller,
+        work: &Work,
+        wishes: &Wishes,
+    ) -> Result<Option<(Holder, Claim)>, Refusal> {
         for claim in work.claims(caller) {
             match self.holder_of(&claim).await {
                 Ok(Some(holder)) => return Ok(Some((holder, claim))),
@@ -130,15 +147,31 @@ impl Cluster {
     }
 
     /// Asks one node after another, as long as it is certain that none has started anything.
-    async fn place(self: &Arc<Self>, caller: &Caller, work: &Work, candidates: Candidates) -> Result<Begun, Refusal> {
-        use Code::{AgentMissing, DiskFull, Forbidden, InvalidValue, QueueFull, UnknownAgent, UnknownField, Unsupported};
+    async fn place(
+        self: &Arc<Self>,
+        caller: &Caller,
+        work: &Work,
+        candidates: Candidates,
+    ) -> Result<Begun, Refusal> {
+        use Code::{
+            AgentMissing, DiskFull, Forbidden, InvalidValue, QueueFull, UnknownAgent, UnknownField,
+            Unsupported,
+        };
         let role = if candidates.may_offer { Role::RunnerIfFree } else { Role::Runner };
         let (ask, mut first) = (Ask::Begin(work.clone(), role), None);
         for node in candidates.nodes.iter().take(MOST_ASKED) {
             let refusal = match self.try_ask(node, caller, &ask).await {
-                Ok(Err(Refusal { code: code @ (AgentMissing | DiskFull | Forbidden | InvalidValue | QueueFull | UnknownAgent | UnknownField | Unsupported), detail, .. })) => {
-                    code.because(if *node == self.name { detail } else { format!("on the node {node}, {detail}") })
-                }
+                Ok(Err(Refusal {
+                    code:
+                        code @ (AgentMissing | DiskFull | Forbidden | InvalidValue | QueueFull
+                        | UnknownAgent | UnknownField | Unsupported),
+                    detail,
+                    ..
+                })) => code.because(if *node == self.name {
+                    detail
+                } else {
+                    format!("on the node {node}, {detail}")
+                }),
                 Ok(answer) => return answer,
                 Err(unanswered) if unanswered.never_arrived => unanswered.refusal,
                 Err(unanswered) => return Err(unanswered.refusal),
@@ -148,7 +181,12 @@ impl Cluster {
         Err(first.unwrap_or_else(contended))
     }
 
-    pub(super) async fn begin_here(self: &Arc<Self>, caller: Caller, work: Work, role: Role) -> Result<Begun, Refusal> {
+    pub(super) async fn begin_here(
+        self: &Arc<Self>,
+        caller: Caller,
+        work: Work,
+        role: Role,
+    ) -> Result<Begun, Refusal> {
         let (claims, wishes) = (work.claims(&caller), Wishes::of(&work.body));
         let (mut locks, mut unused) = (Vec::new(), Vec::new());
         for claim in &claims {
@@ -191,7 +229,12 @@ impl Cluster {
         begun
     }
 
-    async fn run_or_offer(self: &Arc<Self>, caller: Caller, work: Work, held: &[Held]) -> Result<Value, Refusal> {
+    async fn run_or_offer(
+        self: &Arc<Self>,
+        caller: Caller,
+        work: Work,
+        held: &[Held],
+    ) -> Result<Value, Refusal> {
         let (needs, filling) = (Wishes::of(&work.body).needs(&caller), self.filling.lock().await);
         let has_slot = self.daemon.has_slot(needs.agents.first().map(String::as_str));
         if has_slot && self.next_offer(&[]).is_none() {

@@ -177,14 +177,17 @@ impl Board {
         let subject = format!("{}{place}", self.entries.prefix);
         let (json, revision) = last_of(&self.entries.stream, &subject).await?.unwrap_or_default();
         let value = (!json.is_empty()).then(|| serde_json::from_slice(&json)).transpose();
-        let unreadable = |error| Trouble(format!("the entry `{place}` in NATS is unreadable ({error})"));
+        let unreadable =
+            |error| Trouble(format!("the entry `{place}` in NATS is unreadable ({error})"));
         Ok(Found { value: value.map_err(unreadable)?, revision })
     }
 
     /// For a key that only one node writes. `None` deletes it.
     pub async fn write(&self, place: &Place, json: Option<Bytes>) -> Result<(), Trouble> {
         match json {
-            Some(json) => self.note(self.entries.put(place.to_string(), json).await.map_err(failed)?),
+            Some(json) => {
+                self.note(self.entries.put(place.to_string(), json).await.map_err(failed)?)
+            }
             None => self.entries.delete(place.to_string()).await.map_err(failed)?,
         }
         Ok(())
@@ -220,7 +223,10 @@ impl Board {
 }
 
 /// The subject's last message, and its number.
-pub async fn last_of(stream: &stream::Stream, subject: &str) -> Result<Option<(Bytes, u64)>, Trouble> {
+pub async fn last_of(
+    stream: &stream::Stream,
+    subject: &str,
+) -> Result<Option<(Bytes, u64)>, Trouble> {
     match stream.get_last_raw_message_by_subject(subject).await {
         Ok(message) => Ok(Some((message.payload, message.sequence))),
         Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(None),

@@ -37,7 +37,10 @@ pub enum Holder {
 pub enum Claim {
     /// By its digest.
     Key(String),
-    Conversation { key: String, owner: String },
+    Conversation {
+        key: String,
+        owner: String,
+    },
 }
 
 /// A claim that names this node.
@@ -54,7 +57,9 @@ impl Claim {
     pub fn name(&self) -> String {
         match self {
             Self::Key(digest) => format!("key.{digest}"),
-            Self::Conversation { key, owner } => format!("conversation.{}", text::digest(&[owner, key])),
+            Self::Conversation { key, owner } => {
+                format!("conversation.{}", text::digest(&[owner, key]))
+            }
         }
     }
 }
@@ -95,7 +100,9 @@ impl Cluster {
         let (place, deadline) = (Place::Task(id), tokio::time::Instant::now() + TIME_TO_LIST);
         loop {
             match board.read::<Listing>(&place).await? {
-                Found { value: Some(Listing { task, offer: None }), .. } => return Ok(task.node.map(Holder::Node)),
+                Found { value: Some(Listing { task, offer: None }), .. } => {
+                    return Ok(task.node.map(Holder::Node));
+                }
                 Found { value: Some(_), revision } => {
                     self.catch_up(revision).await?;
                     return Ok(Some(Holder::Offer(id)));
@@ -120,7 +127,9 @@ impl Cluster {
 
     async fn board_with_all_claims(&self) -> Result<Board, Trouble> {
         let board = self.board().await?;
-        let early = || Trouble("the nodes are still writing their keys and conversations to NATS".to_owned());
+        let early = || {
+            Trouble("the nodes are still writing their keys and conversations to NATS".to_owned())
+        };
         self.until(View::has_all_claims).await.then_some(board).ok_or_else(early)
     }
 
@@ -129,7 +138,11 @@ impl Cluster {
         self.claim_on(&self.board_with_all_claims().await?, claim).await
     }
 
-    pub(super) async fn claim_on(&self, board: &Board, claim: &Claim) -> Result<Option<Held>, Trouble> {
+    pub(super) async fn claim_on(
+        &self,
+        board: &Board,
+        claim: &Claim,
+    ) -> Result<Option<Held>, Trouble> {
         let (place, own) = (Place::Claim(claim.name()), Holder::Node(self.name.clone()));
         let mut revision = 0;
         for _ in 0..4 {
@@ -141,10 +154,14 @@ impl Cluster {
             let is_free = match found.value {
                 Some(Holder::Offer(id)) if !self.daemon.has_task(id) => {
                     let listed = board.read::<Listing>(&Place::Task(id)).await?;
-                    let is_ours = |it: &Listing| it.offer.is_none() && it.task.node.as_ref() == Some(&self.name);
+                    let is_ours = |it: &Listing| {
+                        it.offer.is_none() && it.task.node.as_ref() == Some(&self.name)
+                    };
                     listed.revision > 0 && listed.value.as_ref().is_none_or(is_ours)
                 }
-                Some(Holder::Node(node)) => node == self.name || self.is_forgotten(board, &node).await?,
+                Some(Holder::Node(node)) => {
+                    node == self.name || self.is_forgotten(board, &node).await?
+                }
                 Some(Holder::Offer(_)) | None => true,
             };
             if !is_free {
@@ -222,7 +239,12 @@ impl Cluster {
     }
 
     /// Returns whether the conversation could be had.
-    pub(super) async fn point_here(self: &Arc<Self>, caller: Caller, key: String, id: TaskId) -> Result<bool, Refusal> {
+    pub(super) async fn point_here(
+        self: &Arc<Self>,
+        caller: Caller,
+        key: String,
+        id: TaskId,
+    ) -> Result<bool, Refusal> {
         let claim = Claim::conversation(&caller, &key);
         let _only = self.locks.enter(&claim.name()).await;
         let entry = self.daemon.find(&caller, &id.to_string())?;
@@ -234,12 +256,20 @@ impl Cluster {
         pointed.map(|()| true)
     }
 
-    pub(super) async fn yield_conversation(&self, caller: Caller, key: String) -> Result<(), Refusal> {
+    pub(super) async fn yield_conversation(
+        &self,
+        caller: Caller,
+        key: String,
+    ) -> Result<(), Refusal> {
         self.daemon.yield_conversation(caller.clone(), &key, None).await?;
         self.release_conversation(&caller, &key).await
     }
 
-    pub(super) async fn release_conversation(&self, caller: &Caller, key: &str) -> Result<(), Refusal> {
+    pub(super) async fn release_conversation(
+        &self,
+        caller: &Caller,
+        key: &str,
+    ) -> Result<(), Refusal> {
         let claim = Claim::conversation(caller, key);
         let _only = self.locks.enter(&claim.name()).await;
         Ok(self.release(&claim).await?)
@@ -248,5 +278,6 @@ impl Cluster {
 
 /// For a call that has lost each of its tries to other nodes' calls.
 pub fn contended() -> Refusal {
-    Code::Unavailable.because("other nodes are working under the same key or conversation; try again")
+    Code::Unavailable
+        .because("other nodes are working under the same key or conversation; try again")
 }

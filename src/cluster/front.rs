@@ -67,19 +67,32 @@ async fn own(Extension(cluster): Front, caller: Caller, request: Request) -> Res
     cluster.carry_out(caller, request).await
 }
 
-async fn task(Extension(cluster): Front, caller: Caller, Segments([id, rest]): Segments<2>, request: Request) -> Reply {
+async fn task(
+    Extension(cluster): Front,
+    caller: Caller,
+    Segments([id, rest]): Segments<2>,
+    request: Request,
+) -> Reply {
     let node = match cluster.locate(&caller, &id).await? {
         Whereabouts::Nowhere => cluster.name.clone(),
         Whereabouts::On(node) => node,
-        Whereabouts::Offered(id) => return cluster.call_on_offer(caller, (id, &rest), request).await,
+        Whereabouts::Offered(id) => {
+            return cluster.call_on_offer(caller, (id, &rest), request).await;
+        }
     };
     if rest == "attach" && node != cluster.name {
-        return Err(Code::Unsupported.because(format!("the task's session is on the node {node}; attach to it there")));
+        return Err(Code::Unsupported
+            .because(format!("the task's session is on the node {node}; attach to it there")));
     }
     Ok(cluster.call(&node, &caller, request).await?)
 }
 
-async fn doctor(Extension(cluster): Front, caller: Caller, Params(on): Params<OnNode>, request: Request) -> Reply {
+async fn doctor(
+    Extension(cluster): Front,
+    caller: Caller,
+    Params(on): Params<OnNode>,
+    request: Request,
+) -> Reply {
     let node = cluster.named_node(&caller, on)?.unwrap_or_else(|| cluster.name.clone());
     Ok(cluster.call(&node, &caller, request).await?)
 }
@@ -93,7 +106,8 @@ async fn agent(
     request: Request,
 ) -> Reply {
     let nodes = cluster.view.borrow().nodes(&cluster.daemon).into_iter();
-    let having = nodes.filter(|it| it.online && it.equipment.agents.contains(&agent)).map(|it| it.name);
+    let having =
+        nodes.filter(|it| it.online && it.equipment.agents.contains(&agent)).map(|it| it.name);
     let node = cluster.named_node(&caller, on)?.or(having.min_by_key(|name| *name != cluster.name));
     Ok(cluster.call(node.as_ref().unwrap_or(&cluster.name), &caller, request).await?)
 }
@@ -106,7 +120,13 @@ async fn race(Extension(cluster): Front, caller: Caller, _: Wait, request: Reque
     cluster.begin_and_wait(caller, Kind::Race, request).await
 }
 
-async fn say(Extension(cluster): Front, caller: Caller, Segments([key]): Segments<1>, _: Wait, request: Request) -> Reply {
+async fn say(
+    Extension(cluster): Front,
+    caller: Caller,
+    Segments([key]): Segments<1>,
+    _: Wait,
+    request: Request,
+) -> Reply {
     cluster.begin_and_wait(caller, Kind::Message(key), request).await
 }
 
@@ -125,7 +145,11 @@ async fn conversation(
     let node = match cluster.holder_of(&Claim::conversation(&caller, &key)).await {
         Ok(Some(Holder::Node(node))) => node,
         Ok(Some(Holder::Offer(id))) if request.method() == Method::GET => {
-            let status = status_request("tasks", &id.to_string(), request.uri().query().unwrap_or_default())?;
+            let status = status_request(
+                "tasks",
+                &id.to_string(),
+                request.uri().query().unwrap_or_default(),
+            )?;
             return cluster.call_on_offer(caller, (id, ""), status).await;
         }
         Ok(Some(Holder::Offer(id))) => cluster.have_taken(&caller, id, None).await?,
@@ -133,7 +157,9 @@ async fn conversation(
         Err(refusal) => return Err(refusal),
         // One who sees every task is shown another token's conversation.
         Ok(None) => {
-            let has_key = |it: &Remote| it.task.conversation.as_ref() == Some(&key) && it.task.owner != caller.name();
+            let has_key = |it: &Remote| {
+                it.task.conversation.as_ref() == Some(&key) && it.task.owner != caller.name()
+            };
             let others = caller.sees_all().then(|| daemon.select_remotes(None, 1, has_key));
             let node = others.into_iter().flatten().find_map(|it| it.task.node.clone());
             node.unwrap_or_else(|| cluster.name.clone())
@@ -150,12 +176,18 @@ async fn conversation(
 
 fn status_request(kind: &str, id: &str, query: &str) -> Result<Request, Refusal> {
     let uri = format!("/v1/{kind}/{id}?{query}").parse::<Uri>();
-    let uri = uri.map_err(|error| Code::InvalidValue.because(format!("the id or the query is wrong: {error}")))?;
+    let uri = uri.map_err(|error| {
+        Code::InvalidValue.because(format!("the id or the query is wrong: {error}"))
+    })?;
     Ok(asks::request(Method::GET, uri, ()))
 }
 
 impl Cluster {
-    pub(super) fn named_node(&self, caller: &Caller, OnNode { node }: OnNode) -> Result<Option<String>, Refusal> {
+    pub(super) fn named_node(
+        &self,
+        caller: &Caller,
+        OnNode { node }: OnNode,
+    ) -> Result<Option<String>, Refusal> {
         let node = node.filter(|name| !name.is_empty() && caller.confinement().is_none());
         node.map(|name| Ok(self.view.borrow().node(&name, &self.daemon)?.name)).transpose()
     }
@@ -185,30 +217,53 @@ impl Cluster {
 
     fn look_up(&self, caller: &Caller, id: &str) -> Result<Whereabouts, Refusal> {
         let remotes = self.daemon.find_remotes(caller, id);
-        let is_own = self.daemon.find(caller, id).map_or_else(|it| it.code != Code::NotFound, |_| true);
+        let is_own =
+            self.daemon.find(caller, id).map_or_else(|it| it.code != Code::NotFound, |_| true);
         let view = self.view.borrow();
         Ok(match (is_own, &remotes[..]) {
             (true, []) => Whereabouts::On(self.name.clone()),
             (false, [remote]) => match &remote.task {
-                TaskSummary { node: Some(node), task_id, .. } if !view.offers.contains_key(task_id) => Whereabouts::On(node.clone()),
+                TaskSummary { node: Some(node), task_id, .. }
+                    if !view.offers.contains_key(task_id) =>
+                {
+                    Whereabouts::On(node.clone())
+                }
                 TaskSummary { task_id, .. } => Whereabouts::Offered(*task_id),
             },
             (false, []) => {
                 let races = TaskId::starting_with(id).filter(|_| caller.confinement().is_none());
-                let node = races.and_then(|range| view.races.range(range).next()).map(|(_, node)| node.clone());
+                let node = races
+                    .and_then(|range| view.races.range(range).next())
+                    .map(|(_, node)| node.clone());
                 node.map_or(Whereabouts::Nowhere, Whereabouts::On)
             }
-            _ => return Err(Code::AmbiguousId.because(format!("several tasks begin with {id:?}; give more of the id"))),
+            _ => {
+                return Err(Code::AmbiguousId
+                    .because(format!("several tasks begin with {id:?}; give more of the id")));
+            }
         })
     }
 
     /// Asks for a task or a race, wherever it is.
-    async fn status(self: &Arc<Self>, caller: &Caller, (kind, id): (&str, &str), query: &str) -> Result<Value, Refusal> {
+    async fn status(
+        self: &Arc<Self>,
+        caller: &Caller,
+        (kind, id): (&str, &str),
+        query: &str,
+    ) -> Result<Value, Refusal> {
         let (front, request) = (Extension(self.clone()), status_request(kind, id, query)?);
-        asks::parse(task(front, caller.clone(), Segments([id.to_owned(), String::new()]), request).await?).await
+        asks::parse(
+            task(front, caller.clone(), Segments([id.to_owned(), String::new()]), request).await?,
+        )
+        .await
     }
 
-    async fn begin_and_wait(self: &Arc<Self>, caller: Caller, kind: Kind, request: Request) -> Reply {
+    async fn begin_and_wait(
+        self: &Arc<Self>,
+        caller: Caller,
+        kind: Kind,
+        request: Request,
+    ) -> Reply {
         if caller.confinement().is_some() {
             return Ok(self.carry_out(caller, request).await);
         }
@@ -220,22 +275,35 @@ impl Cluster {
             Kind::Race => ("race".to_owned(), "races", "race_id"),
         };
         let is_message = matches!(kind, Kind::Message(_));
-        let begin = |body, key: Option<Key>| self.begin(&caller, Work { kind, body, key: key.map(|it| it.fingerprint) });
-        let mut reply = Body::from_request(request, &self.daemon).await?.pass(&caller, &route, begin).await?;
+        let begin = |body, key: Option<Key>| {
+            self.begin(&caller, Work { kind, body, key: key.map(|it| it.fingerprint) })
+        };
+        let mut reply =
+            Body::from_request(request, &self.daemon).await?.pass(&caller, &route, begin).await?;
         let id = reply[field].as_str().unwrap_or_default().to_owned();
         // The call has taken effect, so an error now must not say otherwise.
-        let later = if query.is_empty() { None } else { self.status(&caller, (collection, &id), &query).await.ok() };
+        let later = if query.is_empty() {
+            None
+        } else {
+            self.status(&caller, (collection, &id), &query).await.ok()
+        };
         if let Some(fields) = reply.as_object_mut() {
             fields.retain(|name, _| is_message || !["message_id", "delivery"].contains(&&**name));
             if let Some(Value::Object(later)) = later {
                 fields.extend(later);
             }
         }
-        let location = (!is_message).then(|| [(header::LOCATION, format!("/v1/{collection}/{id}"))]);
+        let location =
+            (!is_message).then(|| [(header::LOCATION, format!("/v1/{collection}/{id}"))]);
         Ok((StatusCode::ACCEPTED, location, Json(reply)).into_response())
     }
 
-    async fn point(self: &Arc<Self>, caller: &Caller, (key, id): (String, &str), query: &str) -> Reply {
+    async fn point(
+        self: &Arc<Self>,
+        caller: &Caller,
+        (key, id): (String, &str),
+        query: &str,
+    ) -> Reply {
         caller.may_write()?;
         crate::daemon::check_conversation_key(&key)?;
         let missing = || self.daemon.find(caller, id).map(|_| self.name.clone());
@@ -244,7 +312,8 @@ impl Cluster {
             Whereabouts::Offered(id) => self.have_taken(caller, id, None).await?,
             Whereabouts::Nowhere => missing()?,
         };
-        let task: TaskSummary = asks::parse(self.call(&node, caller, status_request("tasks", id, "")?).await?).await?;
+        let task: TaskSummary =
+            asks::parse(self.call(&node, caller, status_request("tasks", id, "")?).await?).await?;
         let former = match self.holder_of(&Claim::conversation(caller, &key)).await? {
             Some(Holder::Node(node)) => Some(node),
             Some(Holder::Offer(id)) => Some(self.have_taken(caller, id, None).await?),

@@ -1,6 +1,9 @@
 //! The routes whose reply is made of several nodes' replies.
 
-use std::{collections::{BTreeMap, HashSet}, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use axum::{
     Extension, Json,
@@ -18,7 +21,9 @@ use super::{
     front::{Front, Reply},
 };
 use crate::{
-    api::{Equipment, OnNode, Pruned, Races, Refusal, UsageQuery, UsageReport, UsageRow, UsageTotal},
+    api::{
+        Equipment, OnNode, Pruned, Races, Refusal, UsageQuery, UsageReport, UsageRow, UsageTotal,
+    },
     daemon::{Caller, Daemon},
     http::{self, extract::Params},
 };
@@ -64,7 +69,9 @@ impl Cluster {
         let own = view.members.get(&self.name).into_iter().flat_map(|it| names(&it.equipment));
         let mut known: HashSet<_> = own.collect();
         let online = view.members.iter().filter(|(name, _)| view.is_online(name));
-        let adding = online.filter(|(_, it)| names(&it.equipment).iter().filter(|it| known.insert(it)).count() > 0);
+        let adding = online.filter(|(_, it)| {
+            names(&it.equipment).iter().filter(|it| known.insert(it)).count() > 0
+        });
         adding.map(|(name, _)| name.clone()).collect()
     }
 }
@@ -97,12 +104,18 @@ pub async fn projects(Extension(cluster): Front, caller: Caller, request: Reques
     Ok(Json(merge_by_name(replies, "projects", |_| true)).into_response())
 }
 
-pub async fn agents(Extension(cluster): Front, caller: Caller, Params(on): Params<OnNode>, request: Request) -> Reply {
+pub async fn agents(
+    Extension(cluster): Front,
+    caller: Caller,
+    Params(on): Params<OnNode>,
+    request: Request,
+) -> Reply {
     if let Some(node) = cluster.named_node(&caller, on)? {
         return Ok(cluster.call(&node, &caller, request).await?);
     }
     let others = cluster.nodes_with_more(|it| &it.agents);
-    let Gathered::<Value> { replies, .. } = cluster.gather(&caller, others, without_body(request)).await?;
+    let Gathered::<Value> { replies, .. } =
+        cluster.gather(&caller, others, without_body(request)).await?;
     let default = replies.iter().map(|it| it["default_agent"].clone()).find(Value::is_string);
     let mut merged = merge_by_name(replies, "agents", |agent| agent["ready"] == true);
     merged["default_agent"] = default.unwrap_or_default();
@@ -112,14 +125,20 @@ pub async fn agents(Extension(cluster): Front, caller: Caller, Params(on): Param
 pub async fn races(Extension(cluster): Front, caller: Caller, request: Request) -> Reply {
     let mut others = cluster.other_nodes();
     others.retain(|name| cluster.view.borrow().races.values().any(|node| node == name));
-    let Gathered::<Races> { replies, .. } = cluster.gather(&caller, others, without_body(request)).await?;
+    let Gathered::<Races> { replies, .. } =
+        cluster.gather(&caller, others, without_body(request)).await?;
     let mut races: Vec<_> = replies.into_iter().flat_map(|it| it.races).collect();
     races.sort_by_key(|race| std::cmp::Reverse(race.created_at));
     races.truncate(MOST_RACES);
     Ok(Json(Races { races }).into_response())
 }
 
-pub async fn usage(Extension(cluster): Front, caller: Caller, Params(query): Params<UsageQuery>, request: Request) -> Reply {
+pub async fn usage(
+    Extension(cluster): Front,
+    caller: Caller,
+    Params(query): Params<UsageQuery>,
+    request: Request,
+) -> Reply {
     let Gathered::<UsageReport> { replies, silent } =
         cluster.gather(&caller, cluster.other_nodes(), without_body(request)).await?;
     let (mut sums, mut total) = (BTreeMap::<_, UsageTotal>::new(), UsageTotal::default());
@@ -133,10 +152,18 @@ pub async fn usage(Extension(cluster): Front, caller: Caller, Params(query): Par
 }
 
 /// Each node that is online prunes its own, so `keep` is for each.
-pub async fn prune(State(daemon): State<Arc<Daemon>>, Extension(cluster): Front, caller: Caller, request: Request) -> Reply {
+pub async fn prune(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(cluster): Front,
+    caller: Caller,
+    request: Request,
+) -> Reply {
     let (parts, body) = request.into_parts();
-    let body = Bytes::copy_from_slice(&http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?);
-    let Gathered::<Pruned> { replies, .. } = cluster.gather(&caller, cluster.other_nodes(), (parts, body)).await?;
+    let body = Bytes::copy_from_slice(
+        &http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?,
+    );
+    let Gathered::<Pruned> { replies, .. } =
+        cluster.gather(&caller, cluster.other_nodes(), (parts, body)).await?;
     let mut all = Pruned::default();
     for Pruned { tasks, failed } in replies {
         all.tasks.extend(tasks);

@@ -22,29 +22,46 @@ use crate::{
     mcp::{AllowedOrigin, Origin},
 };
 
-pub async fn call(State(daemon): State<Arc<Daemon>>, _: AllowedOrigin, Extension(cluster): Front, caller: Caller, request: Request) -> Reply {
+pub async fn call(
+    State(daemon): State<Arc<Daemon>>,
+    _: AllowedOrigin,
+    Extension(cluster): Front,
+    caller: Caller,
+    request: Request,
+) -> Reply {
     let (parts, body) = request.into_parts();
     // A copy, since the node that carries it out needs room for it too.
-    let body = Bytes::copy_from_slice(&http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?);
-    let (message, origin) = (serde_json::from_slice::<Value>(&body).unwrap_or_default(), Origin::of(&parts));
+    let body = Bytes::copy_from_slice(
+        &http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?,
+    );
+    let (message, origin) =
+        (serde_json::from_slice::<Value>(&body).unwrap_or_default(), Origin::of(&parts));
     // Only its own node can hold a task's calls to that task's rights.
     let stays = message["method"] != "tools/call"
         || caller.confinement().is_some()
         || daemon.blocking(move |it| Ok(origin.task().is_some_and(|id| it.has_task(id)))).await?;
     let reply = async {
-        let node = if stays { None } else { cluster.node_for_tool(&caller, &message["params"]).await? };
+        let node =
+            if stays { None } else { cluster.node_for_tool(&caller, &message["params"]).await? };
         let request = Request::from_parts(parts, body.into());
-        Ok::<_, Refusal>(cluster.call(node.as_ref().unwrap_or(&cluster.name), &caller, request).await?)
+        Ok::<_, Refusal>(
+            cluster.call(node.as_ref().unwrap_or(&cluster.name), &caller, request).await?,
+        )
     };
     // As the tools' own refusals are: for the model to read.
     Ok(reply.await.unwrap_or_else(|refusal| {
-        let result = json!({"content": [{"type": "text", "text": refusal.detail}], "isError": true});
+        let result =
+            json!({"content": [{"type": "text", "text": refusal.detail}], "isError": true});
         Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response()
     }))
 }
 
 impl Cluster {
-    async fn node_for_tool(self: &Arc<Self>, caller: &Caller, params: &Value) -> Result<Option<String>, Refusal> {
+    async fn node_for_tool(
+        self: &Arc<Self>,
+        caller: &Caller,
+        params: &Value,
+    ) -> Result<Option<String>, Refusal> {
         let arguments = &params["arguments"];
         if let Some(id) = arguments["task_id"].as_str() {
             return Ok(match self.locate(caller, id).await? {

@@ -37,7 +37,8 @@ impl Memory {
             }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let (draining, epoch, members, tokens, revoked) = Default::default();
-                let new = Self { home: TaskId::random(), draining, epoch, members, tokens, revoked };
+                let new =
+                    Self { home: TaskId::random(), draining, epoch, members, tokens, revoked };
                 new.save(home).map(|()| new)
             }
             Err(error) => Err(error),

@@ -31,13 +31,19 @@ pub fn routes(cluster: Option<Arc<Cluster>>) -> Routes {
 
 fn administered(cluster: Option<Arc<Cluster>>, caller: &Caller) -> Result<Arc<Cluster>, Refusal> {
     caller.may_administer()?;
-    cluster.ok_or_else(|| Code::WrongState.because("this daemon is in no cluster; its config needs [cluster]"))
+    cluster.ok_or_else(|| {
+        Code::WrongState.because("this daemon is in no cluster; its config needs [cluster]")
+    })
 }
 
 /// List the machines
 #[utoipa::path(get, path = "/v1/nodes", tag = "Cluster",
     responses((status = 200, description = "Every node, also those that are away", body = Nodes)))]
-async fn nodes(State(daemon): State<Arc<Daemon>>, Extension(cluster): IfAny, caller: Caller) -> Result<Json<Nodes>, Refusal> {
+async fn nodes(
+    State(daemon): State<Arc<Daemon>>,
+    Extension(cluster): IfAny,
+    caller: Caller,
+) -> Result<Json<Nodes>, Refusal> {
     let mut all = match cluster {
         Some(cluster) => {
             let view = cluster.view.borrow();
@@ -45,10 +51,13 @@ async fn nodes(State(daemon): State<Arc<Daemon>>, Extension(cluster): IfAny, cal
             Nodes { nodes: view.nodes(&daemon), node: daemon.node.clone(), problem }
         }
         None => {
-            let look = |it: &Arc<Daemon>| Ok(Equipment { sandbox: it.try_sandbox().is_ok(), ..it.equipment() });
+            let look = |it: &Arc<Daemon>| {
+                Ok(Equipment { sandbox: it.try_sandbox().is_ok(), ..it.equipment() })
+            };
             let (equipment, (running, queued)) = (daemon.read(look).await?, daemon.load());
             let (name, last_seen) = (config::host_name(), Time::now());
-            let own = Node { name, online: true, draining: false, equipment, running, queued, last_seen };
+            let own =
+                Node { name, online: true, draining: false, equipment, running, queued, last_seen };
             Nodes { nodes: vec![own], node: None, problem: None }
         }
     };
@@ -66,8 +75,14 @@ async fn nodes(State(daemon): State<Arc<Daemon>>, Extension(cluster): IfAny, cal
 #[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "Cluster",
     params(("name" = String, Path, example = "gpu-box")), request_body = Option<Drain>,
     responses((status = 200, description = "The node", body = Node)))]
-async fn drain_node(Extension(cluster): IfAny, caller: Caller, Segments([name]): Segments<1>, body: Body<Drain>) -> Result<Json<Node>, Refusal> {
-    let (cluster, drain) = (administered(cluster, &caller)?, body.into_inner().drain.unwrap_or(true));
+async fn drain_node(
+    Extension(cluster): IfAny,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+    body: Body<Drain>,
+) -> Result<Json<Node>, Refusal> {
+    let (cluster, drain) =
+        (administered(cluster, &caller)?, body.into_inner().drain.unwrap_or(true));
     cluster.view.borrow().node(&name, &cluster.daemon)?;
     cluster.ask::<()>(&name, &caller, &Ask::Drain(drain)).await?;
     cluster.until(|view| view.members.get(&name).is_none_or(|it| it.draining == drain)).await;
@@ -79,7 +94,11 @@ async fn drain_node(Extension(cluster): IfAny, caller: Caller, Segments([name]):
 /// Its name is free again, and its tasks leave the lists. They stay on its disk. Main token only.
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "Cluster",
     params(("name" = String, Path, example = "gpu-box")), responses((status = 204, description = "Forgotten")))]
-async fn forget_node(Extension(cluster): IfAny, caller: Caller, Segments([name]): Segments<1>) -> Result<StatusCode, Refusal> {
+async fn forget_node(
+    Extension(cluster): IfAny,
+    caller: Caller,
+    Segments([name]): Segments<1>,
+) -> Result<StatusCode, Refusal> {
     administered(cluster, &caller)?.forget(name).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -96,7 +115,11 @@ async fn share_tokens(Extension(cluster): IfAny, caller: Caller) -> Result<Statu
 }
 
 impl Cluster {
-    pub(super) async fn drain(self: &Arc<Self>, caller: &Caller, drain: bool) -> Result<(), Refusal> {
+    pub(super) async fn drain(
+        self: &Arc<Self>,
+        caller: &Caller,
+        drain: bool,
+    ) -> Result<(), Refusal> {
         caller.may_administer()?;
         self.remember(move |memory| memory.draining = drain).await?;
         match self.board().await {
@@ -113,7 +136,8 @@ impl Cluster {
             let remedy = "take [cluster] out of its config and restart it, or stop it";
             Code::WrongState.because(format!("the node {name} is online; {remedy}"))
         };
-        if self.view.borrow().node(&name, &self.daemon)?.online && self.is_answered_for(&name).await {
+        if self.view.borrow().node(&name, &self.daemon)?.online && self.is_answered_for(&name).await
+        {
             return Err(is_there());
         }
         // Its claims need no deleting: one that names no member is free.

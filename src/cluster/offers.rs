@@ -86,8 +86,13 @@ impl Cluster {
         work: &Work,
         (needs, held): (Needs, &[Held]),
     ) -> Result<Option<TaskSummary>, Refusal> {
-        let queued = encode(&Queued { work: work.clone(), grant: caller.grant().clone(), queued_at: Time::now() });
-        let Some(board) = self.view.borrow().board.clone().filter(|_| queued.len() <= PIECE_BYTES) else {
+        let queued = encode(&Queued {
+            work: work.clone(),
+            grant: caller.grant().clone(),
+            queued_at: Time::now(),
+        });
+        let Some(board) = self.view.borrow().board.clone().filter(|_| queued.len() <= PIECE_BYTES)
+        else {
             return Ok(None);
         };
         work.conversation().map(|key| check_conversation_key(key)).transpose()?;
@@ -100,7 +105,8 @@ impl Cluster {
             dir: Default::default(),
             ..self.daemon.preview(&self.daemon.plan_start(caller.clone(), start, None).await?)
         };
-        let group = text::digest(&[caller.name(), &serde_json::json!(needs).to_string()])[..32].to_owned();
+        let group =
+            text::digest(&[caller.name(), &serde_json::json!(needs).to_string()])[..32].to_owned();
         let offer = Offer { group, needs, checked_by: self.name.clone(), key: work.key.clone() };
         let (id, subject) = (task.task_id, offer.subject(task.task_id));
         for claim in held {
@@ -110,10 +116,12 @@ impl Cluster {
         let listing = Listing { task, offer: Some(offer) };
         let in_doubt = |trouble| {
             let remedy = "repeat it with the same `Idempotency-Key`";
-            Code::Unavailable.because(format!("{trouble}, and the start may have taken effect; {remedy}"))
+            Code::Unavailable
+                .because(format!("{trouble}, and the start may have taken effect; {remedy}"))
         };
         let late = || Trouble("it has taken too long to queue the start".to_owned());
-        let revision = board.swap(&Place::Task(id), &listing, 0).await.map_err(in_doubt)?.ok_or_else(late)?;
+        let revision =
+            board.swap(&Place::Task(id), &listing, 0).await.map_err(in_doubt)?.ok_or_else(late)?;
         let _ = self.catch_up(revision).await;
         Ok(Some(listing.task))
     }
@@ -124,7 +132,9 @@ impl Cluster {
         let own = view.offers.values().filter(|it| it.task.owner == caller.name());
         if view.offers.len() >= limit && own.count() >= limit.div_ceil(10) {
             let remedy = "try again later, or raise `limits.queue_length`";
-            return Err(Code::QueueFull.because(format!("{limit} tasks wait for a node already; {remedy}")));
+            return Err(
+                Code::QueueFull.because(format!("{limit} tasks wait for a node already; {remedy}"))
+            );
         }
         Ok(())
     }
@@ -135,22 +145,29 @@ impl Cluster {
         let equipment = &view.members.get(&self.name)?.equipment;
         let mut oldest = HashMap::<&String, (&TaskSummary, &Offer)>::new();
         for Listing { task, offer } in view.offers.values().filter(|it| it.task.node.is_none()) {
-            let Some(offer) = offer.as_ref().filter(|it| !passed_over.contains(&&it.group)) else { continue };
+            let Some(offer) = offer.as_ref().filter(|it| !passed_over.contains(&&it.group)) else {
+                continue;
+            };
             let known = oldest.entry(&offer.group).or_insert((task, offer));
             if task.created_at < known.0.created_at {
                 *known = (task, offer);
             }
         }
         let can_start = |(_, it): &(_, &Offer)| {
-            it.needs.are_met_by(equipment) && self.daemon.has_slot(it.needs.agents.first().map(String::as_str))
+            it.needs.are_met_by(equipment)
+                && self.daemon.has_slot(it.needs.agents.first().map(String::as_str))
         };
-        let rank = |(task, _): &(&TaskSummary, _)| (self.daemon.load_of(&task.owner), task.created_at);
+        let rank =
+            |(task, _): &(&TaskSummary, _)| (self.daemon.load_of(&task.owner), task.created_at);
         let (task, offer) = oldest.into_values().filter(can_start).min_by_key(rank)?;
         Some((task.task_id, offer.clone()))
     }
 
     /// Pulls starts while this node has a free slot.
-    pub(super) async fn take_offers(self: &Arc<Self>, board: &Board) -> Result<Infallible, Trouble> {
+    pub(super) async fn take_offers(
+        self: &Arc<Self>,
+        board: &Board,
+    ) -> Result<Infallible, Trouble> {
         let (mut news, mut changes) = (self.view.subscribe(), self.daemon.subscribe());
         let (mut consumers, mut pauses) = (HashMap::new(), HashMap::<String, Instant>::new());
         let mut overdue: Option<(TaskId, Instant)> = None;
@@ -160,15 +177,20 @@ impl Cluster {
             pauses.retain(|_, until| *until > Instant::now());
             self.finish_taking(board).await;
             let filling = self.filling.lock().await;
-            let next = self.next_offer(&Vec::from_iter(pauses.keys())).filter(|_| !lock(&self.memory).draining);
+            let next = self
+                .next_offer(&Vec::from_iter(pauses.keys()))
+                .filter(|_| !lock(&self.memory).draining);
             let mut is_busy = false;
             if let Some((id, offer)) = next {
-                let since = overdue.filter(|(known, _)| *known == id).map_or_else(Instant::now, |it| it.1);
+                let since =
+                    overdue.filter(|(known, _)| *known == id).map_or_else(Instant::now, |it| it.1);
                 overdue = Some((id, since));
                 let taken = match self.pull(board, &offer.group, &mut consumers).await {
                     Ok(Some(message)) => Some(self.take_message(board, &message).await?),
                     // A consumer may hold a start back for long after its server has failed.
-                    Ok(None) | Err(_) if since.elapsed() > PATIENCE => Some(self.take(board, id, false).await?),
+                    Ok(None) | Err(_) if since.elapsed() > PATIENCE => {
+                        Some(self.take(board, id, false).await?)
+                    }
                     Ok(None) | Err(_) => None,
                 };
                 is_busy = matches!(taken, Some(Taking::Done | Taking::Deleted | Taking::Lost(_)));
@@ -205,32 +227,59 @@ impl Cluster {
             Some(consumer) => consumer,
             None => board.work.get_or_create_consumer(group, config).await.map_err(failed)?,
         };
-        let fetch = async { consumer.fetch().max_messages(1).messages().await.map_err(failed)?.next().await.transpose().map_err(failed) };
+        let fetch = async {
+            consumer
+                .fetch()
+                .max_messages(1)
+                .messages()
+                .await
+                .map_err(failed)?
+                .next()
+                .await
+                .transpose()
+                .map_err(failed)
+        };
         let message = tokio::time::timeout(PATIENCE, fetch).await.map_err(failed)??;
         consumers.insert(group.to_owned(), consumer);
         Ok(message)
     }
 
-    async fn take_message(self: &Arc<Self>, board: &Board, message: &Message) -> Result<Taking, Trouble> {
-        let id = message.subject.rsplit('.').next().and_then(TaskId::parse).unwrap_or(TaskId::LOWEST);
+    async fn take_message(
+        self: &Arc<Self>,
+        board: &Board,
+        message: &Message,
+    ) -> Result<Taking, Trouble> {
+        let id =
+            message.subject.rsplit('.').next().and_then(TaskId::parse).unwrap_or(TaskId::LOWEST);
         let taking = self.take(board, id, false).await?;
-        let age = serde_json::from_slice::<Queued>(&message.payload).map_or(Duration::MAX, |it| it.queued_at.age());
+        let age = serde_json::from_slice::<Queued>(&message.payload)
+            .map_or(Duration::MAX, |it| it.queued_at.age());
         let is_spent = match &taking {
             Taking::Done | Taking::Deleted => true,
             // That node needs the message until the task's directory exists.
-            Taking::Lost(_) => board.read::<Listing>(&Place::Task(id)).await?.value.is_none_or(|it| it.offer.is_none()),
+            Taking::Lost(_) => board
+                .read::<Listing>(&Place::Task(id))
+                .await?
+                .value
+                .is_none_or(|it| it.offer.is_none()),
             Taking::NotListed => age > TIME_TO_LIST && board.strike(&Place::Task(id), 0).await?,
             Taking::Refused => false,
         };
-        let pause = if let Taking::Lost(_) = taking { TIME_TO_LIST } else { LOOK_AGAIN.max(age / 4).min(TIME_TO_TAKE) };
-        let _ = message.ack_with(if is_spent { AckKind::Ack } else { AckKind::Nak(Some(pause)) }).await;
+        let pause = if let Taking::Lost(_) = taking {
+            TIME_TO_LIST
+        } else {
+            LOOK_AGAIN.max(age / 4).min(TIME_TO_TAKE)
+        };
+        let _ =
+            message.ack_with(if is_spent { AckKind::Ack } else { AckKind::Nak(Some(pause)) }).await;
         Ok(taking)
     }
 
     /// Goes on with the offers that name this node: after a crash, or a write that failed.
     async fn finish_taking(self: &Arc<Self>, board: &Board) {
         let is_ours = |it: &&Listing| it.task.node.as_ref() == Some(&self.name);
-        let begun: Vec<_> = self.view.borrow().offers.values().filter(is_ours).map(|it| it.task.task_id).collect();
+        let begun: Vec<_> =
+            self.view.borrow().offers.values().filter(is_ours).map(|it| it.task.task_id).collect();
         for id in begun.into_iter().filter(|id| !self.daemon.has_task(*id)) {
             if let Err(trouble) = self.take(board, id, true).await {
                 tracing::debug!(task = %id, "not taken yet: {trouble}");
@@ -239,7 +288,12 @@ impl Cluster {
     }
 
     /// Has some node take the offer now, because a call needs its directory. Returns that node.
-    pub(super) async fn have_taken(self: &Arc<Self>, caller: &Caller, id: TaskId, wanted: Option<&str>) -> Result<String, Refusal> {
+    pub(super) async fn have_taken(
+        self: &Arc<Self>,
+        caller: &Caller,
+        id: TaskId,
+        wanted: Option<&str>,
+    ) -> Result<String, Refusal> {
         let listing = self.view.borrow().offers.get(&id).cloned();
         let node = match listing {
             Some(Listing { task: TaskSummary { node: None, .. }, offer: Some(offer) }) => {
@@ -274,13 +328,23 @@ impl Cluster {
     }
 
     /// With `must`, a start that this node refuses becomes a task that has failed.
-    async fn take(self: &Arc<Self>, board: &Board, id: TaskId, must: bool) -> Result<Taking, Trouble> {
+    async fn take(
+        self: &Arc<Self>,
+        board: &Board,
+        id: TaskId,
+        must: bool,
+    ) -> Result<Taking, Trouble> {
         let (cluster, board) = (self.clone(), board.clone());
         // The lock must outlast a session that ends meanwhile.
         to_the_end(async move { Ok(cluster.take_under_lock(&board, id, must).await) }).await?
     }
 
-    async fn take_under_lock(self: &Arc<Self>, board: &Board, id: TaskId, must: bool) -> Result<Taking, Trouble> {
+    async fn take_under_lock(
+        self: &Arc<Self>,
+        board: &Board,
+        id: TaskId,
+        must: bool,
+    ) -> Result<Taking, Trouble> {
         let (_only, place) = (self.locks.enter(&id.to_string()).await, Place::Task(id));
         if self.daemon.has_task(id) {
             return Ok(Taking::Done);
@@ -297,13 +361,18 @@ impl Cluster {
                 (_, None) => return Ok(Taking::Deleted),
             };
             let message = last_of(&board.work, &offer.subject(id)).await?;
-            let queued = message.as_ref().and_then(|(json, _)| serde_json::from_slice::<Queued>(json).ok());
-            let has_last_word = must || listing.task.node.is_some() || !self.is_checked_by_another(&offer);
-            let Some(planned) = self.plan_queued(&listing.task, queued.as_ref(), has_last_word).await? else {
+            let queued =
+                message.as_ref().and_then(|(json, _)| serde_json::from_slice::<Queued>(json).ok());
+            let has_last_word =
+                must || listing.task.node.is_some() || !self.is_checked_by_another(&offer);
+            let Some(planned) =
+                self.plan_queued(&listing.task, queued.as_ref(), has_last_word).await?
+            else {
                 return Ok(Taking::Refused);
             };
             listing.task.node = Some(self.name.clone());
-            listing.task.queued_reason = Some(format!("it is being taken by the node {}", self.name));
+            listing.task.queued_reason =
+                Some(format!("it is being taken by the node {}", self.name));
             let Some(revision) = board.swap(&place, &listing, revision).await? else { continue };
             // From here on the view keeps the task from being deleted, until it is listed as ours.
             self.catch_up(revision).await?;
@@ -327,19 +396,32 @@ impl Cluster {
     ) -> Result<Option<Planned>, Trouble> {
         let Some(Queued { work, grant, .. }) = queued else {
             let refusal = Code::NotFound.because("NATS no longer has its prompt and options");
-            return Ok(Some(self.daemon.plan_failure((shown.clone(), shown.title.clone()), None, &refusal)));
+            return Ok(Some(self.daemon.plan_failure(
+                (shown.clone(), shown.title.clone()),
+                None,
+                &refusal,
+            )));
         };
         let caller = Caller::new(Grant::clone(grant));
         let caller = self.daemon.read(move |daemon| Ok(daemon.on_this_node(caller))).await?;
         let (key, conversation) = (work.key_of(&caller), work.conversation().cloned());
-        let identity = Identity { task_id: shown.task_id, created_at: shown.created_at, conversation };
-        let planned = async { self.daemon.plan_start(caller, (work.start()?, identity), key.clone()).await };
+        let identity =
+            Identity { task_id: shown.task_id, created_at: shown.created_at, conversation };
+        let planned =
+            async { self.daemon.plan_start(caller, (work.start()?, identity), key.clone()).await };
         Ok(match planned.await {
             Ok(planned) => Some(planned),
-            Err(refusal) if refusal.code.http_status() >= 500 && has_last_word => return Err(refusal.into()),
+            Err(refusal) if refusal.code.http_status() >= 500 && has_last_word => {
+                return Err(refusal.into());
+            }
             Err(refusal) if has_last_word || refusal.code == Code::OverBudget => {
-                let prompt = ["prompt", "message"].into_iter().find_map(|field| work.body[field].as_str());
-                Some(self.daemon.plan_failure((shown.clone(), prompt.unwrap_or_default().to_owned()), key, &refusal))
+                let prompt =
+                    ["prompt", "message"].into_iter().find_map(|field| work.body[field].as_str());
+                Some(self.daemon.plan_failure(
+                    (shown.clone(), prompt.unwrap_or_default().to_owned()),
+                    key,
+                    &refusal,
+                ))
             }
             Err(_) => None,
         })

@@ -61,11 +61,14 @@ impl Wishes {
     }
 
     pub fn needs(&self, caller: &Caller) -> Needs {
-        let named = self.agents.iter().chain(self.agent.as_ref().and(self.fallback.as_ref())).flatten();
+        let named =
+            self.agents.iter().chain(self.agent.as_ref().and(self.fallback.as_ref())).flatten();
         Needs {
             project: self.project.clone().or_else(|| caller.grant().project.clone()),
             agents: self.agent.iter().chain(named).cloned().collect(),
-            sandbox: self.mode == Some(Mode::Auto) || self.sandbox == Some(true) || caller.is_sandboxed(),
+            sandbox: self.mode == Some(Mode::Auto)
+                || self.sandbox == Some(true)
+                || caller.is_sandboxed(),
         }
     }
 
@@ -74,12 +77,16 @@ impl Wishes {
         let base = self.base.as_deref().and_then(|base| base.strip_prefix("task:"));
         let after = self.after.iter().flatten().map(|id| ("after", id.as_str()));
         let all = after.chain(self.parent.as_deref().map(|id| ("parent", id)));
-        all.chain(base.map(|id| ("base", id))).map(|(field, id)| (field, id.trim().to_owned())).collect()
+        all.chain(base.map(|id| ("base", id)))
+            .map(|(field, id)| (field, id.trim().to_owned()))
+            .collect()
     }
 
     /// A path or a session means something only on the machine that was called.
     fn names_own_files(&self) -> bool {
-        self.cwd.is_some() || self.session.is_some() || self.add_dirs.iter().any(|it| !it.is_empty())
+        self.cwd.is_some()
+            || self.session.is_some()
+            || self.add_dirs.iter().any(|it| !it.is_empty())
     }
 
     /// Nothing that may be a secret is ever stored in NATS.
@@ -98,24 +105,31 @@ impl Needs {
 
     /// For needs that none of `nodes` meets: names the first of them that rules all out.
     fn refusal(&self, nodes: &[Node]) -> Refusal {
-        let (mut fit, mut place): (Vec<_>, _) = (nodes.iter().map(|it| &it.equipment).collect(), "no node".to_owned());
+        let (mut fit, mut place): (Vec<_>, _) =
+            (nodes.iter().map(|it| &it.equipment).collect(), "no node".to_owned());
         let list = |names: &mut dyn Iterator<Item = &String>| {
             let names: std::collections::BTreeSet<_> = names.map(String::as_str).collect();
             if names.is_empty() { "none".to_owned() } else { Vec::from_iter(names).join(", ") }
         };
         if let Some(name) = &self.project {
-            let (known, shown) = (list(&mut fit.iter().flat_map(|it| &it.projects)), text::head(name, 60));
+            let (known, shown) =
+                (list(&mut fit.iter().flat_map(|it| &it.projects)), text::head(name, 60));
             fit.retain(|it| it.projects.contains(name));
             if fit.is_empty() {
-                return Refusal::invalid("project", format!("{shown:?} is on no node; they have {known}"));
+                return Refusal::invalid(
+                    "project",
+                    format!("{shown:?} is on no node; they have {known}"),
+                );
             }
             place += &format!(" with the project {shown:?}");
         }
         for name in &self.agents {
-            let (known, shown) = (list(&mut fit.iter().flat_map(|it| &it.agents)), text::head(name, 60));
+            let (known, shown) =
+                (list(&mut fit.iter().flat_map(|it| &it.agents)), text::head(name, 60));
             fit.retain(|it| it.agents.contains(name));
             if fit.is_empty() {
-                return Code::AgentMissing.because(format!("{place} has the agent {shown:?}; they have {known}"));
+                return Code::AgentMissing
+                    .because(format!("{place} has the agent {shown:?}; they have {known}"));
             }
             place += &format!(" {} {shown:?}", if place == "no node" { "with" } else { "and" });
         }
@@ -131,7 +145,11 @@ pub fn draining(node: &str) -> Refusal {
 }
 
 impl Cluster {
-    pub(super) async fn candidates(self: &Arc<Self>, caller: &Caller, wishes: &Wishes) -> Result<Candidates, Refusal> {
+    pub(super) async fn candidates(
+        self: &Arc<Self>,
+        caller: &Caller,
+        wishes: &Wishes,
+    ) -> Result<Candidates, Refusal> {
         let only = |node: String| Ok(Candidates { nodes: vec![node], may_offer: false });
         let needs = wishes.needs(caller);
         match self.required_node(caller, wishes).await? {
@@ -144,14 +162,23 @@ impl Cluster {
         let fit = match self.nodes_that_meet(&needs) {
             Ok(fit) => fit,
             // A project that was added here a moment ago counts.
-            Err(_) => self.describe_self(needs.sandbox).await.map_err(Refusal::from).and_then(|_| self.nodes_that_meet(&needs))?,
+            Err(_) => self
+                .describe_self(needs.sandbox)
+                .await
+                .map_err(Refusal::from)
+                .and_then(|_| self.nodes_that_meet(&needs))?,
         };
-        let may_offer = fit.len() > 1 && wishes.fits_the_work_queue() && self.view.borrow().board.is_some();
+        let may_offer =
+            fit.len() > 1 && wishes.fits_the_work_queue() && self.view.borrow().board.is_some();
         Ok(Candidates { nodes: self.best_of(fit)?, may_offer })
     }
 
     /// Related tasks are kept on one node, which can then order, pay for and stop them by itself.
-    async fn required_node(self: &Arc<Self>, caller: &Caller, wishes: &Wishes) -> Result<Option<String>, Refusal> {
+    async fn required_node(
+        self: &Arc<Self>,
+        caller: &Caller,
+        wishes: &Wishes,
+    ) -> Result<Option<String>, Refusal> {
         let mut required = wishes.node.clone();
         if let Some(name) = &required {
             self.view.borrow().node(name, &self.daemon)?;
@@ -161,12 +188,17 @@ impl Cluster {
                 // The node that is asked says that there is no such task.
                 Whereabouts::Nowhere => continue,
                 Whereabouts::On(node) => node,
-                Whereabouts::Offered(id) => self.have_taken(caller, id, required.as_deref()).await?,
+                Whereabouts::Offered(id) => {
+                    self.have_taken(caller, id, required.as_deref()).await?
+                }
             };
             if let Some(other) = required.replace(node.clone()).filter(|other| *other != node) {
-                return Err(Refusal::invalid(field, format!(
-                    "names a task on the node {node}, but this one must run on {other}; start related tasks with the same `node`"
-                )));
+                return Err(Refusal::invalid(
+                    field,
+                    format!(
+                        "names a task on the node {node}, but this one must run on {other}; start related tasks with the same `node`"
+                    ),
+                ));
             }
         }
         Ok(required)
@@ -174,7 +206,8 @@ impl Cluster {
 
     pub(super) fn nodes_that_meet(&self, needs: &Needs) -> Result<Vec<Node>, Refusal> {
         let all = self.view.borrow().nodes(&self.daemon);
-        let fit: Vec<_> = all.iter().filter(|it| needs.are_met_by(&it.equipment)).cloned().collect();
+        let fit: Vec<_> =
+            all.iter().filter(|it| needs.are_met_by(&it.equipment)).cloned().collect();
         if fit.is_empty() { Err(needs.refusal(&all)) } else { Ok(fit) }
     }
 
@@ -184,7 +217,13 @@ impl Cluster {
         let salt = self.view.borrow().revision.to_string();
         fit.sort_by_cached_key(|it| {
             let load = 1000 * (it.running + it.queued) / it.equipment.max_running.max(1);
-            (it.draining, Reverse(it.online), load, it.name != self.name, text::digest(&[&salt, &self.name, &it.name]))
+            (
+                it.draining,
+                Reverse(it.online),
+                load,
+                it.name != self.name,
+                text::digest(&[&salt, &self.name, &it.name]),
+            )
         });
         let ready = fit.iter().filter(|it| it.online && !it.draining).map(|it| it.name.clone());
         match (ready.collect::<Vec<_>>(), fit.first()) {

@@ -1,15 +1,13 @@
 //! Keeping the board's listings of this node's tasks up to date.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
 use tokio::{
-    sync::{broadcast::error::{RecvError, TryRecvError}, watch},
+    sync::{
+        broadcast::error::{RecvError, TryRecvError},
+        watch,
+    },
     time::{Instant, sleep_until, timeout},
 };
 
@@ -64,9 +62,13 @@ impl Schedule {
     fn take_batch(&mut self) -> Vec<Listed> {
         let now = Instant::now();
         self.recent.retain(|_, (_, until)| *until > now);
-        let mut batch: HashMap<_, _> =
-            self.due.extract_if(|_, (_, time)| *time <= now).map(|(id, (task, _))| (id, task)).collect();
-        self.recent.extend(batch.iter().map(|(id, it)| (*id, (it.stage(), now + ACTIVITY_INTERVAL))));
+        let mut batch: HashMap<_, _> = self
+            .due
+            .extract_if(|_, (_, time)| *time <= now)
+            .map(|(id, (task, _))| (id, task))
+            .collect();
+        self.recent
+            .extend(batch.iter().map(|(id, it)| (*id, (it.stage(), now + ACTIVITY_INTERVAL))));
         let old = self.backlog.split_off(self.backlog.len().saturating_sub(BATCH));
         batch.extend(old.into_iter().map(|task| (task.id(), task)));
         batch.into_values().collect()
@@ -103,8 +105,11 @@ impl Cluster {
                 }
             }
             if std::mem::take(&mut has_missed_some) {
-                schedule.backlog = self.daemon.own_tasks().into_iter().rev().map(Listed::Own).collect();
-                for (id, _) in listed.extract_if(|id, _| !self.daemon.has_task(*id)).collect::<Vec<_>>() {
+                schedule.backlog =
+                    self.daemon.own_tasks().into_iter().rev().map(Listed::Own).collect();
+                for (id, _) in
+                    listed.extract_if(|id, _| !self.daemon.has_task(*id)).collect::<Vec<_>>()
+                {
                     board.write(&Place::Task(id), None).await?;
                 }
             }
@@ -134,11 +139,19 @@ impl Cluster {
     }
 
     /// `listed` has a hash of what the board holds of each task.
-    async fn list(&self, board: &Board, batch: Vec<Listed>, listed: &mut HashMap<TaskId, u64>) -> Result<(), Trouble> {
+    async fn list(
+        &self,
+        board: &Board,
+        batch: Vec<Listed>,
+        listed: &mut HashMap<TaskId, u64>,
+    ) -> Result<(), Trouble> {
         let mut writes = Vec::new();
         for task in batch {
             let json = match task.stage() {
-                Some(_) => Some(encode(&Listing { task: self.daemon.summary_of(&task).await, offer: None })),
+                Some(_) => Some(encode(&Listing {
+                    task: self.daemon.summary_of(&task).await,
+                    offer: None,
+                })),
                 None => None,
             };
             let is_news = match json.as_deref().map(hash) {
@@ -153,7 +166,11 @@ impl Cluster {
         Ok(())
     }
 
-    async fn publish_shares(&self, board: &Board, published: &mut Option<Shares>) -> Result<(), Trouble> {
+    async fn publish_shares(
+        &self,
+        board: &Board,
+        published: &mut Option<Shares>,
+    ) -> Result<(), Trouble> {
         let has_tokens = !self.view.borrow().tokens.is_empty();
         let shares = match has_tokens {
             true => self.daemon.read(|daemon| Ok(daemon.shares()?)).await?,

@@ -68,7 +68,8 @@ struct Headers(Vec<(String, String)>);
 impl Headers {
     fn of(map: &HeaderMap) -> Self {
         let own = [header::AUTHORIZATION, header::COOKIE, header::CONNECTION, header::EXPECT];
-        let passed = map.iter().filter(|(name, _)| !own.contains(name) && *name != mcp::PARENT_HEADER);
+        let passed =
+            map.iter().filter(|(name, _)| !own.contains(name) && *name != mcp::PARENT_HEADER);
         let text = |value: &HeaderValue| value.as_bytes().iter().copied().map(char::from).collect();
         Self(passed.map(|(name, value)| (name.to_string(), text(value))).collect())
     }
@@ -185,9 +186,13 @@ impl Incoming {
             let piece = match incoming.piece.take() {
                 Some(piece) => piece,
                 None if incoming.is_over => return Ok(None),
-                None => request(&incoming.client, subject(&incoming.node, "next", &incoming.id), Bytes::new())
-                    .await
-                    .map_err(io::Error::other)?,
+                None => request(
+                    &incoming.client,
+                    subject(&incoming.node, "next", &incoming.id),
+                    Bytes::new(),
+                )
+                .await
+                .map_err(io::Error::other)?,
             };
             incoming.is_over = piece.first() != Some(&MORE);
             match piece.first() {
@@ -212,7 +217,11 @@ fn subject(node: &str, verb: &str, id: &str) -> String {
     format!("subagentd.node.{node}.{verb}.{id}")
 }
 
-async fn request(client: &Client, subject: String, payload: Bytes) -> Result<Bytes, async_nats::RequestError> {
+async fn request(
+    client: &Client,
+    subject: String,
+    payload: Bytes,
+) -> Result<Bytes, async_nats::RequestError> {
     let request = async_nats::Request::new().payload(payload).timeout(Some(LONGEST_SILENCE));
     Ok(client.send_request(subject, request).await?.payload)
 }
@@ -253,8 +262,10 @@ impl Cluster {
         if node == self.name {
             return Ok(self.carry_out(caller.clone(), request).await);
         }
-        let absent = || Unanswered { refusal: self.view.borrow().offline(node), never_arrived: true };
-        let client = self.client.get().filter(|_| self.view.borrow().is_online(node)).ok_or_else(absent)?;
+        let absent =
+            || Unanswered { refusal: self.view.borrow().offline(node), never_arrived: true };
+        let client =
+            self.client.get().filter(|_| self.view.borrow().is_online(node)).ok_or_else(absent)?;
         let ((parts, body), id) = (request.into_parts(), TaskId::random().to_string());
         let head = CallHead {
             from: self.name.clone(),
@@ -273,7 +284,9 @@ impl Cluster {
         let first = self.parked.first_piece(&id, with_head(&head, body)).await;
         let answer = self::request(client, subject(node, "call", &id), first).await;
         let reply = match answer {
-            Ok(piece) => take_head::<ReplyHead>(Incoming::stream(client, (node, &id), piece)).await.map_err(|_| silent()),
+            Ok(piece) => take_head::<ReplyHead>(Incoming::stream(client, (node, &id), piece))
+                .await
+                .map_err(|_| silent()),
             Err(error) if error.kind() == RequestErrorKind::NoResponders => {
                 self.change_view(|view| view.mark_away(node));
                 Err(absent())
@@ -301,11 +314,16 @@ impl Cluster {
 
     async fn answer_request(self: Arc<Self>, Message { subject, reply, payload, .. }: Message) {
         let mut words = subject.rsplit('.');
-        let (Some(id), Some(verb), Some(client)) = (words.next(), words.next(), self.client.get()) else {
+        let (Some(id), Some(verb), Some(client)) = (words.next(), words.next(), self.client.get())
+        else {
             return;
         };
         let piece = match verb {
-            "call" => self.parked.first_piece(id, self.clone().reply_to(client.clone(), id.to_owned(), payload)).await,
+            "call" => {
+                self.parked
+                    .first_piece(id, self.clone().reply_to(client.clone(), id.to_owned(), payload))
+                    .await
+            }
             "next" => self.parked.next_piece(id).await,
             "drop" => return self.parked.forget(id),
             _ => Bytes::from_static(&[BROKEN]),
@@ -327,25 +345,40 @@ impl Cluster {
         });
         let whole = async {
             let (parts, body) = reply.await.map_err(io::Error::other)?.into_parts();
-            let head = ReplyHead { status: parts.status.as_u16(), headers: Headers::of(&parts.headers) };
+            let head =
+                ReplyHead { status: parts.status.as_u16(), headers: Headers::of(&parts.headers) };
             Ok::<_, io::Error>(with_head(&head, body))
         };
         stream::once(whole).try_flatten().boxed()
     }
 
-    async fn receive(self: &Arc<Self>, client: &Client, id: &str, first: Bytes) -> Result<Response, Refusal> {
+    async fn receive(
+        self: &Arc<Self>,
+        client: &Client,
+        id: &str,
+        first: Bytes,
+    ) -> Result<Response, Refusal> {
         let garbled = |error: &dyn std::error::Error| {
-            Code::Unavailable.because(format!("the node {} cannot read the call: {error}", self.name))
+            Code::Unavailable
+                .because(format!("the node {} cannot read the call: {error}", self.name))
         };
         // The head is far smaller than a piece, and names the node that has the rest.
-        let line = first.get(1..).unwrap_or_default().split(|byte| *byte == b'\n').next().unwrap_or_default();
+        let line = first
+            .get(1..)
+            .unwrap_or_default()
+            .split(|byte| *byte == b'\n')
+            .next()
+            .unwrap_or_default();
         let from = serde_json::from_slice::<CallHead>(line).map_err(|it| garbled(&it))?.from;
-        let (head, body) =
-            take_head::<CallHead>(Incoming::stream(client, (&from, id), first)).await.map_err(|it| garbled(&it))?;
+        let (head, body) = take_head::<CallHead>(Incoming::stream(client, (&from, id), first))
+            .await
+            .map_err(|it| garbled(&it))?;
         let request = Request::builder().method(&*head.method).uri(head.uri).body(body);
         let mut request = request.map_err(|it| garbled(&it))?;
         *request.headers_mut() = head.headers.into_map();
-        let unknown = || Code::Unauthorized.because(format!("the token is not valid on the node {}", self.name));
+        let unknown = || {
+            Code::Unauthorized.because(format!("the token is not valid on the node {}", self.name))
+        };
         let caller = self.daemon.accept_credential(head.credential).await?.ok_or_else(unknown)?;
         Ok(self.carry_out(caller, request).await)
     }

@@ -57,7 +57,8 @@ impl Cluster {
         tokio::spawn(self.clone().stay_member(first_end));
         let mut view = self.view.subscribe();
         let has_joined = |view: &View| {
-            view.has_heard_itself() && view.members[&self.name].has_written == Written::All
+            view.has_heard_itself()
+                && view.members[&self.name].has_written == Written::All
                 && view.board.is_some()
         };
         tokio::select! {
@@ -108,7 +109,8 @@ impl Cluster {
             let board = self.open_board(&client).await?;
             let revision = self.take_name(&board, answering).await?;
             if answering.is_empty() {
-                answering.spawn(self.clone().answer_calls(relay::subscribe(&client, &self.name).await?));
+                answering
+                    .spawn(self.clone().answer_calls(relay::subscribe(&client, &self.name).await?));
             }
             let duties = async {
                 let _ = self.view.subscribe().wait_for(|view| view.revision >= revision).await;
@@ -116,7 +118,8 @@ impl Cluster {
             };
             Ok(try_join3(self.hear_board(&board, revision), self.beat(&board), duties).await?.0)
         };
-        let (mut view, connects) = (self.view.subscribe(), client.statistics().connects.load(Ordering::Relaxed));
+        let (mut view, connects) =
+            (self.view.subscribe(), client.statistics().connects.load(Ordering::Relaxed));
         // A server that we have come back to may have lost its data meanwhile.
         let was_cut = |view: &View| {
             !view.is_connected || client.statistics().connects.load(Ordering::Relaxed) != connects
@@ -134,7 +137,8 @@ impl Cluster {
         self.write_member(board, Written::Claims).await?;
         self.change_view(|view| (view.board, view.problem) = (Some(board.clone()), None));
         tracing::info!("in the cluster as {}", self.name);
-        let all = try_join3(self.publish(board), self.take_offers(board), self.follow_tokens(board));
+        let all =
+            try_join3(self.publish(board), self.take_offers(board), self.follow_tokens(board));
         Ok(all.await?.0)
     }
 
@@ -163,7 +167,9 @@ impl Cluster {
             .name(format!("subagentd {}", self.name))
             .ping_interval(PULSE)
             .connection_timeout(PULSE)
-            .reconnect_delay_callback(|attempts| RETRY.min(Duration::from_millis(20) * attempts.min(100) as u32))
+            .reconnect_delay_callback(|attempts| {
+                RETRY.min(Duration::from_millis(20) * attempts.min(100) as u32)
+            })
             .event_callback(on_event);
         let urls = self.config.urls().unwrap_or_default();
         let refused = |error: &dyn std::error::Error| Trouble(self.unreachable(error));
@@ -187,7 +193,9 @@ impl Cluster {
     async fn open_board(&self, client: &Client) -> Result<Board, Trouble> {
         let server = client.server_info();
         if !server.jetstream {
-            return Err(Trouble("the NATS server has no JetStream; start it with `-js`".to_owned()));
+            return Err(Trouble(
+                "the NATS server has no JetStream; start it with `-js`".to_owned(),
+            ));
         } else if server.max_payload < 2 * relay::PIECE_BYTES {
             return Err(Trouble("the NATS server's `max_payload` is under 512 KiB".to_owned()));
         }
@@ -216,9 +224,14 @@ impl Cluster {
     }
 
     /// Returns the revision at which it was taken.
-    async fn take_name(self: &Arc<Self>, board: &Board, answering: &mut JoinSet<()>) -> Result<u64, End> {
+    async fn take_name(
+        self: &Arc<Self>,
+        board: &Board,
+        answering: &mut JoinSet<()>,
+    ) -> Result<u64, End> {
         let (name, place) = (&self.name, Place::Node(self.name.clone()));
-        let (found, mut member) = (board.read::<Member>(&place).await?, self.describe_self(true).await?);
+        let (found, mut member) =
+            (board.read::<Member>(&place).await?, self.describe_self(true).await?);
         let taken = |by: &str, remedy: String| {
             End::NameTaken(format!(
                 "the name {name:?} is that of {by}; give this machine another `node` in [cluster]{remedy}"
@@ -226,13 +239,18 @@ impl Cluster {
         };
         match &found.value {
             Some(other) if other.home != member.home => {
-                let remedy = format!(", or if that one is gone for good, run `subagentd nodes forget {name}`");
+                let remedy = format!(
+                    ", or if that one is gone for good, run `subagentd nodes forget {name}`"
+                );
                 return Err(taken("another node", remedy));
             }
             Some(other) if other.instance != member.instance => {
                 answering.shutdown().await;
                 if self.is_answered_for(name).await {
-                    return Err(taken("a running node, of whose home this is a copy", String::new()));
+                    return Err(taken(
+                        "a running node, of whose home this is a copy",
+                        String::new(),
+                    ));
                 }
             }
             Some(_) => {}
@@ -242,20 +260,38 @@ impl Cluster {
         let lost = || Trouble("another node has just asked for this one's name".to_owned());
         let revision = board.swap(&place, &member, found.revision).await?.ok_or_else(lost)?;
         // NATS has gone back in time, as after a restore.
-        if let (true, Some(epoch)) = { let it = self.view.borrow(); (revision <= it.revision, it.epoch) } {
+        if let (true, Some(epoch)) = {
+            let it = self.view.borrow();
+            (revision <= it.revision, it.epoch)
+        } {
             self.change_view(|view| view.start_anew(epoch, &self.daemon));
         }
         Ok(revision)
     }
 
     /// Looks at what this machine has now. Trying the sandbox starts a process, so that is optional.
-    pub(super) async fn describe_self(self: &Arc<Self>, tries_sandbox: bool) -> Result<Member, Trouble> {
+    pub(super) async fn describe_self(
+        self: &Arc<Self>,
+        tries_sandbox: bool,
+    ) -> Result<Member, Trouble> {
         let look = move |daemon: &Arc<crate::daemon::Daemon>| {
-            Ok(Equipment { sandbox: tries_sandbox && daemon.try_sandbox().is_ok(), ..daemon.equipment() })
+            Ok(Equipment {
+                sandbox: tries_sandbox && daemon.try_sandbox().is_ok(),
+                ..daemon.equipment()
+            })
         };
         let mut equipment = self.daemon.blocking(look).await?;
-        let (home, draining) = { let memory = lock(&self.memory); (memory.home, memory.draining) };
-        let old = self.view.borrow().members.get(&self.name).filter(|it| it.instance == self.instance).cloned();
+        let (home, draining) = {
+            let memory = lock(&self.memory);
+            (memory.home, memory.draining)
+        };
+        let old = self
+            .view
+            .borrow()
+            .members
+            .get(&self.name)
+            .filter(|it| it.instance == self.instance)
+            .cloned();
         equipment.sandbox |= old.as_ref().is_some_and(|old| old.equipment.sandbox);
         let has_written = old.map_or(Written::Nothing, |old| old.has_written);
         let (instance, joined_at) = (self.instance, self.daemon.started_at);
@@ -265,14 +301,20 @@ impl Cluster {
     }
 
     /// Brings the board's entry of this node up to date, if this process still has the name.
-    pub(super) async fn write_member(self: &Arc<Self>, board: &Board, at_least: Written) -> Result<(), Trouble> {
+    pub(super) async fn write_member(
+        self: &Arc<Self>,
+        board: &Board,
+        at_least: Written,
+    ) -> Result<(), Trouble> {
         let (_only, place) = (self.locks.enter("member").await, Place::Node(self.name.clone()));
-        let (found, mut member) = (board.read::<Member>(&place).await?, self.describe_self(false).await?);
+        let (found, mut member) =
+            (board.read::<Member>(&place).await?, self.describe_self(false).await?);
         let lost = || Trouble("this node's name has been taken from it".to_owned());
         let old = found.value.filter(|it| it.instance == self.instance).ok_or_else(lost)?;
         member.has_written = old.has_written.max(at_least);
         if member != old {
-            self.catch_up(board.swap(&place, &member, found.revision).await?.ok_or_else(lost)?).await?;
+            self.catch_up(board.swap(&place, &member, found.revision).await?.ok_or_else(lost)?)
+                .await?;
         }
         Ok(())
     }
@@ -349,10 +391,14 @@ impl Cluster {
 
     async fn look_around(self: &Arc<Self>, board: &Board) -> Result<(), Trouble> {
         self.parked.drop_abandoned();
-        let (epoch, members) = { let view = self.view.borrow(); (view.epoch, view.members.clone()) };
+        let (epoch, members) = {
+            let view = self.view.borrow();
+            (view.epoch, view.members.clone())
+        };
         let before = members.get(&self.name).cloned();
         // A full disk must not put the node out of the cluster.
-        let _ = self.remember(move |memory| (memory.epoch, memory.members) = (epoch, members)).await;
+        let _ =
+            self.remember(move |memory| (memory.epoch, memory.members) = (epoch, members)).await;
         if Some(self.describe_self(false).await?) != before {
             self.write_member(board, Written::Nothing).await?;
         }

@@ -43,10 +43,16 @@ impl Cluster {
         Ok(())
     }
 
-    pub(super) async fn follow_tokens(self: &Arc<Self>, board: &Board) -> Result<Infallible, Trouble> {
+    pub(super) async fn follow_tokens(
+        self: &Arc<Self>,
+        board: &Board,
+    ) -> Result<Infallible, Trouble> {
         let mut view = self.view.subscribe();
         loop {
-            let (tokens, revoked) = { let it = view.borrow(); (it.tokens.clone(), it.revoked.len()) };
+            let (tokens, revoked) = {
+                let it = view.borrow();
+                (it.tokens.clone(), it.revoked.len())
+            };
             self.share_tokens(board).await?;
             let changed = view.wait_for(|it| it.tokens != tokens || it.revoked.len() != revoked);
             let _ = tokio::time::timeout(LOOK_AGAIN, changed).await;
@@ -57,12 +63,22 @@ impl Cluster {
     pub(super) async fn share_tokens(self: &Arc<Self>, board: &Board) -> Result<(), Trouble> {
         let _only = self.locks.enter("tokens").await;
         let (files, known) = (self.token_files().await?, lock(&self.memory).clone());
-        let (theirs, mut revoked) = { let it = self.view.borrow(); (it.tokens.clone(), it.revoked.clone()) };
+        let (theirs, mut revoked) = {
+            let it = self.view.borrow();
+            (it.tokens.clone(), it.revoked.clone())
+        };
         let is_gone = |(name, hash): &(&String, &String)| match files.get(*name) {
             Some(file) => file.as_ref().is_some_and(|it| it.sha256 != **hash),
             None => true,
         };
-        let ours: BTreeSet<_> = known.tokens.iter().filter(is_gone).map(|it| it.1).chain(&known.revoked).cloned().collect();
+        let ours: BTreeSet<_> = known
+            .tokens
+            .iter()
+            .filter(is_gone)
+            .map(|it| it.1)
+            .chain(&known.revoked)
+            .cloned()
+            .collect();
         for hash in ours.difference(&revoked) {
             board.write(&Place::Revoked(hash.clone()), Some(encode(&true))).await?;
         }
@@ -76,7 +92,9 @@ impl Cluster {
                 // A file that this release cannot read is left as it is.
                 (Some(None), _) => continue,
                 (Some(Some(own)), other) if is_valid(&own) => {
-                    if other.is_none_or(|it| it.sha256 != own.sha256) && !self.publish_token(board, (name, own), &revoked).await? {
+                    if other.is_none_or(|it| it.sha256 != own.sha256)
+                        && !self.publish_token(board, (name, own), &revoked).await?
+                    {
                         problem = Some(clash(name));
                     }
                     Some(own)
@@ -95,7 +113,12 @@ impl Cluster {
     }
 
     /// Returns whether the name is this token's.
-    async fn publish_token(&self, board: &Board, (name, own): (&str, &TokenFile), revoked: &BTreeSet<String>) -> Result<bool, Trouble> {
+    async fn publish_token(
+        &self,
+        board: &Board,
+        (name, own): (&str, &TokenFile),
+        revoked: &BTreeSet<String>,
+    ) -> Result<bool, Trouble> {
         let place = Place::Token(name.to_owned());
         let found = board.read::<TokenFile>(&place).await?;
         Ok(match found.value.filter(|it| !revoked.contains(&it.sha256)) {

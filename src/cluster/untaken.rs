@@ -16,7 +16,11 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{Cluster, asks::Ask, front::{Reply, Whereabouts}};
+use super::{
+    Cluster,
+    asks::Ask,
+    front::{Reply, Whereabouts},
+};
 use crate::{
     api::{Code, Refusal, Task},
     daemon::Caller,
@@ -38,7 +42,12 @@ struct Query {
 
 impl Cluster {
     /// `rest` is what follows the id in the path.
-    pub(super) async fn call_on_offer(self: &Arc<Self>, caller: Caller, (id, rest): (TaskId, &str), request: Request) -> Reply {
+    pub(super) async fn call_on_offer(
+        self: &Arc<Self>,
+        caller: Caller,
+        (id, rest): (TaskId, &str),
+        request: Request,
+    ) -> Reply {
         let (mut parts, body) = request.into_parts();
         if !parts.method.is_safe() {
             caller.may_write()?;
@@ -49,14 +58,21 @@ impl Cluster {
             };
             return Ok(self.call(&node, &caller, Request::from_parts(parts, body)).await?);
         }
-        let Params(Query { wait, follow, after }) = Params::from_request_parts(&mut parts, &self.daemon).await?;
+        let Params(Query { wait, follow, after }) =
+            Params::from_request_parts(&mut parts, &self.daemon).await?;
         let accepted = parts.headers.get(header::ACCEPT).and_then(|it| it.to_str().ok());
         match rest {
             "events" if accepted.is_some_and(|it| it.contains(EVENT_STREAM)) => {
-                return Ok(untrusted(EVENT_STREAM, self.clone().stream_once_taken(caller, (id, parts), ": queued\n\n")));
+                return Ok(untrusted(
+                    EVENT_STREAM,
+                    self.clone().stream_once_taken(caller, (id, parts), ": queued\n\n"),
+                ));
             }
             "stdout" if follow == Some(true) => {
-                return Ok(untrusted(PLAIN_TEXT, self.clone().stream_once_taken(caller, (id, parts), "")));
+                return Ok(untrusted(
+                    PLAIN_TEXT,
+                    self.clone().stream_once_taken(caller, (id, parts), ""),
+                ));
             }
             _ => {}
         }
@@ -73,7 +89,9 @@ impl Cluster {
             "" => Json(Task::from(task)).into_response(),
             "events" => Json(json!({"events": [], "seq": after.unwrap_or(0)})).into_response(),
             "stdout" => untrusted(PLAIN_TEXT, ""),
-            _ => return Err(Code::WrongState.because("no node has taken the task yet, so it has no files; wait with ?wait= on the task")),
+            _ => return Err(Code::WrongState.because(
+                "no node has taken the task yet, so it has no files; wait with ?wait= on the task",
+            )),
         })
     }
 
@@ -90,13 +108,20 @@ impl Cluster {
     }
 
     /// Sends `heartbeat` while it waits, and then the reply of the task's node.
-    fn stream_once_taken(self: Arc<Self>, caller: Caller, (id, parts): (TaskId, Parts), heartbeat: &'static str) -> Body {
+    fn stream_once_taken(
+        self: Arc<Self>,
+        caller: Caller,
+        (id, parts): (TaskId, Parts),
+        heartbeat: &'static str,
+    ) -> Body {
         let pause = move |cluster: Arc<Self>| async move {
             let is_taken = timeout(HEARTBEAT, cluster.until_taken(id)).await.is_ok();
             (!is_taken).then_some(((), cluster))
         };
         let beats = stream::iter([()]).chain(stream::unfold(self.clone(), pause));
-        let beats = beats.map(move |()| Ok::<_, Infallible>(Bytes::from(heartbeat))).map_err(axum::Error::new);
+        let beats = beats
+            .map(move |()| Ok::<_, Infallible>(Bytes::from(heartbeat)))
+            .map_err(axum::Error::new);
         let reply = async move {
             let reply = self.call_on_taken(&caller, id, parts).await.and_then(|reply| {
                 let refused = || Refusal::invalid("id", "is no longer that of a task");
@@ -109,7 +134,11 @@ impl Cluster {
 }
 
 fn with_wait(uri: &Uri, wait: Duration) -> Uri {
-    let others = uri.query().unwrap_or_default().split('&').filter(|pair| !pair.starts_with("wait="));
-    let query: String = others.filter(|pair| !pair.is_empty()).map(|pair| format!("&{pair}")).collect();
-    format!("{}?wait={}ms{query}", uri.path(), wait.as_millis()).parse().unwrap_or_else(|_| uri.clone())
+    let others =
+        uri.query().unwrap_or_default().split('&').filter(|pair| !pair.starts_with("wait="));
+    let query: String =
+        others.filter(|pair| !pair.is_empty()).map(|pair| format!("&{pair}")).collect();
+    format!("{}?wait={}ms{query}", uri.path(), wait.as_millis())
+        .parse()
+        .unwrap_or_else(|_| uri.clone())
 }

@@ -68,7 +68,8 @@ pub fn hash(json: &[u8]) -> u64 {
 
 /// `None` if it was deleted.
 fn parse<T: DeserializeOwned>(place: &Place, json: &[u8]) -> Option<T> {
-    let complain = |error: &_| tracing::warn!("the entry `{place}` in NATS is passed over: {error}");
+    let complain =
+        |error: &_| tracing::warn!("the entry `{place}` in NATS is passed over: {error}");
     (!json.is_empty()).then(|| serde_json::from_slice(json).inspect_err(complain).ok())?
 }
 
@@ -101,7 +102,9 @@ impl View {
                 }
                 _ => _ = self.own_claims.remove(name),
             },
-            Place::Token(name) => self.tokens.extend(parse(place, json).map(|it| (name.clone(), it))),
+            Place::Token(name) => {
+                self.tokens.extend(parse(place, json).map(|it| (name.clone(), it)))
+            }
             Place::Revoked(hash) => _ = self.revoked.insert(hash.clone()),
             Place::Spent(node) if *node != self.own_name => {
                 daemon.note_shares(node.clone(), parse(place, json).unwrap_or_default());

@@ -57,7 +57,8 @@ impl Cluster {
     /// The key that is wrong, and what to do.
     pub(super) fn mistake(&self) -> Option<(&'static str, &'static str)> {
         let node = self.node();
-        let mut files = [("credentials", self.credentials()), ("ca_file", self.ca_file())].into_iter();
+        let mut files =
+            [("credentials", self.credentials()), ("ca_file", self.ca_file())].into_iter();
         if self.urls().is_none() {
             Some(("url", "must be like \"nats://nats.example.com:4222\", or begin with tls://"))
         } else if !(1..=64).contains(&node.len()) || !node.chars().all(fits_in_name) {
@@ -65,7 +66,8 @@ impl Cluster {
         } else if self.replicas.is_some_and(|count| !(1..=5).contains(&count)) {
             Some(("replicas", "must be 1 to 5"))
         } else {
-            let (key, _) = files.find(|(_, path)| path.as_ref().is_some_and(|it| it.is_relative()))?;
+            let (key, _) =
+                files.find(|(_, path)| path.as_ref().is_some_and(|it| it.is_relative()))?;
             Some((key, "must be an absolute path, or start with ~/"))
         }
     }

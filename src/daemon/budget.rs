@@ -92,7 +92,11 @@ impl Daemon {
                 day_ends: day.ends,
                 spent: day.spent_here,
                 // Another node could not make an idle task give way.
-                set_aside: self.spenders(day).filter(|it| it.status() != Status::Idle).map(|it| day.share_of(it)).sum(),
+                set_aside: self
+                    .spenders(day)
+                    .filter(|it| it.status() != Status::Idle)
+                    .map(|it| day.share_of(it))
+                    .sum(),
                 costliest_turn: day.costliest_turn,
             });
             shares.extend(share.map(|share| (grant.name, share)));

@@ -196,7 +196,10 @@ impl Daemon {
         let before = (Bound::Unbounded, cursor.map_or(Bound::Unbounded, Bound::Excluded));
         let known = lock(&self.elsewhere.0);
         let all = known.by_age.range(before).rev().map(|(_, remote)| remote);
-        all.filter(|it| wanted(it) && !self.has_task(it.task.task_id)).take(limit).cloned().collect()
+        all.filter(|it| wanted(it) && !self.has_task(it.task.task_id))
+            .take(limit)
+            .cloned()
+            .collect()
     }
 
     /// The other nodes' parts in the day that ends then.

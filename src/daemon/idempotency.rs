@@ -106,7 +106,10 @@ impl Daemon {
         delivery: Delivery,
     ) -> io::Result<Option<Idempotency>> {
         let Some(key) = key else { return Ok(None) };
-        store::replace(&self.home.keys().join(&key.fingerprint.key), format!("{task}/{message}").as_bytes())?;
+        store::replace(
+            &self.home.keys().join(&key.fingerprint.key),
+            format!("{task}/{message}").as_bytes(),
+        )?;
         Ok(Some(key.mark(delivery)))
     }
 

@@ -40,8 +40,11 @@ impl Daemon {
         }
         let wanted = Wanted { filter, statuses, parent, metadata };
         let mut tasks = self.list_own(caller, &wanted, (cursor, limit)).await;
-        let is_wanted = |it: &Remote| caller.sees_remote(&it.task) && wanted.matches_remote(&it.task);
-        tasks.extend(self.select_remotes(cursor, limit + 1, is_wanted).iter().map(|it| it.task.clone()));
+        let is_wanted =
+            |it: &Remote| caller.sees_remote(&it.task) && wanted.matches_remote(&it.task);
+        tasks.extend(
+            self.select_remotes(cursor, limit + 1, is_wanted).iter().map(|it| it.task.clone()),
+        );
         tasks.sort_by_key(|task| Reverse((task.created_at, task.task_id)));
         let more = tasks.len() > limit;
         tasks.truncate(limit);

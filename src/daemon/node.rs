@@ -48,7 +48,8 @@ impl Daemon {
         let queue = lock(&self.queue);
         let slots = self.slots(&queue);
         let is_ready = |id: &TaskId| {
-            let reason = self.registry.get(*id).and_then(|it| it.peek(|it| it.queued_reason.clone()));
+            let reason =
+                self.registry.get(*id).and_then(|it| it.peek(|it| it.queued_reason.clone()));
             reason.is_none_or(|reason| *reason == slots.all_taken())
         };
         slots.spare(agent) > queue.queued().into_iter().filter(is_ready).count()
@@ -104,7 +105,8 @@ impl Daemon {
         let agent = "(none)".to_owned();
         let spec = Spec { agent, title, owner, metadata, created_at, ..bare };
         let reason = if refusal.code == Code::OverBudget { Reason::Budget } else { Reason::Spawn };
-        let failure = Failure::new(reason, format!("when its turn came, it was refused: {refusal}"));
+        let failure =
+            Failure::new(reason, format!("when its turn came, it was refused: {refusal}"));
         let contents = Contents::failing(prompt, key, failure.with_hint("start a new task"));
         Planned(Record::new(spec, Vec::new(), Vec::new()), contents)
     }
@@ -124,7 +126,8 @@ impl Daemon {
     /// If such a task were deleted while the cluster still had it on offer, it would be taken and
     /// run again. Blocks.
     pub(super) fn check_not_on_offer(&self, entry: &Entry) -> Result<(), Refusal> {
-        let was_offered = self.config.cluster.is_some() && entry.dir.file(TaskDir::OFFERED).exists();
+        let was_offered =
+            self.config.cluster.is_some() && entry.dir.file(TaskDir::OFFERED).exists();
         if was_offered && !self.is_known_as_ours(entry.id) {
             return Err(Code::Unavailable.because(format!(
                 "task {} came from the cluster's queue; delete it once this node has reached NATS",

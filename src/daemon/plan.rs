@@ -15,10 +15,7 @@ use crate::{
     driver::{Abilities, takes_prose},
     profile::Profile,
     store::TaskDir,
-    task::{
-        Budget, CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, Timeouts,
-        text,
-    },
+    task::{Budget, CheckOption, Metadata, Mode, PrivateOptions, Record, Spec, Timeouts, text},
 };
 
 const SCRATCH: &str =

@@ -72,7 +72,8 @@ impl Daemon {
         key: Option<Key>,
     ) -> Result<Accepted, Refusal> {
         let create = move |daemon: &Arc<Self>| {
-            let (record, contents) = daemon.prepare(&caller, start, Identity::new(conversation), key)?;
+            let (record, contents) =
+                daemon.prepare(&caller, start, Identity::new(conversation), key)?;
             daemon.admit(record, contents)
         };
         self.blocking(create).await

@@ -252,7 +252,9 @@ impl Daemon {
     /// In a cluster, lets a project's token work where this node has the project. Blocks.
     pub fn on_this_node(&self, caller: Caller) -> Caller {
         let name = caller.grant().project.as_ref().filter(|_| self.node.is_some());
-        match name.and_then(|name| self.current_config().projects.get(name)?.path.canonicalize().ok()) {
+        match name
+            .and_then(|name| self.current_config().projects.get(name)?.path.canonicalize().ok())
+        {
             Some(root) => caller.with_root(root),
             None => caller,
         }

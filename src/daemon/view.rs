@@ -232,7 +232,6 @@ impl Entry {
                 .because(format!("turn {turn} has no answer yet; wait with ?wait= on the task"))),
         }
     }
-
 }
 
 impl Daemon {

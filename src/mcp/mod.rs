@@ -14,6 +14,7 @@ mod tools;
 
 use std::sync::Arc;
 
+pub use allowed_origin::AllowedOrigin;
 use axum::{
     Extension,
     body::Body,
@@ -21,7 +22,6 @@ use axum::{
     response::Response,
     routing::any,
 };
-pub use allowed_origin::AllowedOrigin;
 pub use origin::{HEADER as PARENT_HEADER, Origin};
 use rmcp::transport::streamable_http_server::{
     StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,

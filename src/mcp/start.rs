@@ -22,8 +22,10 @@ const WITHHELD: [&str; 7] =
 const WAIT: &str = "wait_seconds";
 
 /// A race has so many parameters in common with a start that a model is shown only these.
-const OF_A_RACE: [&str; 11] =
-    ["prompt", "agents", "pick", "project", "node", "cwd", "mode", "base", "setup", "check", "budget"];
+const OF_A_RACE: [&str; 11] = [
+    "prompt", "agents", "pick", "project", "node", "cwd", "mode", "base", "setup", "check",
+    "budget",
+];
 
 #[derive(Debug)]
 pub struct Arguments<T> {

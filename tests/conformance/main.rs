@@ -7,6 +7,7 @@ mod answers;
 mod approvals;
 #[path = "../sandbox/boundaries.rs"]
 mod boundaries;
+mod cluster;
 mod conversation;
 mod failures;
 mod memory;
@@ -80,6 +81,7 @@ macro_rules! conformance {
 
 conformance!(
     claude,
+    cluster::is_steered_approved_and_merged_through_another_node,
     sandbox::shares_a_subscriptions_login_with_the_user,
     sandbox::takes_its_session_into_the_sandbox,
     conversation::steers_a_running_turn,

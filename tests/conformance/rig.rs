@@ -103,6 +103,11 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(cli: &str, layers: &[&str]) -> Self {
+        Self::with_config(cli, layers, "")
+    }
+
+    /// `tables` end the daemon's config.
+    pub fn with_config(cli: &str, layers: &[&str], tables: &str) -> Self {
         let interfaces = procfs::net::dev_status().unwrap();
         let online = interfaces.iter().any(|(name, it)| name != "lo" && it.sent_packets > 0);
         assert!(!online, "the CLIs phone home: run them with tests/conformance/run");
@@ -118,7 +123,7 @@ impl Rig {
         if layers.contains(&"relieved") {
             config += &(roles(&["relief"]) + PUPPET);
         }
-        let mut machine = Machine::new(&config);
+        let mut machine = Machine::new(&(config + tables));
         let root = machine.path("").components().as_path().to_owned();
         let at = |name: &str| root.join(name);
         fs::create_dir(at("outside")).unwrap();

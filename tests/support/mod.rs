@@ -6,6 +6,7 @@
 
 mod disk;
 mod http;
+mod nats;
 mod process;
 mod receiver;
 
@@ -20,6 +21,7 @@ use std::{
 
 pub use disk::SmallDisk;
 pub use http::{Client, Pending, Reply};
+pub use nats::Nats;
 use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
