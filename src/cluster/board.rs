@@ -15,7 +15,7 @@ use async_nats::{
     jetstream::{
         self,
         kv::{self, UpdateErrorKind},
-        stream::{self, LastRawMessageErrorKind, RetentionPolicy, StorageType},
+        stream::{self, DiscardPolicy, LastRawMessageErrorKind, RetentionPolicy, StorageType},
     },
 };
 use bytes::Bytes;
@@ -147,15 +147,23 @@ impl Board {
     pub async fn open(client: &Client, replicas: usize) -> Result<Self, Trouble> {
         let mut jetstream = jetstream::new(client.clone());
         jetstream.set_timeout(PATIENCE);
-        let bucket = async |bucket: &str, config: kv::Config| {
-            let config = kv::Config { bucket: bucket.to_owned(), num_replicas: replicas, ..config };
-            match jetstream.get_key_value(bucket).await {
-                Ok(store) => Ok(store),
-                Err(_) => jetstream.create_key_value(config).await.map_err(failed),
-            }
+        // The library's own way to make a bucket cannot read the reply of Debian's server.
+        let bucket = async |bucket: &str, storage, max_age| {
+            let config = stream::Config {
+                name: format!("KV_{bucket}"),
+                subjects: vec![format!("$KV.{bucket}.>")],
+                max_messages_per_subject: 1,
+                discard: DiscardPolicy::New,
+                allow_rollup: true,
+                deny_delete: true,
+                num_replicas: replicas,
+                storage,
+                max_age,
+                ..Default::default()
+            };
+            jetstream.get_or_create_stream(config).await.map_err(failed)?;
+            jetstream.get_key_value(bucket).await.map_err(failed)
         };
-        let fleeting =
-            kv::Config { max_age: PULSE_LIFE, storage: StorageType::Memory, ..Default::default() };
         let work = stream::Config {
             name: "subagentd_work".to_owned(),
             subjects: vec![format!("{WORK}.>")],
@@ -164,15 +172,15 @@ impl Board {
             ..Default::default()
         };
         Ok(Self {
-            entries: bucket("subagentd", kv::Config::default()).await?,
-            pulses: bucket("subagentd_pulses", fleeting).await?,
+            entries: bucket("subagentd", StorageType::File, Duration::ZERO).await?,
+            pulses: bucket("subagentd_pulses", StorageType::Memory, PULSE_LIFE).await?,
             work: jetstream.get_or_create_stream(work).await.map_err(failed)?,
             newest: Arc::default(),
             jetstream,
         })
     }
 
-    /// Asks the leader. The bucket's own reads may be answered by a replica that lags.
+    /// Asks the leader, as a replica may lag.
     pub async fn read<T: DeserializeOwned>(&self, place: &Place) -> Result<Found<T>, Trouble> {
         let subject = format!("{}{place}", self.entries.prefix);
         let (json, revision) = last_of(&self.entries.stream, &subject).await?.unwrap_or_default();

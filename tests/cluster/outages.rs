@@ -29,13 +29,15 @@ fn the_tasks_of_a_node_that_is_away_go_on_and_stay_listed() {
     };
     listed(&a, &task, |it| it["status"] == "running");
     signal(b.pid(), Signal::SIGSTOP);
+    until("it to stand still", || a.get(&path).status != 200);
     is_away();
     signal(b.pid(), Signal::SIGCONT);
     listed(&a, &task, |it| it["last_seen"].is_null());
 
-    let events = a.stream(&format!("{path}/events"));
+    let mut events = a.stream(&format!("{path}/events"));
+    events.find(|(_, event)| event["text"] == "up\n").unwrap();
     b.end(Signal::SIGKILL);
-    assert!(events.count() > 0);
+    assert_eq!(events.next(), None);
     is_away();
     b.open_gate("go");
     until("the task to end", || b.task_processes().is_empty());

@@ -90,11 +90,11 @@ fn a_start_that_no_node_has_taken_can_be_read_stopped_and_sent_to() {
     let nats = Nats::new("");
     let [a, b] = cluster(&nats, ["max_running = 1\nlimits.queue_length = 3\n"; 2]);
     fill(&[&a, &b]);
+    b.post("/v1/tasks", &script("true", json!({"timeout": "soon"}))).expect(400);
     let [stopped, sent] = [(); 2].map(|()| id(&a.start(&script("echo one", json!({})))));
     let path = "/v1/conversations/chat/messages";
     let talk = id(&a.post(path, &json!({"agent": "shell", "message": "echo one"})).expect(202));
     b.post("/v1/tasks", &script("true", json!({}))).refused(429, "queue_full", "wait for a node");
-    b.post("/v1/tasks", &script("true", json!({"timeout": "soon"}))).expect(400);
 
     assert_has(
         &b.get(&format!("/v1/tasks/{sent}?wait=10ms")).expect(200),
