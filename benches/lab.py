@@ -41,6 +41,8 @@ class Sizes:
     crowd: int = 500
     repository_files: int = 50_000
     ledger_turns: int = 1_000_000
+    many_nodes: int = 30
+    slot_seconds: float = 1
 
 
 SMALL = Sizes(
@@ -56,6 +58,8 @@ SMALL = Sizes(
     crowd=5,
     repository_files=200,
     ledger_turns=1000,
+    many_nodes=4,
+    slot_seconds=0.01,
 )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from ..lab import Lab
 from ..table import Line
 from .chat import chat
+from .cluster import nodes, spread
 from .faults import crash, orphans
 from .latency import line, start, stop
 from .ledger import ledger
@@ -33,6 +34,8 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         turn,
         crowd,
         chat,
+        nodes,
+        spread,
         orphans,
         crash,
     )

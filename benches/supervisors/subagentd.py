@@ -18,7 +18,7 @@ BUILT_IN = [profile.stem for profile in (REPOSITORY / "config/agents").glob("*.t
 class Subagentd(Supervisor):
     name = "subagentd"
 
-    def __init__(self, lab: Lab, agent: str = "shell") -> None:
+    def __init__(self, lab: Lab, agent: str = "shell", slots: int = 1000) -> None:
         super().__init__(lab)
         self.agent, self.port, self.tasks = agent, free_port(), self.root / "home/tasks"
         self.project = self.root / "project"
@@ -26,7 +26,7 @@ class Subagentd(Supervisor):
         #: More fields for each start.
         self.options: dict[str, str | bool] = {}
         removed = "".join(f"agents.{it}.enabled = false\n" for it in BUILT_IN if it != agent)
-        (self.root / "config.toml").write_text(f"max_running = 1000\ngrace = '1s'\n{removed}")
+        (self.root / "config.toml").write_text(f"max_running = {slots}\ngrace = '1s'\n{removed}")
         self.env["SUBAGENTD_TOKEN"] = TOKEN
 
     def launch(self) -> None:

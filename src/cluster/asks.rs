@@ -32,6 +32,8 @@ const PATH: &str = "/ask";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
+    /// Is this task yours?
+    Has(TaskId),
     Begin(Work, Role),
     /// Take this offer now, with or without a free slot.
     Take(TaskId),
@@ -131,8 +133,11 @@ impl Cluster {
             Code::Unavailable.because(format!("the call did not arrive whole ({error}); try again"))
         };
         let ask = serde_json::from_slice(&json.map_err(cut)?).map_err(|it| unknown(&it))?;
-        caller.may_write()?;
+        if !matches!(ask, Ask::Has(_)) {
+            caller.may_write()?;
+        }
         Ok(Json(match ask {
+            Ask::Has(id) => json!(self.daemon.find(&caller, &id.to_string()).is_ok()),
             Ask::Begin(work, role) => json!(self.begin_here(caller, work, role).await?),
             Ask::Take(id) => json!(self.take_now(id).await?),
             Ask::Point(name, id) => json!(self.point_here(caller, name, id).await?),

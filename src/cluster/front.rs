@@ -16,9 +16,10 @@ use super::{
     Cluster,
     asks::{self, Ask},
     begin::{Kind, Work},
-    board::{Place, Written},
     claims::{Claim, Holder, contended},
-    gather, mcp,
+    gather,
+    locate::Whereabouts,
+    mcp,
 };
 use crate::{
     api::{Code, OnNode, PointAt, Refusal, TaskSummary, Wait},
@@ -27,18 +28,10 @@ use crate::{
         body::Body,
         extract::{Params, Segments},
     },
-    task::TaskId,
 };
 
 pub type Front = Extension<Arc<Cluster>>;
 pub type Reply = Result<Response, Refusal>;
-
-pub enum Whereabouts {
-    On(String),
-    /// In the work queue.
-    Offered(TaskId),
-    Nowhere,
-}
 
 pub fn router(cluster: &Arc<Cluster>) -> Router {
     Router::new()
@@ -190,58 +183,6 @@ impl Cluster {
     ) -> Result<Option<String>, Refusal> {
         let node = node.filter(|name| !name.is_empty() && caller.confinement().is_none());
         node.map(|name| Ok(self.view.borrow().node(&name, &self.daemon)?.name)).transpose()
-    }
-
-    /// Finds a task or a race by its id, or the start of that.
-    pub(super) async fn locate(&self, caller: &Caller, id: &str) -> Result<Whereabouts, Refusal> {
-        let found = self.look_up(caller, id)?;
-        let is_sure = caller.confinement().is_some() || TaskId::starting_with(id).is_none();
-        if is_sure || !matches!(found, Whereabouts::Nowhere) {
-            return Ok(found);
-        }
-        // It may be so new that this node has yet to hear of it.
-        let board = self.board().await?;
-        let revision = match TaskId::parse(id) {
-            Some(id) => board.read::<serde::de::IgnoredAny>(&Place::Task(id)).await?.revision,
-            None => 0,
-        };
-        self.catch_up(revision).await?;
-        let (found, view) = (self.look_up(caller, id)?, self.view.borrow());
-        match (&found, view.behind(Written::All).next()) {
-            (Whereabouts::Nowhere, Some(node)) if revision == 0 => Err(Code::NodeOffline.because(format!(
-                "the task may be on the node {node}, which has yet to list its tasks in NATS; try again"
-            ))),
-            _ => Ok(found),
-        }
-    }
-
-    fn look_up(&self, caller: &Caller, id: &str) -> Result<Whereabouts, Refusal> {
-        let remotes = self.daemon.find_remotes(caller, id);
-        let is_own =
-            self.daemon.find(caller, id).map_or_else(|it| it.code != Code::NotFound, |_| true);
-        let view = self.view.borrow();
-        Ok(match (is_own, &remotes[..]) {
-            (true, []) => Whereabouts::On(self.name.clone()),
-            (false, [remote]) => match &remote.task {
-                TaskSummary { node: Some(node), task_id, .. }
-                    if !view.offers.contains_key(task_id) =>
-                {
-                    Whereabouts::On(node.clone())
-                }
-                TaskSummary { task_id, .. } => Whereabouts::Offered(*task_id),
-            },
-            (false, []) => {
-                let races = TaskId::starting_with(id).filter(|_| caller.confinement().is_none());
-                let node = races
-                    .and_then(|range| view.races.range(range).next())
-                    .map(|(_, node)| node.clone());
-                node.map_or(Whereabouts::Nowhere, Whereabouts::On)
-            }
-            _ => {
-                return Err(Code::AmbiguousId
-                    .because(format!("several tasks begin with {id:?}; give more of the id")));
-            }
-        })
     }
 
     /// Asks for a task or a race, wherever it is.

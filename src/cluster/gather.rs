@@ -59,7 +59,7 @@ impl Cluster {
         Ok(gathered)
     }
 
-    fn other_nodes(&self) -> Vec<String> {
+    pub(super) fn other_nodes(&self) -> Vec<String> {
         self.view.borrow().members.keys().filter(|name| **name != self.name).cloned().collect()
     }
 

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::{
     Cluster,
-    front::{Front, Reply, Whereabouts},
+    front::{Front, Reply},
+    locate::Whereabouts,
     placement::{Wishes, draining},
 };
 use crate::{

@@ -19,6 +19,7 @@ mod board;
 mod claims;
 mod front;
 mod gather;
+mod locate;
 mod mcp;
 mod memory;
 mod nodes;

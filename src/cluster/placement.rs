@@ -5,7 +5,7 @@ use std::{cmp::Reverse, sync::Arc};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 
-use super::{Cluster, front::Whereabouts};
+use super::{Cluster, locate::Whereabouts};
 use crate::{
     api::{Code, Equipment, Node, Refusal},
     daemon::Caller,

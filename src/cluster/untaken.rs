@@ -16,11 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
-use super::{
-    Cluster,
-    asks::Ask,
-    front::{Reply, Whereabouts},
-};
+use super::{Cluster, asks::Ask, front::Reply, locate::Whereabouts};
 use crate::{
     api::{Code, Refusal, Task},
     daemon::Caller,

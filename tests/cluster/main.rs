@@ -58,7 +58,9 @@ fn await_online(client: &Client, count: usize) {
 }
 
 fn await_problem(client: &Client, words: &str) {
-    until(words, || client.get("/v1/nodes").expect(200)["problem"].as_str().is_some_and(|it| it.contains(words)));
+    until(words, || {
+        client.get("/v1/nodes").expect(200)["problem"].as_str().is_some_and(|it| it.contains(words))
+    });
 }
 
 fn tasks(client: &Client, query: &str) -> Vec<Value> {

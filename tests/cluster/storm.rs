@@ -160,7 +160,7 @@ impl Callers {
                     self.offered.fetch_add(reply.json()["node"].is_null().into(), SeqCst);
                     return reply.json();
                 }
-                // A node that could not reach NATS at a start lists the task once it can.
+                // Nobody else knows of a task that a node has started while it is cut off.
                 Ok(reply)
                     if reply.status == 503 || (reply.status == 404 && path.ends_with("/send")) =>
                 {

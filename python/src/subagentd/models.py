@@ -158,6 +158,9 @@ class TaskSummary(Reply):
     after: list[str] = []
     start_at: datetime | None = None
     race: str | None = None
+    node: str | None = None
+    #: Set while its node is away.
+    last_seen: datetime | None = None
     changes: Changes | None = None
     check: CheckReport | None = None
     merged: Merged | None = None
@@ -254,6 +257,27 @@ class UsageRow(UsageTotal):
 class UsageReport(Reply):
     rows: list[UsageRow]
     total: UsageTotal
+    nodes_away: list[str] = []
+
+
+class Node(Reply):
+    name: str
+    online: bool
+    draining: bool
+    agents: list[str]
+    projects: list[str]
+    sandbox: bool
+    version: str
+    running: int
+    queued: int
+    max_running: int
+    last_seen: datetime
+
+
+class Nodes(Reply):
+    nodes: list[Node]
+    node: str | None = None
+    problem: str | None = None
 
 
 class Pruned(Reply):

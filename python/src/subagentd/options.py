@@ -112,6 +112,7 @@ class Job(Settings, total=False):
     after: list[str] | None
     #: A time in RFC 3339.
     start_at: str | None
+    node: str | None
     parent: str | None
     metadata: dict[str, Any] | None
 
@@ -144,6 +145,7 @@ class Filter(TypedDict, total=False):
     agent: str | None
     conversation: str | None
     parent: str | None
+    node: str | None
     #: A time in RFC 3339.
     updated_after: str | None
     metadata: dict[str, str] | None

@@ -284,21 +284,26 @@ class Routes:
         return Call("GET", "/v1/usage", _json(models.UsageReport), query={"since": since, "by": by})
 
     @route
-    def agents(self, *, refresh: bool | None = None) -> Call[Agents]:
+    def agents(self, *, refresh: bool | None = None, node: str | None = None) -> Call[Agents]:
         """The agents, and whether each is ready."""
-        return Call("GET", "/v1/agents", _json(Agents), query={"refresh": refresh}, slow=True)
+        query = {"refresh": refresh, "node": node}
+        return Call("GET", "/v1/agents", _json(Agents), query=query, slow=True)
 
     @route
-    def agent_models(self, agent: str, *, cwd: str | None = None) -> Call[models.Models]:
+    def agent_models(
+        self, agent: str, *, cwd: str | None = None, node: str | None = None
+    ) -> Call[models.Models]:
         """The models that the agent's CLI offers."""
         template, read = "/v1/agents/{name}/models", _json(models.Models)
-        return Call("GET", template, read, {"name": agent}, {"cwd": cwd}, slow=True)
+        return Call("GET", template, read, {"name": agent}, {"cwd": cwd, "node": node}, slow=True)
 
     @route
-    def agent_sessions(self, agent: str, *, cwd: str | None = None) -> Call[models.Sessions]:
+    def agent_sessions(
+        self, agent: str, *, cwd: str | None = None, node: str | None = None
+    ) -> Call[models.Sessions]:
         """The sessions that the agent's CLI has stored for a directory."""
         template, read = "/v1/agents/{name}/sessions", _json(models.Sessions)
-        return Call("GET", template, read, {"name": agent}, {"cwd": cwd}, slow=True)
+        return Call("GET", template, read, {"name": agent}, {"cwd": cwd, "node": node}, slow=True)
 
     @route
     def projects(self) -> Call[models.Projects]:
@@ -307,10 +312,10 @@ class Routes:
 
     @route
     def doctor(
-        self, *, refresh: bool | None = None, remote: bool | None = None
+        self, *, refresh: bool | None = None, remote: bool | None = None, node: str | None = None
     ) -> Call[DoctorReport]:
         """The whole health report."""
-        query = {"refresh": refresh, "remote": remote}
+        query = {"refresh": refresh, "remote": remote, "node": node}
         return Call("GET", "/v1/doctor", _json(DoctorReport), query=query, slow=True)
 
     @route
@@ -332,3 +337,25 @@ class Routes:
     def metrics(self) -> Call[str]:
         """OpenMetrics text."""
         return Call("GET", "/metrics", _text)
+
+    # The cluster
+
+    @route
+    def nodes(self) -> Call[models.Nodes]:
+        """The machines; without a cluster, this one alone."""
+        return Call("GET", "/v1/nodes", _json(models.Nodes))
+
+    @route
+    def drain_node(self, name: str, *, drain: bool | None = None) -> Call[models.Node]:
+        """Has it take no new task, or with `drain=False` take them again."""
+        return _post("/v1/nodes/{name}/drain", models.Node, {"drain": drain}, name=name)
+
+    @route
+    def forget_node(self, name: str) -> Call[None]:
+        """Takes a machine that has left out of the lists."""
+        return Call("DELETE", "/v1/nodes/{name}", _nothing, {"name": name})
+
+    @route
+    def share_tokens(self) -> Call[None]:
+        """Passes changes of the named tokens on to the other machines at once."""
+        return Call("POST", "/v1/tokens/share", _nothing)
