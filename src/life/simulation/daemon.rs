@@ -56,8 +56,7 @@ impl World {
     pub fn step_daemon(&mut self) {
         if !self.daemon.settled || self.daemon.unstored {
             self.settle(None);
-        } else if self.daemon.shown.status() != Status::Queued {
-        } else if !self.choose_agent() {
+        } else if self.daemon.shown.status() != Status::Queued || !self.choose_agent() {
         } else if self.disk.full || self.is_unlucky() {
             let reason = if self.disk.full { Reason::Storage } else { Reason::Spawn };
             let outcome = Outcome::Failed(Failure::new(reason, "cannot start the task"));
