@@ -161,7 +161,7 @@ class Reader:
             return STAND_INS[command]
         print(f"  $ {command}")
         if command.endswith(" ID"):
-            ids = re.findall(r"next: subagentd merge (\w+)", self.printed)
+            ids: list[str] = re.findall(r"next: subagentd merge (\w+)", self.printed)
             assert ids, f"no id was printed:\n{self.printed}"
             return command.removesuffix("ID") + ids[-1]
         return command
