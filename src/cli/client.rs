@@ -40,6 +40,9 @@ enum Unreachable {
     /// The daemon has answered, and the task is on another node.
     #[error("{0}")]
     Node(String),
+    /// It has answered that it is shutting down, or cannot reach NATS.
+    #[error("{0}")]
+    NotNow(String),
 }
 
 impl Client {
@@ -114,6 +117,9 @@ impl Client {
         let detail = match reply.json::<ProblemDetails>().await {
             Ok(problem) if problem.code == Code::NodeOffline => {
                 return Err(Unreachable::Node(problem.detail).into());
+            }
+            Ok(problem) if problem.code == Code::Unavailable => {
+                return Err(Unreachable::NotNow(problem.detail).into());
             }
             Ok(problem) => problem.detail,
             Err(_) => format!("{} answered {status}", self.url),

@@ -31,6 +31,7 @@ use crate::{
 pub const PROTOCOL: u32 = 1;
 pub const WORK: &str = "subagentd.work";
 pub const PULSE_LIFE: Duration = Duration::from_secs(6);
+const NUDGES: usize = 256;
 
 /// A key of the board, and what it holds.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -132,6 +133,7 @@ pub struct Board {
     pub jetstream: jetstream::Context,
     /// The newest revision that is known to exist.
     pub newest: Arc<AtomicU64>,
+    client: Client,
 }
 
 pub fn failed(error: impl fmt::Display) -> Trouble {
@@ -176,6 +178,7 @@ impl Board {
             pulses: bucket("subagentd_pulses", StorageType::Memory, PULSE_LIFE).await?,
             work: jetstream.get_or_create_stream(work).await.map_err(failed)?,
             newest: Arc::default(),
+            client: client.clone(),
             jetstream,
         })
     }
@@ -212,7 +215,22 @@ impl Board {
         match self.entries.update(place.to_string(), encode(value), revision).await {
             Ok(revision) => Ok(Some(revision).inspect(|revision| self.note(*revision))),
             Err(error) if error.kind() == UpdateErrorKind::WrongLastRevision => Ok(None),
-            Err(error) => Err(failed(error)),
+            Err(error) => {
+                self.nudge().await;
+                Err(failed(error))
+            }
+        }
+    }
+
+    /// A new leader of NATS 2.9 may drop as many writes, in silence, as conditional ones have ever
+    /// been refused. These empty ones are there to be dropped.
+    async fn nudge(&self) {
+        let server = self.client.server_info();
+        if server.cluster.is_some() && server.version.starts_with("2.9.") {
+            for _ in 0..NUDGES {
+                let subject = format!("{}nudge", self.entries.prefix);
+                let _ = self.client.publish(subject, Bytes::new()).await;
+            }
         }
     }
 

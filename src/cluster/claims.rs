@@ -144,12 +144,7 @@ impl Cluster {
         claim: &Claim,
     ) -> Result<Option<Held>, Trouble> {
         let (place, own) = (Place::Claim(claim.name()), Holder::Node(self.name.clone()));
-        let mut revision = 0;
         for _ in 0..4 {
-            // Also over our own, so that a release that is still on its way misses.
-            if let Some(revision) = board.swap(&place, &own, revision).await? {
-                return Ok(Some(Held { place, revision }));
-            }
             let found = board.read(&place).await?;
             let is_free = match found.value {
                 Some(Holder::Offer(id)) if !self.daemon.has_task(id) => {
@@ -167,7 +162,10 @@ impl Cluster {
             if !is_free {
                 return Ok(None);
             }
-            revision = found.revision;
+            // Also over our own, so that a release that is still on its way misses.
+            if let Some(revision) = board.swap(&place, &own, found.revision).await? {
+                return Ok(Some(Held { place, revision }));
+            }
         }
         Err(Trouble("NATS refuses a claim that it shows as free".to_owned()))
     }

@@ -102,6 +102,7 @@ impl Cluster {
             queued_reason: Some("it waits for a free slot on any node that can run it".to_owned()),
             node: None,
             worktree: None,
+            cwd: Default::default(),
             dir: Default::default(),
             ..self.daemon.preview(&self.daemon.plan_start(caller.clone(), start, None).await?)
         };
@@ -142,7 +143,7 @@ impl Cluster {
     /// The offer that this node would take next: the oldest of the owner with the fewest tasks here.
     pub(super) fn next_offer(&self, passed_over: &[&String]) -> Option<(TaskId, Offer)> {
         let view = self.view.borrow();
-        let equipment = &view.members.get(&self.name)?.equipment;
+        let equipment = &view.members.get(&self.name).filter(|_| !view.doubts_offers())?.equipment;
         let mut oldest = HashMap::<&String, (&TaskSummary, &Offer)>::new();
         for Listing { task, offer } in view.offers.values().filter(|it| it.task.node.is_none()) {
             let Some(offer) = offer.as_ref().filter(|it| !passed_over.contains(&&it.group)) else {
@@ -318,6 +319,9 @@ impl Cluster {
 
     /// Returns the node that has it, or is taking it.
     pub(super) async fn take_now(self: &Arc<Self>, id: TaskId) -> Result<String, Refusal> {
+        if self.view.borrow().doubts_offers() && !self.daemon.has_task(id) {
+            return Err(Trouble("NATS has just lost its latest changes".to_owned()).into());
+        }
         match self.take(&self.board().await?, id, true).await? {
             Taking::Done => Ok(self.name.clone()),
             Taking::Lost(node) => Ok(node),
@@ -365,10 +369,12 @@ impl Cluster {
                 message.as_ref().and_then(|(json, _)| serde_json::from_slice::<Queued>(json).ok());
             let has_last_word =
                 must || listing.task.node.is_some() || !self.is_checked_by_another(&offer);
-            let Some(planned) =
-                self.plan_queued(&listing.task, queued.as_ref(), has_last_word).await?
-            else {
-                return Ok(Taking::Refused);
+            let planned = self.plan_queued(&listing.task, queued.as_ref(), has_last_word);
+            let planned = match planned.await {
+                Ok(Some(planned)) => planned,
+                Err(trouble) if must => return Err(trouble),
+                // A fault of this machine, such as a full disk, is no reason to leave the cluster.
+                Ok(None) | Err(_) => return Ok(Taking::Refused),
             };
             listing.task.node = Some(self.name.clone());
             listing.task.queued_reason =

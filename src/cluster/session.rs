@@ -232,25 +232,21 @@ impl Cluster {
         let (name, place) = (&self.name, Place::Node(self.name.clone()));
         let (found, mut member) =
             (board.read::<Member>(&place).await?, self.describe_self(true).await?);
-        let taken = |by: &str, remedy: String| {
-            End::NameTaken(format!(
-                "the name {name:?} is that of {by}; give this machine another `node` in [cluster]{remedy}"
-            ))
-        };
+        self.check_no_other_name(board, &member).await?;
         match &found.value {
             Some(other) if other.home != member.home => {
-                let remedy = format!(
-                    ", or if that one is gone for good, run `subagentd nodes forget {name}`"
-                );
-                return Err(taken("another node", remedy));
+                return Err(End::NameTaken(format!(
+                    "the name {name:?} is that of another node; give this machine another `node` \
+                     in [cluster], or if that one is gone for good, run `subagentd nodes forget {name}`"
+                )));
             }
             Some(other) if other.instance != member.instance => {
                 answering.shutdown().await;
                 if self.is_answered_for(name).await {
-                    return Err(taken(
-                        "a running node, of whose home this is a copy",
-                        String::new(),
-                    ));
+                    return Err(End::NameTaken(format!(
+                        "the name {name:?} is that of a running node, of whose home this is a \
+                         copy; give this machine an empty home, and another `node` in [cluster]"
+                    )));
                 }
             }
             Some(_) => {}
@@ -264,9 +260,27 @@ impl Cluster {
             let it = self.view.borrow();
             (revision <= it.revision, it.epoch)
         } {
-            self.change_view(|view| view.start_anew(epoch, &self.daemon));
+            self.change_view(|view| view.go_back(epoch, &self.daemon));
         }
         Ok(revision)
+    }
+
+    /// A home under two names would have its tasks listed on both.
+    async fn check_no_other_name(&self, board: &Board, own: &Member) -> Result<(), End> {
+        let known = lock(&self.memory).members.clone();
+        for (name, _) in
+            known.iter().filter(|(name, it)| it.home == own.home && **name != self.name)
+        {
+            let listed = board.read::<Member>(&Place::Node(name.clone())).await?.value;
+            if listed.is_some_and(|it| it.home == own.home) {
+                return Err(End::NameTaken(format!(
+                    "this home is that of the node {name}; set `node = {name:?}` in [cluster], or \
+                     to rename it, run `subagentd nodes forget {name}` on another node. A new \
+                     machine needs an empty home"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Looks at what this machine has now. Trying the sandbox starts a process, so that is optional.

@@ -1,5 +1,5 @@
 //! Calls on a task that no node has taken yet. Reading it leaves it in the work queue, where the
-//! first free node gets it. Anything else has a node take it now.
+//! first free node gets it. A message, a stop or a change has a node take it now.
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
@@ -7,7 +7,7 @@ use axum::{
     Json,
     body::Body,
     extract::{FromRequestParts, Request},
-    http::{Uri, header, request::Parts},
+    http::{Method, Uri, header, request::Parts},
     response::IntoResponse,
 };
 use bytes::Bytes;
@@ -47,6 +47,11 @@ impl Cluster {
         let (mut parts, body) = request.into_parts();
         if !parts.method.is_safe() {
             caller.may_write()?;
+            let is_begun =
+                self.view.borrow().offers.get(&id).is_none_or(|it| it.task.node.is_some());
+            if !is_begun && parts.method != Method::PATCH && !["send", "stop"].contains(&rest) {
+                return Err(too_early());
+            }
             let node = match self.have_taken(&caller, id, None).await {
                 // It can be given up even if no node is there to run it.
                 Err(_) if rest == "stop" => self.ask(&self.name, &caller, &Ask::Take(id)).await?,
@@ -85,9 +90,7 @@ impl Cluster {
             "" => Json(Task::from(task)).into_response(),
             "events" => Json(json!({"events": [], "seq": after.unwrap_or(0)})).into_response(),
             "stdout" => untrusted(PLAIN_TEXT, ""),
-            _ => return Err(Code::WrongState.because(
-                "no node has taken the task yet, so it has no files; wait with ?wait= on the task",
-            )),
+            _ => return Err(too_early()),
         })
     }
 
@@ -127,6 +130,11 @@ impl Cluster {
         };
         Body::from_stream(beats.chain(stream::once(reply).try_flatten()))
     }
+}
+
+fn too_early() -> Refusal {
+    Code::WrongState
+        .because("no node has taken the task yet; wait until it has started, or stop it")
 }
 
 fn with_wait(uri: &Uri, wait: Duration) -> Uri {

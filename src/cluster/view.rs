@@ -37,6 +37,7 @@ pub struct View {
     pub token_problem: Option<String>,
     pub epoch: Option<Time>,
     refounded_at: Option<Instant>,
+    went_back_at: Option<Instant>,
     /// Of the last change that was heard.
     pub revision: u64,
     pub members: BTreeMap<String, Member>,
@@ -86,6 +87,17 @@ impl View {
         (self.offers, self.unfinished, self.races) = Default::default();
         (self.own_listings, self.own_claims, self.tokens, self.revoked) = Default::default();
         daemon.set_remotes_loaded(false);
+    }
+
+    /// For a board that has lost its latest changes.
+    pub fn go_back(&mut self, epoch: Time, daemon: &Daemon) {
+        self.start_anew(epoch, daemon);
+        self.went_back_at = Some(Instant::now());
+    }
+
+    /// Whether an offer may be one that has been taken, by a node that has yet to say so again.
+    pub fn doubts_offers(&self) -> bool {
+        self.went_back_at.is_some_and(|time| time.elapsed() < TIME_TO_RETURN)
     }
 
     /// Takes in one change of the board.

@@ -61,6 +61,8 @@ fn a_second_node_of_one_name_is_refused() {
         String::from_utf8_lossy(&output.stderr).into_owned()
     };
     let (other, copy) = (machine(&nats, "a", ""), machine(&nats, "a", ""));
+    let memory = || std::fs::read_to_string(a.path("home/cluster.json")).unwrap();
+    until("it to note its name", || memory().contains("\"a\""));
     assert!(
         Command::new("cp")
             .arg("-a")
@@ -70,6 +72,8 @@ fn a_second_node_of_one_name_is_refused() {
             .success()
     );
     assert!(refusal(&copy).contains("of whose home this is a copy"));
+    copy.configure(&nats.table("renamed"));
+    assert!(refusal(&copy).contains("this home is that of the node a"));
     a.end(Signal::SIGKILL);
     assert!(refusal(&other).contains("subagentd nodes forget a"));
     a.launch();

@@ -1,6 +1,6 @@
 //! Nodes that are away, and NATS that is down or has lost its data.
 
-use std::fs;
+use std::{fs, process::Command};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ with_nats! {
     the_tasks_of_a_node_that_is_away_go_on_and_stay_listed,
     without_nats_a_node_serves_its_own_tasks_and_refuses_the_rest,
     the_nodes_write_again_what_nats_has_lost,
+    a_start_that_a_backup_of_nats_has_as_untaken_does_not_run_again,
 }
 
 fn the_tasks_of_a_node_that_is_away_go_on_and_stay_listed() {
@@ -117,4 +118,33 @@ fn the_nodes_write_again_what_nats_has_lost() {
     for node in [&a, &b, &c] {
         until("the revoking", || (status(node, &kept), status(node, &revoked)) == (200, 401));
     }
+}
+
+fn a_start_that_a_backup_of_nats_has_as_untaken_does_not_run_again() {
+    let mut nats = Nats::new("");
+    let [a, b] = cluster(&nats, ["max_running = 1\n"; 2]);
+    let busy = [&a, &b].map(Daemon::occupy);
+    let task = id(&a.start(&script("true", json!({}))));
+    a.delete(&format!("/v1/tasks/{task}")).refused(409, "wrong_state", "no node has taken");
+    assert_eq!(a.status(&task)["node"], Value::Null);
+    let (data, backup) = (nats.path("data"), nats.path("backup"));
+    nats.kill();
+    assert!(Command::new("cp").arg("-a").args([&data, &backup]).status().unwrap().success());
+    nats.launch();
+    b.open_gate("go");
+    listed(&a, &task, |it| it["status"] == "success");
+    a.open_gate("go");
+    a.wait(&busy[0], "success");
+
+    nats.kill();
+    await_problem(&a, "cannot be reached");
+    signal(b.pid(), Signal::SIGSTOP);
+    fs::remove_dir_all(&data).unwrap();
+    fs::rename(backup, data).unwrap();
+    nats.launch();
+    listed(&a, &task, |it| it["node"].is_null());
+    await_online(&a, 1);
+    signal(b.pid(), Signal::SIGCONT);
+    assert_eq!(listed(&a, &task, |it| it["status"] == "success")["node"], "b");
+    assert!(!a.file(&task, "session.json").exists());
 }

@@ -205,6 +205,14 @@ impl Callers {
     }
 }
 
+struct SetOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
 fn all_tasks(node: &Client) -> BTreeMap<String, Value> {
     let (mut all, mut cursor) = (BTreeMap::new(), String::new());
     loop {
@@ -247,6 +255,8 @@ fn storm(tasks: usize, faults: usize) {
             };
             threads.spawn(move || std::iter::from_fn(next).collect::<Vec<_>>())
         });
+        // Or a failure here would leave the callers waiting for ever.
+        let ending = SetOnDrop(&is_over);
         let kinds =
             [KillNode, KillServer, Split, FreezeNode, CutOffServer, CutOffNode, FreezeServer];
         for (number, fault) in (1..=faults).zip(kinds.into_iter().cycle()) {
@@ -271,7 +281,7 @@ fn storm(tasks: usize, faults: usize) {
                 begun.load(SeqCst) >= due || playing.iter().any(|it| it.is_finished())
             });
         }
-        is_over.store(true, SeqCst);
+        drop(ending);
         playing.into_iter().flat_map(|caller| caller.join().unwrap()).collect()
     });
     check(&world, &told, &callers);
