@@ -31,6 +31,7 @@ class Sizes:
     samples: int = 30
     load_seconds: int = 2
     history: int = 10_000
+    archive: int = 100_000
     #: Fewer than ours, as filling some peers takes quadratic time.
     peer_history: int = 300
     output_bytes: int = 500_000_000
@@ -50,6 +51,7 @@ SMALL = Sizes(
     samples=3,
     load_seconds=1,
     history=30,
+    archive=200,
     peer_history=20,
     output_bytes=1_000_000,
     idle_tasks=3,

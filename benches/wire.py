@@ -44,14 +44,17 @@ class Client:
         return reply
 
     def call(self, path: str, body: object = None) -> Any:
+        return json.loads(self.read(path, body))
+
+    def read(self, path: str, body: object = None) -> bytes:
         try:
             self.ask(path, body)
-            return json.load(self.reply())
+            return self.reply().read()
         except ConnectionError:
             # A server closes a connection that has been idle.
             self.connection.close()
             self.ask(path, body)
-            return json.load(self.reply())
+            return self.reply().read()
 
     def events(self, path: str) -> Iterator[Any]:
         """Subscribes at once, on a connection of its own."""

@@ -13,7 +13,7 @@ from .memory import memory
 from .merge import merge
 from .output import capture, tail
 from .sandbox import sandbox
-from .scale import crowd, history
+from .scale import archive, crowd, history
 from .status import status
 from .turn import turn
 
@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
     for row in (
         status,
         history,
+        archive,
         tail,
         start,
         line,

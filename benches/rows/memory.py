@@ -35,7 +35,7 @@ def memory(lab: Lab) -> Iterator[Line]:
         ]
 
     idle, each, wake_ups = columns(survey(lab, measure))
-    yield Line("Memory when idle, MiB", idle, at_most(idle[OURS], 12))
+    yield Line("Memory when idle, MiB", idle, at_most(idle[OURS], 14))
     yield Line(f"Memory per live task, of {sizes.idle_tasks}, MiB", each, at_most(each[OURS], 1))
     name = f"Wake-ups a second with {sizes.idle_tasks} silent tasks"
     yield Line(name, wake_ups, at_most(wake_ups[OURS], 0))

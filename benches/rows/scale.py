@@ -15,6 +15,15 @@ from .common import OURS, glance_time, live_job
 FEW = 10
 # sandbox-agent runs at most 64 at once.
 BATCH = 50
+FILTERS = (
+    "status=running,waiting",
+    "status=error",
+    "status=success&agent=shell",
+    "agent=claude",
+    "conversation=none",
+    "metadata.chat=7",
+    "updated_after=2100-01-01T00:00:00Z",
+)
 
 
 def history(lab: Lab) -> Iterator[Line]:
@@ -56,6 +65,35 @@ def history(lab: Lab) -> Iterator[Line]:
     yield Line(f"Memory with {many}, MiB", {OURS: memory}, at_most(memory, 40))
     verdict = compare(ready, "≤", 3, read, "`cat` of their records")
     yield Line(f"Ready after a restart with {many}, ms", {OURS: ready}, verdict)
+
+
+def archive(lab: Lab) -> Iterator[Line]:
+    """Two daemons, with 1,000 and with 100,000 finished tasks: copies of a real one, each with its
+    own times and a `chat` in its metadata. One client takes turns at both, for the metrics and for
+    lists with filters that match many tasks, few or none. Memory is measured after a restart and
+    all those calls.
+    """
+    sizes = lab.sizes
+    with Subagentd(lab) as large:
+        large.remember(sizes.archive)
+        with Subagentd(lab) as small:
+            small.remember(sizes.archive // 100)
+            lists = [f"/v1/tasks?{it}" for it in FILTERS]
+            for name, paths in (
+                ("Metrics", ["/metrics"]),
+                ("The worst of the filtered lists", lists),
+            ):
+                pairs = [_times(path, small, large) for path in paths]
+                base, figure = max(pairs, key=lambda pair: pair[1] / pair[0])
+                verdict = compare(figure, "≤", 10, base, f"with {sizes.archive // 100:,}")
+                yield Line(f"{name} with {sizes.archive:,} tasks, ms", {OURS: figure}, verdict)
+        memory = large.memory()
+    yield Line(f"Memory with {sizes.archive:,} tasks, MiB", {OURS: memory}, at_most(memory, 80))
+
+
+def _times(path: str, *daemons: Subagentd) -> list[float]:
+    calls = (partial(milliseconds, partial(it.http.read, path)) for it in daemons)
+    return medians(daemons[0].lab.sizes.samples, *calls)
 
 
 def _slowdown(peer: Supervisor) -> float:

@@ -13,52 +13,60 @@ from .common import OURS
 
 CONFORMANCE = REPOSITORY / "tests/conformance"
 PROMPT, ANSWER = "SAY: pong", "pong"
-DIRECT = {"claude": ["--print"], "codex": ["exec", "--skip-git-repo-check"]}
+QUICK, SLOW = ("claude", "codex"), ("qwen", "opencode", "gemini", "vibe")
 
 
 def turn(lab: Lab) -> Iterator[Line]:
-    """Real Claude Code and Codex answer one word, from the scripted model of the conformance
-    suite. A start with `wait`, until the task has finished, takes turns with `claude --print` or
-    `codex exec`, in the same home and directory. The median of 30, after one to warm up.
+    """Six real CLIs answer one word, from the scripted model of the conformance suite. A start with
+    `wait`, until the task has finished, takes turns with the same in `auto`, and with the CLI's own
+    one-shot mode, such as `claude --print`, in the same home and directory. The median of 15 for
+    Claude Code and Codex, and of 5 for the others, which take seconds; each after one to warm up.
     """
     command, pipe = [sys.executable, "-B", str(CONFORMANCE / "model")], subprocess.PIPE
     # The model leaves when its stdin is closed.
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env={}) as model:
         assert model.stdout
         url = f"http://127.0.0.1:{int(model.stdout.readline())}"
-        for cli in DIRECT:
-            with _set_up(lab, cli, url) as ours:
-                ways = [partial(milliseconds, partial(way, ours)) for way in (_through, _direct)]
-                medians(1, *ways)
-                through, direct = medians(lab.sizes.samples, *ways)
-            verdict = compare(through, "≤", 1.1, direct, "running it directly")
-            yield Line(f"One turn of `{cli}`, ms", {OURS: through}, verdict)
+        for cli in (*QUICK, *SLOW):
+            ours, headless = _set_up(lab, cli, url)
+            with ours:
+                ways = [partial(_through, ours, mode) for mode in ("edit", "auto")]
+                ways.append(partial(_direct, ours, headless))
+                timed = [partial(milliseconds, way) for way in ways]
+                medians(1, *timed)
+                samples = lab.sizes.samples // (2 if cli in QUICK else 6)
+                *through, direct = medians(max(samples, 1), *timed)
+            for figure, mode in zip(through, ("", " in `auto`"), strict=True):
+                verdict = compare(figure, "≤", 1.1, direct, "running it directly")
+                yield Line(f"One turn of `{cli}`{mode}, ms", {OURS: figure}, verdict)
 
 
-def _set_up(lab: Lab, cli: str, url: str) -> Subagentd:
+def _set_up(lab: Lab, cli: str, url: str) -> tuple[Subagentd, list[str]]:
+    """With the command that has the CLI answer by itself."""
     if not (TOOLS / "bin" / cli).exists():
         raise BenchError(f"{cli} is not installed; run tests/conformance/install")
     ours = Subagentd(lab, cli)
     text = (CONFORMANCE / f"clis/{cli}.toml").read_text()
     text = text.replace("{chatty}", "false")
     settings = tomllib.loads(text.replace("{url}", url).replace("{root}", str(ours.root)))["base"]
-    ours.env |= {**settings["env"], "PATH": f"{TOOLS / 'bin'}:{ours.env['PATH']}"}
+    ours.env |= {**settings.get("env", {}), "PATH": f"{TOOLS / 'bin'}:/usr/bin:/bin"}
     for name, content in settings.get("files", {}).items():
-        (ours.root / name).parent.mkdir(exist_ok=True)
+        (ours.root / name).parent.mkdir(parents=True, exist_ok=True)
         (ours.root / name).write_text(content)
-    return ours
+    return ours, [word.replace("{prompt}", PROMPT) for word in settings["ways"]["headless"]]
 
 
-def _through(ours: Subagentd) -> None:
+def _through(ours: Subagentd, mode: str) -> None:
+    ours.options["mode"] = mode
     task = ours.post(PROMPT, f"?wait={PATIENCE}")
     if (task["status"], task["final"]) != ("success", ANSWER):
         raise BenchError(f"{ours.agent} did not answer through the daemon: {task}")
 
 
-def _direct(ours: Subagentd) -> None:
+def _direct(ours: Subagentd, headless: list[str]) -> None:
     ended = subprocess.run(
-        [TOOLS / "bin" / ours.agent, *DIRECT[ours.agent]],
-        input=PROMPT,
+        [TOOLS / "bin" / ours.agent, *headless[1:]],
+        stdin=subprocess.DEVNULL,
         env=ours.env,
         cwd=ours.project,
         capture_output=True,

@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import random
+import re
 import uuid
 from collections.abc import Iterator
 from typing import Any
@@ -75,18 +77,28 @@ class Subagentd(Supervisor):
         original = self.tasks / job.id
         entries = sorted(path.relative_to(original) for path in original.rglob("*"))
         contents = {it: (original / it).read_bytes() for it in entries if (original / it).is_file()}
-        for _ in range(count - 1):
+        stamp = re.compile(rb"(?<=:\d\d\.)\d{6}(?=Z)")
+        for number in range(count - 1):
             copy = self.tasks / str(uuid.uuid4())
             copy.mkdir(mode=0o700)
             for entry in entries:
                 if entry in contents:
                     renamed = contents[entry].replace(job.id.encode(), copy.name.encode())
+                    if entry.name == "session.json":
+                        note = b'"metadata": {"chat": %d}' % (number // 20)
+                        renamed = renamed.replace(b'"metadata": {}', note)
+                        renamed = stamp.sub(lambda _: b"%06d" % random.randrange(10**6), renamed)
                     (copy / entry).write_bytes(renamed)
                 else:
                     (copy / entry).mkdir()
         # Or else the writing back would be measured too.
         os.sync()
+        # The first daemon enters the copies in the ledger.
+        self.launch()
+        self.http.call("/v1/usage")
+        self.crash()
         self.launch()
         self.settle()
+        self.http.call("/v1/usage")
         if damaged := self.http.call("/v1/tasks?limit=1").get("damaged"):
             raise BenchError(f"a copied task was not accepted: {damaged[0]}")

@@ -130,6 +130,7 @@ impl Serve {
             doctor.report(false, false).await;
             // Starting leaves much garbage: schemas, old records, the CLIs' answers.
             os::release_memory();
+            os::release_code();
         });
 
         let keep_tasks = tokio::select! {

@@ -141,8 +141,7 @@ async fn clear_away(daemon: &Arc<Daemon>) -> Result<()> {
     let owner = daemon.tokens.main_caller();
     daemon.shut_down().await;
     // What is still queued must be finished too, or it could not be deleted.
-    let records = daemon.records(&owner);
-    let tasks = records.iter().flat_map(|task| daemon.find(&owner, &task.id().to_string()));
+    let tasks = daemon.own_tasks().into_iter().filter_map(|id| daemon.own_task(id));
     join_all(tasks.map(async |task| daemon.stop(&owner, &task, None).await)).await;
     let pruned = daemon.prune(owner, Prune { keep: Some(0), ..Prune::default() }).await?;
     let home = daemon.home.path();

@@ -17,7 +17,7 @@ use super::{
     view::hash,
 };
 use crate::{
-    daemon::{Listed, Shares, Stage},
+    daemon::{Daemon, Listed, Shares, Stage},
     task::TaskId,
 };
 
@@ -43,7 +43,7 @@ struct Schedule {
     /// The tasks that were listed within the last interval.
     recent: HashMap<TaskId, (Option<Stage>, Instant)>,
     /// To be compared with the board, behind all that is due.
-    backlog: Vec<Listed>,
+    backlog: Vec<TaskId>,
     sweep_at: Option<Instant>,
 }
 
@@ -59,7 +59,7 @@ impl Schedule {
         }
     }
 
-    fn take_batch(&mut self) -> Vec<Listed> {
+    fn take_batch(&mut self, daemon: &Daemon) -> Vec<Listed> {
         let now = Instant::now();
         self.recent.retain(|_, (_, until)| *until > now);
         let mut batch: HashMap<_, _> = self
@@ -70,7 +70,8 @@ impl Schedule {
         self.recent
             .extend(batch.iter().map(|(id, it)| (*id, (it.stage(), now + ACTIVITY_INTERVAL))));
         let old = self.backlog.split_off(self.backlog.len().saturating_sub(BATCH));
-        batch.extend(old.into_iter().map(|task| (task.id(), task)));
+        batch
+            .extend(old.into_iter().filter_map(|id| Some((id, Listed::Own(daemon.own_task(id)?)))));
         batch.into_values().collect()
     }
 
@@ -105,15 +106,14 @@ impl Cluster {
                 }
             }
             if std::mem::take(&mut has_missed_some) {
-                schedule.backlog =
-                    self.daemon.own_tasks().into_iter().rev().map(Listed::Own).collect();
+                schedule.backlog = self.daemon.own_tasks();
                 for (id, _) in
                     listed.extract_if(|id, _| !self.daemon.has_task(*id)).collect::<Vec<_>>()
                 {
                     board.write(&Place::Task(id), None).await?;
                 }
             }
-            let batch = schedule.take_batch();
+            let batch = schedule.take_batch(&self.daemon);
             if !batch.is_empty() || shares.is_none() {
                 self.list(board, batch, &mut listed).await?;
                 self.publish_shares(board, &mut shares).await?;

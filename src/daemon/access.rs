@@ -7,7 +7,10 @@ use std::{
 
 use reqwest::Url;
 
-use super::Entry;
+use super::{
+    Entry,
+    shelf::{Clues, Tag},
+};
 use crate::{
     api::{Code, Grant, Refusal, TaskSummary},
     config::McpRights,
@@ -84,6 +87,13 @@ impl Caller {
             spec.owner == self.name() && self.confinement.as_ref().is_none_or(is_child)
         };
         self.sees_all() || entry.peek(|state| is_own(state.record.spec()))
+    }
+
+    /// What all the tasks that it sees have in common.
+    pub(super) fn clues(&self) -> Clues {
+        let owner = (!self.sees_all()).then(|| Tag::field("owner", self.name()));
+        let parent = self.confinement.as_ref().map(|it| Tag::field("parent", &it.id().to_string()));
+        Clues { tags: owner.into_iter().chain(parent).collect(), ..Clues::default() }
     }
 
     /// A confined task hands work on only within its own node.

@@ -4,7 +4,7 @@
 //! moment after a turn, and before it is read or a task is deleted.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     io,
     sync::{Arc, Mutex, MutexGuard, atomic::Ordering},
     time::Duration,
@@ -29,7 +29,7 @@ const GATHER: Duration = Duration::from_secs(1);
 #[derive(Debug, Default)]
 pub(super) struct Accounts {
     /// Tasks that may have spent more than the ledger says.
-    due: Mutex<HashMap<TaskId, Arc<Entry>>>,
+    due: Mutex<HashSet<TaskId>>,
     wake: Notify,
     book: Mutex<Book>,
 }
@@ -112,7 +112,7 @@ impl Daemon {
     }
 
     pub(super) fn count_soon(&self, entry: &Arc<Entry>) {
-        lock(&self.accounts.due).insert(entry.id, entry.clone());
+        lock(&self.accounts.due).insert(entry.id);
         self.accounts.wake.notify_one();
     }
 
@@ -157,9 +157,10 @@ impl Daemon {
         }
         let mut due = std::mem::take(&mut *lock(&self.accounts.due));
         let mut counted = Ok(());
-        due.retain(|_, entry| {
-            counted =
-                book.count(entry, &entry.record()).and(std::mem::replace(&mut counted, Ok(())));
+        due.retain(|id| {
+            let counting =
+                self.registry.get(*id).map_or(Ok(()), |it| book.count(&it, &it.record()));
+            counted = counting.and(std::mem::replace(&mut counted, Ok(())));
             counted.is_err()
         });
         lock(&self.accounts.due).extend(due);
@@ -168,10 +169,14 @@ impl Daemon {
 
     /// Finds how far each task has been counted, and what each owner has spent today.
     fn load_book(&self) -> io::Result<Book> {
-        let (all, today) = (self.registry.all(|_| true), Time::now().start_of_day());
-        let mut reached: HashMap<_, _> = all.iter().map(|entry| (entry.id, (0, 0))).collect();
-        let oldest =
-            all.iter().map(|entry| entry.record().spec().created_at).fold(today, Time::min);
+        let today = Time::now().start_of_day();
+        let mut oldest = today.micros();
+        let all = self.registry.survey(|task| {
+            oldest = oldest.min(task.created_at);
+            Some((task.id, task.spent_seq, task.final_turn))
+        });
+        let mut reached: HashMap<_, _> = all.iter().map(|(id, ..)| (*id, (0, 0))).collect();
+        let oldest = Time::from_micros(oldest).unwrap_or(today);
         let (mut book, day) = (Book { is_loaded: true, ..Book::default() }, today.day());
         // With a day to spare, for a clock that was set back.
         self.home.ledger().read(Some(oldest.minus(Time::DAY)), |line| {
@@ -184,11 +189,11 @@ impl Daemon {
                 book.tally(line.owner, today, line.usage());
             }
         })?;
-        for entry in all {
-            let (record, (seq, turn)) = (entry.record(), reached[&entry.id]);
-            entry.counted.store(seq, Ordering::Relaxed);
-            if record.state().spent_seq > seq || record.state().final_turn.unwrap_or(0) > turn {
-                lock(&self.accounts.due).insert(entry.id, entry);
+        for (id, spent_seq, final_turn) in all {
+            let (seq, turn) = reached[&id];
+            self.registry.set_counted(id, seq);
+            if spent_seq > seq || final_turn > turn {
+                lock(&self.accounts.due).insert(id);
             }
         }
         Ok(book)

@@ -11,7 +11,7 @@ use std::{
 
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard, watch};
 
-use super::{Daemon, view::SharedReply};
+use super::{Daemon, shelf::Label, view::SharedReply};
 use crate::{
     api::{Code, Refusal},
     os::{FifoWriter, Wake},
@@ -120,6 +120,47 @@ impl Entry {
         });
         let (changing, newest_read, counted) = Default::default();
         Arc::new(Self { id, dir: home.task(id), host, state, changing, newest_read, counted })
+    }
+
+    pub(super) fn from_shelf(home: &Home, record: Record, label: &Label) -> Arc<Self> {
+        let entry = Self::new(home, record);
+        entry.counted.store(label.counted.load(Ordering::Relaxed), Ordering::Relaxed);
+        entry.state.send_modify(|state| {
+            state.version = label.version;
+            state.seen_at = Time::from_micros(label.seen_at).unwrap_or(state.seen_at);
+        });
+        entry
+    }
+
+    /// Whether its record and its [label](Self::label) are all there is to know of it.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.state.receiver_count() == 0
+            && self.peek(|state| {
+                // A later release's names would not come out as they went in.
+                let is_known = !state.record.spec().is_from_later_release()
+                    && state.record.state().reason != Some(Reason::Unknown);
+                let is_settled = state.unstored.is_none() && state.webhook_trouble.is_none();
+                state.is_finished() && is_settled && is_known && !state.deleted
+            })
+    }
+
+    pub(super) fn label(&self) -> Label {
+        self.peek(|entry| {
+            let state = entry.record.state();
+            Label {
+                id: self.id,
+                created_at: entry.record.spec().created_at.micros(),
+                finished_at: state
+                    .finished_at
+                    .filter(|_| entry.is_finished())
+                    .map_or(i64::MAX, Time::micros),
+                seen_at: entry.seen_at.max(state.updated_at).micros(),
+                version: entry.version,
+                spent_seq: state.spent_seq,
+                final_turn: state.final_turn.unwrap_or(0),
+                counted: self.counted.load(Ordering::Relaxed).into(),
+            }
+        })
     }
 
     pub fn state(&self) -> EntryState {

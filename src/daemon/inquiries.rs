@@ -36,10 +36,10 @@ impl Daemon {
         caller.may_inquire_in(cwd)?;
         let listed = Handle::current().block_on(inquiry::sessions(&profile, cwd));
         let mut sessions = listed.map_err(|failure| failed(agent, failure))?;
-        for other in self.registry.all(|entry| !caller.sees(entry)) {
-            let record = other.record();
-            sessions.retain(|session| !record.state().has_had_session(&session.id));
-        }
+        sessions.retain(|Session { id, .. }| {
+            let tasks = self.tasks_with_session(id, |record| record.state().has_had_session(id));
+            tasks.iter().all(|task| caller.sees(task))
+        });
         Ok(sessions)
     }
 

@@ -5,10 +5,16 @@ use std::{cell::LazyCell, cmp::Reverse, sync::Arc};
 use serde::{Deserialize, de::IntoDeserializer};
 use serde_json::Value;
 
-use super::{Caller, Daemon, Entry, Listed, Remote, entry::EntryState, registry::Position};
+use super::{
+    Caller, Daemon, Entry, Kind, Listed, Remote, Sum,
+    entry::EntryState,
+    lock,
+    registry::Position,
+    shelf::{Clues, Tag},
+};
 use crate::{
     api::{Code, Filter, Refusal, TaskPage, TaskSummary},
-    task::{Metadata, Record, Spec, Status, TaskId, Time},
+    task::{Metadata, Spec, Status, TaskId, Time},
 };
 
 const UNANNOUNCED_MICROS: i64 = 1_000_000;
@@ -68,11 +74,12 @@ impl Daemon {
         wanted: &Wanted<'_>,
         (mut cursor, limit): (Option<Position>, usize),
     ) -> Vec<TaskSummary> {
-        let mut tasks = Vec::new();
+        let (mut tasks, clues) = (Vec::new(), wanted.clues(caller));
         while wanted.matches_node(&self.node) && tasks.len() <= limit {
             let count = limit + 1 - tasks.len();
             let is_wanted = |it: &Entry| caller.sees(it) && it.peek(|state| wanted.matches(state));
-            let found = self.summaries(self.registry.select(cursor, count, is_wanted)).await;
+            let found =
+                self.summaries(self.registry.select((cursor, count), &clues, is_wanted)).await;
             let is_last = found.len() < count;
             cursor = found.last().map(|task| (task.created_at, task.task_id));
             tasks.extend(found.into_iter().filter(|task| wanted.is_recent(task.updated_at)));
@@ -88,7 +95,8 @@ impl Daemon {
         // The daemon before us may have died with a change written and not yet announced.
         let slack = if time < self.started_at { UNANNOUNCED_MICROS } else { 0 };
         let since = time.micros() - slack;
-        let own = self.registry.all(|it| it.peek(|state| state.seen_at.micros() >= since));
+        let clues = Clues { seen_since: Time::from_micros(since), ..caller.clues() };
+        let own = self.registry.all(&clues, |it| it.peek(|state| state.seen_at.micros() >= since));
         let remote = self.select_remotes(None, usize::MAX, |it| it.seen_at.micros() >= since);
         let all = own.into_iter().map(Listed::Own).chain(remote.into_iter().map(Listed::Remote));
         let mut found: Vec<_> = all.filter(|task| task.is_seen_by(caller)).collect();
@@ -96,8 +104,13 @@ impl Daemon {
         found
     }
 
-    pub fn records(&self, caller: &Caller) -> Vec<Arc<Record>> {
-        self.registry.all(|entry| caller.sees(entry)).iter().map(|entry| entry.record()).collect()
+    /// The tasks that the caller sees, added up; and since when the oldest of them has been queued.
+    pub fn totals(&self, caller: &Caller) -> (Vec<(Kind, Sum)>, Option<Time>) {
+        let sums = self.registry.totals().0.into_iter();
+        let sums = sums.filter(|(kind, _)| caller.sees_all() || kind.owner == caller.name());
+        let queued = lock(&self.queue).queued().into_iter().filter_map(|id| self.registry.get(id));
+        let mut own = queued.filter(|entry| caller.sees(entry));
+        (sums.collect(), own.next().map(|entry| entry.record().state().queued_at))
     }
 
     pub fn damaged_count(&self) -> usize {
@@ -114,6 +127,21 @@ struct Wanted<'a> {
 }
 
 impl Wanted<'_> {
+    fn clues(&self, caller: &Caller) -> Clues {
+        let (Clues { mut tags, .. }, parent) =
+            (caller.clues(), self.parent.map(|id| id.to_string()));
+        let fields = [
+            ("agent", &self.filter.agent),
+            ("conversation", &self.filter.conversation),
+            ("parent", &parent),
+        ];
+        tags.extend(
+            fields.into_iter().filter_map(|(field, value)| Some(Tag::field(field, given(value)?))),
+        );
+        tags.extend(self.metadata.iter().map(|(key, value)| Tag::metadata(key, value)));
+        Clues { statuses: self.statuses.clone(), tags, seen_since: self.filter.updated_after }
+    }
+
     fn matches(&self, state: &EntryState) -> bool {
         let Spec { agent, conversation, parent, metadata, .. } = state.record.spec();
         self.matches_fields(state.status(), agent, conversation, (*parent, metadata))

@@ -39,11 +39,13 @@ mod results;
 mod send;
 mod sessions;
 mod settings;
+mod shelf;
 mod start;
 mod stop;
 mod supervise;
 mod takeover;
 mod tokens;
+mod totals;
 mod view;
 mod watcher;
 mod webhook;
@@ -72,6 +74,7 @@ use tokio::{
     sync::{Semaphore, broadcast},
     task::{JoinHandle, spawn_blocking},
 };
+pub use totals::{Kind, Sum};
 pub use webhook::most_webhooks;
 
 use crate::{
@@ -142,7 +145,8 @@ impl Daemon {
         duties: Duties,
     ) -> io::Result<Arc<Self>> {
         let open = move || {
-            let (registry, copies) = registry::Registry::load(&home)?;
+            let marks = fallback::Marks::default();
+            let (registry, copies) = registry::Registry::load(&home, |record| marks.note(record))?;
             let (dispatcher, wakes) = mpsc::sync_channel(1);
             let daemon = Arc::new_cyclic(|daemon| Self {
                 live: Live::new(config.clone()),
@@ -157,7 +161,7 @@ impl Daemon {
                 registry,
                 queue: Mutex::default(),
                 agenda: Mutex::default(),
-                marks: fallback::Marks::default(),
+                marks,
                 accounts: accounts::Accounts::default(),
                 races: race::Races::default(),
                 dispatcher,

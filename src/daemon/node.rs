@@ -56,11 +56,18 @@ impl Daemon {
     }
 
     pub fn has_task(&self, id: TaskId) -> bool {
-        self.registry.get(id).is_some()
+        self.registry.contains(id)
     }
 
-    pub fn own_tasks(&self) -> Vec<Arc<Entry>> {
-        self.registry.all(|_| true)
+    /// Oldest first.
+    pub fn own_tasks(&self) -> Vec<TaskId> {
+        let mut all = self.registry.survey(|label| Some((label.created_at, label.id)));
+        all.sort_unstable();
+        all.into_iter().map(|(_, id)| id).collect()
+    }
+
+    pub fn own_task(&self, id: TaskId) -> Option<Arc<Entry>> {
+        self.registry.get(id)
     }
 
     /// Each open conversation's key and owner.

@@ -4,13 +4,13 @@ use std::{cmp::Reverse, collections::HashSet, sync::Arc, time::Duration};
 
 use fs_err as fs;
 
-use super::{Caller, ChangeLock, Daemon, Entry, entry::EntryState, to_the_end};
+use super::{Caller, ChangeLock, Daemon, Entry, entry::EntryState, shelf::Label, to_the_end};
 use crate::{
     api::{Code, Damaged, Prune, Pruned, Refusal},
     git::Job,
     os,
     store::{self, TaskDir},
-    task::{Record, Span, TaskId},
+    task::{Span, TaskId, Time},
 };
 
 const RETENTION_INTERVAL: Duration = Duration::from_secs(60);
@@ -31,40 +31,60 @@ impl Daemon {
             let remedy = "or `keep` is needed; say which tasks to delete";
             return Err(Refusal::invalid("older_than", remedy));
         }
-        let (daemon, eligible) = (self.clone(), self.registry.all(|entry| caller.sees(entry)));
-        to_the_end(async move { Ok(daemon.remove_old(&prune, eligible).await) }).await
+        let daemon = self.clone();
+        to_the_end(async move {
+            let own =
+                daemon.registry.likely((None, usize::MAX), &caller.clues(), |it| caller.sees(it));
+            let own: HashSet<_> = own.into_iter().map(|(_, id)| id).collect();
+            Ok(daemon.remove_old(&caller, &prune, |id| own.contains(&id)).await)
+        })
+        .await
     }
 
-    async fn remove_old(self: &Arc<Self>, prune: &Prune, eligible: Vec<Arc<Entry>>) -> Pruned {
-        let finished = eligible.into_iter().filter(|entry| entry.peek(EntryState::is_finished));
-        let mut finished: Vec<_> = finished.map(|entry| (entry.record(), entry)).collect();
-        finished.sort_by_key(|(record, _)| Reverse(record.state().finished_at));
-        let max_age = prune.older_than.and_then(Span::duration);
-        let is_due = |rank: usize, record: &Record| {
-            max_age.zip(record.state().finished_at).is_some_and(|(max, at)| at.age() > max)
-                || prune.keep.is_some_and(|keep| rank >= keep)
+    /// Each with when it finished, in the order in which they can be deleted.
+    fn old_tasks(&self, prune: &Prune, counts: impl Fn(TaskId) -> bool) -> Vec<(TaskId, i64)> {
+        let look = |it: &Label| {
+            (it.finished_at < i64::MAX).then_some((it.finished_at, it.created_at, it.id))
         };
-        let due =
-            finished.into_iter().enumerate().filter(|(rank, (record, _))| is_due(*rank, record));
+        let mut finished = self.registry.survey(look);
+        finished.retain(|(.., id)| counts(*id));
+        finished.sort_unstable_by_key(|task| Reverse(*task));
+        let cutoff =
+            prune.older_than.and_then(Span::duration).map(|age| Time::now().minus(age).micros());
+        let is_due = |(rank, (finished_at, ..)): &(usize, (i64, i64, TaskId))| {
+            Some(*finished_at) < cutoff || prune.keep.is_some_and(|keep| *rank >= keep)
+        };
+        let due = finished.into_iter().enumerate().filter(is_due).map(|(_, task)| task);
         // A task whose directory another works in goes after that one, which is the newer.
         let (mut hosts, others): (Vec<_>, Vec<_>) =
-            due.map(|(_, task)| task).partition(|(_, it)| !self.registry.guests(it.id).is_empty());
-        hosts.sort_by_key(|(record, _)| Reverse(record.spec().created_at));
+            due.partition(|(.., id)| !self.registry.guests(*id).is_empty());
+        hosts.sort_by_key(|(_, created_at, _)| Reverse(*created_at));
+        others.into_iter().chain(hosts).map(|(finished_at, _, id)| (id, finished_at)).collect()
+    }
 
+    async fn remove_old(
+        self: &Arc<Self>,
+        caller: &Caller,
+        prune: &Prune,
+        counts: impl Fn(TaskId) -> bool,
+    ) -> Pruned {
         let (mut pruned, mut gone) = (Pruned::default(), HashSet::<TaskId>::new());
-        for (record, entry) in others.into_iter().chain(hosts) {
-            let guests = self.registry.guests(entry.id);
+        for (id, finished_at) in self.old_tasks(prune, counts) {
+            let Some(entry) = self.registry.get(id).filter(|entry| caller.sees(entry)) else {
+                continue;
+            };
+            let guests = self.registry.guests(id);
             let removed = match guests.iter().find(|guest| !gone.contains(&guest.id)) {
                 Some(guest) => Err(in_use(guest, "delete")),
                 None if prune.dry_run == Some(true) => Ok(()),
-                None => self.remove_if_unchanged(&entry, record.seq()).await,
+                None => self.remove_if_unchanged(&entry, finished_at).await,
             };
             match removed {
-                Ok(()) => pruned.tasks.extend(gone.insert(entry.id).then_some(entry.id)),
+                Ok(()) => pruned.tasks.extend(gone.insert(id).then_some(id)),
                 // Another call has deleted it.
-                Err(refusal) if refusal.code == Code::NotFound => _ = gone.insert(entry.id),
+                Err(refusal) if refusal.code == Code::NotFound => _ = gone.insert(id),
                 Err(refusal) => {
-                    pruned.failed.push(Damaged { task_id: entry.id, problem: refusal.detail })
+                    pruned.failed.push(Damaged { task_id: id, problem: refusal.detail })
                 }
             }
         }
@@ -74,10 +94,10 @@ impl Daemon {
     async fn remove_if_unchanged(
         self: &Arc<Self>,
         entry: &Arc<Entry>,
-        seq: u64,
+        finished_at: i64,
     ) -> Result<(), Refusal> {
         let change = self.change_soon(entry).await?;
-        if entry.record().seq() != seq {
+        if entry.label().finished_at != finished_at {
             return Err(Code::WrongState.because(format!("task {} has just gone on", entry.id)));
         }
         change.run(|change| change.remove()).await
@@ -99,8 +119,8 @@ impl Daemon {
         tokio::spawn(async move {
             loop {
                 // A webhook that is still owed needs its task.
-                let eligible = daemon.registry.all(|entry| !daemon.owes_webhooks(entry));
-                for kept in daemon.remove_old(&rule, eligible).await.failed {
+                let (main, counts) = (daemon.tokens.main_caller(), |id| !daemon.owes_webhooks(id));
+                for kept in daemon.remove_old(&main, &rule, counts).await.failed {
                     tracing::warn!(task = %kept.task_id, "not pruned: {}", kept.problem);
                 }
                 tokio::time::sleep(pause).await;

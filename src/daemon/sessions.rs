@@ -9,7 +9,11 @@ use fs_err as fs;
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
-use super::{Caller, ChangeLock, Daemon, Entry, entry::EntryState};
+use super::{
+    Caller, ChangeLock, Daemon, Entry,
+    entry::EntryState,
+    shelf::{Clues, Tag},
+};
 use crate::{
     api::{Code, Refusal},
     inquiry,
@@ -46,7 +50,17 @@ impl Entry {
 
 impl Daemon {
     pub(super) fn tasks_in_session(&self, id: &str) -> Vec<Arc<Entry>> {
-        self.registry.all(|entry| entry.peek(|state| written_session(&state.record) == Some(id)))
+        self.tasks_with_session(id, |record| written_session(record) == Some(id))
+    }
+
+    /// Among the tasks that have, have had or have adopted that session.
+    pub(super) fn tasks_with_session(
+        &self,
+        id: &str,
+        wanted: impl Fn(&Record) -> bool,
+    ) -> Vec<Arc<Entry>> {
+        let clues = Clues { tags: vec![Tag::field("session", id)], ..Clues::default() };
+        self.registry.all(&clues, |entry| entry.peek(|state| wanted(&state.record)))
     }
 
     /// Refuses unless the task may now write to its session. It must count as a writer before the

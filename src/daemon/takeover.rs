@@ -24,9 +24,15 @@ impl Daemon {
         origins: &HashMap<TaskId, TaskDir>,
     ) -> io::Result<()> {
         let keepers = keeper::all_keepers(&self.home);
-        for entry in self.registry.all(|_| true) {
+        let mut entries = self.registry.held();
+        // A finished task is on the shelf, though its keeper may not have left yet.
+        let kept =
+            keepers.iter().filter_map(|(dir, _)| TaskId::parse(dir.path().file_name()?.to_str()?));
+        entries.extend(kept.filter_map(|id| self.registry.get(id)));
+        entries.sort_by_key(|entry| entry.id);
+        entries.dedup_by_key(|entry| entry.id);
+        for entry in entries {
             let (record, dir) = (entry.record(), &entry.dir);
-            self.marks.note(&record);
             let own: Vec<_> =
                 keepers.iter().filter(|(of, _)| of == dir).map(|(_, it)| it).collect();
             let unread =

@@ -13,8 +13,8 @@ use prometheus_client::{
 use super::reply::untrusted;
 use crate::{
     api::{Code, Refusal},
-    daemon::{Caller, Daemon},
-    task::{Status, Time},
+    daemon::{Caller, Daemon, Kind},
+    task::Status,
 };
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, AtomicU64>>;
@@ -64,25 +64,21 @@ pub async fn metrics(
             tasks(&[("agent", &agent), ("status", &status)], 0.0);
         }
     }
-    let mut oldest = Time::now();
-    for record in daemon.records(&caller) {
-        let (spec, state) = (record.spec(), record.state());
-        let agent = ("agent", &spec.agent as &dyn ToString);
-        tasks(&[agent, ("status", &state.status)], 1.0);
-        match (state.status, state.reason) {
-            (Status::Error, Some(reason)) => errors(&[agent, ("reason", &reason)], 1.0),
-            (Status::Queued, _) => oldest = oldest.min(state.queued_at),
-            _ => {}
+    let (sums, queued_since) = daemon.totals(&caller);
+    for (Kind { agent, status, reason, knows, .. }, sum) in sums {
+        let agent = ("agent", &agent as &dyn ToString);
+        tasks(&[agent, ("status", &status)], sum.tasks);
+        if let (Status::Error, Some(reason)) = (status, reason) {
+            errors(&[agent, ("reason", &reason)], sum.tasks);
         }
-        for (direction, count) in
-            [("input", state.usage.input_tokens), ("output", state.usage.output_tokens)]
-        {
-            count.inspect(|count| tokens(&[agent, ("direction", &direction)], *count as f64));
+        let [input, output, dollars] = [0, 1, 2].map(|it| knows[it].then_some(sum.spent[it]));
+        for (direction, count) in [("input", input), ("output", output)] {
+            count.inspect(|count| tokens(&[agent, ("direction", &direction)], *count));
         }
-        state.usage.cost_usd.inspect(|dollars| cost(&[agent], *dollars));
-        denials(&[agent], state.denied_count.into());
+        dollars.inspect(|dollars| cost(&[agent], *dollars));
+        denials(&[agent], sum.denials);
     }
-    queue_age(&[], oldest.age().as_secs() as f64);
+    queue_age(&[], queued_since.map_or(0.0, |time| time.age().as_secs() as f64));
 
     let mut text = String::new();
     encode(&mut text, &registry)

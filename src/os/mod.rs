@@ -29,8 +29,8 @@ pub use process::{
 };
 pub use resources::{
     create_private_dir, free_space, hard_descriptor_limit, is_open_as, is_same_file, is_shortage,
-    is_storage_full, keep_large_blocks_mapped, open_plain, raise_descriptor_limit, release_memory,
-    reserve_space, try_again, write_behind,
+    is_storage_full, keep_large_blocks_mapped, open_plain, raise_descriptor_limit, release_code,
+    release_memory, reserve_space, try_again, write_behind,
 };
 pub use sweep::{Sweep, reap};
 pub use tree::remove_tree;

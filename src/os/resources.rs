@@ -96,6 +96,25 @@ pub fn release_memory() {
     }
 }
 
+/// Unmaps the pages of our own code and constants, most of which only the start has needed. They
+/// stay in the page cache, from where those that are used again come back.
+pub fn release_code() {
+    use procfs::process::{MMPermissions, MMapPath, Process};
+    let Ok((exe, maps)) = Process::myself().and_then(|own| Ok((own.exe()?, own.maps()?))) else {
+        return;
+    };
+    for map in maps.into_iter().filter(|map| map.pathname == MMapPath::Path(exe.clone())) {
+        // The other read-only part has been written to by the loader.
+        let is_as_on_disk = map.offset == 0 || map.perms.contains(MMPermissions::EXECUTE);
+        if is_as_on_disk && !map.perms.contains(MMPermissions::WRITE) {
+            let (start, end) = map.address;
+            // SAFETY: the range is one mapping of a file that was never written to, so each page
+            // reads the same when it is mapped again.
+            unsafe { nix::libc::madvise(start as _, (end - start) as _, nix::libc::MADV_DONTNEED) };
+        }
+    }
+}
+
 /// Has glibc give large blocks back as they are freed. By itself, it keeps ever larger ones once
 /// it has seen one freed, so a few large bodies would be paid for until the daemon exits.
 pub fn keep_large_blocks_mapped() {

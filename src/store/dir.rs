@@ -61,9 +61,9 @@ impl TaskDir {
     pub const KEEPER_LOG: &str = "keeper.log";
     /// Where webhooks go. The daemon writes it.
     pub const WEBHOOK: &str = "webhook.json";
-    /// The options that are secret or large.
     /// Empty. The task came out of a cluster's queue.
     pub const OFFERED: &str = "offered";
+    /// The options that are secret or large.
     pub const OPTIONS: &str = "options.json";
     /// The process of the last `attach`. The daemon writes it.
     pub const ATTACHED: &str = "attached.json";

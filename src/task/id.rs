@@ -10,7 +10,18 @@ const SHORTEST_PREFIX: usize = 6;
 
 /// A random UUID. It is the only part of a task's path that a caller supplies.
 #[derive(
-    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema,
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
 )]
 #[schema(value_type = String, format = Uuid, example = "0b6f6c1e-8a54-4c0b-9d43-5f1f1d6f2a77")]
 pub struct TaskId(Uuid);

@@ -10,6 +10,7 @@ mod config;
 mod crashes;
 mod damage;
 mod formats;
+mod history;
 mod limits;
 mod messages;
 mod options;

@@ -120,8 +120,8 @@ impl Daemon {
         let _ = fs::remove_file(self.outbox(id));
     }
 
-    pub(super) fn owes_webhooks(&self, entry: &Entry) -> bool {
-        lock(&self.webhooks.sending).contains(&entry.id)
+    pub(super) fn owes_webhooks(&self, id: TaskId) -> bool {
+        lock(&self.webhooks.sending).contains(&id)
     }
 
     pub(super) fn resume_webhooks(self: &Arc<Self>) {
