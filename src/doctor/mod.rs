@@ -27,7 +27,10 @@ pub use report::*;
 pub use system_checks::Port;
 use tokio::{runtime::Handle, task::spawn_blocking};
 
-use crate::{config::Config, store::Home};
+use crate::{
+    config::{Config, Live},
+    store::Home,
+};
 
 /// An older report is still served, but a new one is made in the background: nothing tells the
 /// doctor when a login changes.
@@ -38,7 +41,8 @@ const MAX_AGE: Duration = Duration::from_secs(300);
 pub struct Doctor(Arc<Inner>);
 
 struct Inner {
-    config: Arc<Config>,
+    /// As it is now, since much of the advice is to change it.
+    config: Live,
     home: Home,
     port: Port,
     last: Mutex<Option<Examination>>,
@@ -57,7 +61,7 @@ struct Examination {
 impl Doctor {
     pub fn new(config: Arc<Config>, home: Home, port: Port) -> Self {
         let (last, examining) = Default::default();
-        Self(Arc::new(Inner { config, home, port, last, examining }))
+        Self(Arc::new(Inner { config: Live::new(config), home, port, last, examining }))
     }
 
     pub async fn agents(&self, refresh: bool) -> Vec<Agent> {
@@ -68,8 +72,8 @@ impl Doctor {
     /// `remote` also contacts MCP servers that are not on loopback.
     pub async fn report(&self, refresh: bool, remote: bool) -> Arc<Report> {
         let asked = Instant::now();
-        let config = self.0.config.clone();
-        let inventory = blocking(move || examine::inventory(&config)).await;
+        let inner = self.0.clone();
+        let inventory = blocking(move || examine::inventory(&inner.config.current().0)).await;
         let is_usable = |last: &Examination| {
             last.began >= asked && (last.remote || !remote)
                 || !refresh && !remote && last.inventory == inventory
@@ -95,6 +99,7 @@ impl Doctor {
     async fn examine(self, guard: tokio::sync::OwnedMutexGuard<()>, remote: bool) -> Arc<Report> {
         blocking(move || {
             let Inner { config, home, port, .. } = &*self.0;
+            let config = &config.current().0;
             let (began, inventory) = (Instant::now(), examine::inventory(config));
             let report = Handle::current().block_on(examine::examine(config, home, port, remote));
             let report = Arc::new(report);
