@@ -65,7 +65,7 @@ impl Interview {
             }
             options.push(label.to_owned());
         }
-        Some(Ask::Question { text, options })
+        Some(Ask::Question { text, options, multiple: question["multiSelect"] == true })
     }
 
     pub fn answer(&mut self, answer: String) {

@@ -312,6 +312,8 @@ pub enum Ask {
     Question {
         text: String,
         options: Vec<String>,
+        /// Several of the options may be chosen.
+        multiple: bool,
     },
 }
 

@@ -70,8 +70,9 @@ impl Approvals {
             }
             _ => None,
         };
+        let multiple = matches!(ask, Ask::Question { multiple: true, .. });
         let (kind, tool, summary, detail, options, why) = match ask {
-            Ask::Question { text, options } => {
+            Ask::Question { text, options, .. } => {
                 let summary = text.trim().lines().next().unwrap_or_default().to_owned();
                 (RequestKind::Question, Tool::Other, summary, text, options, None)
             }
@@ -105,6 +106,7 @@ impl Approvals {
             detail,
             cwd,
             options,
+            multiple,
             rules,
             why,
             expires_at,

@@ -55,6 +55,9 @@ pub struct Request {
     pub cwd: Option<String>,
     /// Suggested answers to a question.
     pub options: Vec<String>,
+    /// The answer may name several of `options`, with commas between them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub multiple: bool,
     /// Prefixes of commands, or a host, that an answer could allow from now on.
     #[serde(default)]
     pub rules: Vec<String>,

@@ -74,8 +74,9 @@ impl Questions {
             (None, None) => form.message.clone(),
         };
         let options = choices(schema).into_iter().map(|(label, _)| label).collect();
+        let multiple = schema["type"] == "array";
         *last += 1;
-        out.push(Action::Ask(*last, Ask::Question { text, options }));
+        out.push(Action::Ask(*last, Ask::Question { text, options, multiple }));
         self.0.insert(*last, form);
     }
 }

@@ -75,7 +75,10 @@ fn several_questions_are_asked_one_at_a_time() {
     let mut run = start("questions", "base", &format!("TOOL: AskUserQuestion {input}"));
 
     let (text, options) = ("One?\n- A: first".to_owned(), vec!["A".to_owned(), "B".to_owned()]);
-    assert_eq!(run.answer(Reply::Answer("B".to_owned())), Ask::Question { text, options });
+    assert_eq!(
+        run.answer(Reply::Answer("B".to_owned())),
+        Ask::Question { text, options, multiple: false }
+    );
     run.answer(Reply::Answer("neither".to_owned()));
     let answer = run.success();
     assert!(answer.contains(r#""One?"="B""#) && answer.contains(r#""Two?"="neither""#), "{answer}");

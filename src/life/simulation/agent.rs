@@ -234,7 +234,7 @@ impl Agent {
         Action::Ask(
             self.last_ask,
             match question {
-                true => Ask::Question { text: script, options: Vec::new() },
+                true => Ask::Question { text: script, options: Vec::new(), multiple: false },
                 false => {
                     let operation = Operation::Command { script, dir: None };
                     Ask::Approval { call_id: None, tool: Tool::Shell, summary, detail, operation }

@@ -239,7 +239,8 @@ fn a_form_is_asked_field_by_field_and_is_always_answered() {
     let form = json!({"id": "e", "method": "elicitation/create", "params": params});
     let mut agent = Agent::prompted(setup_for("vibe"));
     let options = vec!["x".to_owned(), "y".to_owned()];
-    let question = Action::Ask(1, Ask::Question { text: "Which?".to_owned(), options });
+    let question =
+        Action::Ask(1, Ask::Question { text: "Which?".to_owned(), options, multiple: true });
     assert_eq!(agent.prints(form.clone()).actions, [question]);
     for (ask, answer) in [(1, "x, y"), (2, "no")] {
         agent.call(|driver, out| driver.reply(ask, Reply::Answer(answer.to_owned()), out));
