@@ -8,8 +8,8 @@ use utoipa::ToSchema;
 
 use super::Artifact;
 use crate::task::{
-    Budget, Changes, CheckReport, Delivery, Merged, MessageId, Metadata, Mode, Problem, Reason,
-    Request, Status, TaskId, Time, Usage, Worktree, or_unknown,
+    Budget, Changes, CheckReport, Delivery, Merged, MessageId, Metadata, Mode, Pause, Problem,
+    Reason, Request, Status, TaskId, Time, Usage, Worktree, or_unknown,
 };
 
 /// A task as the list shows it.
@@ -87,6 +87,9 @@ pub struct TaskSummary {
     pub started_at: Option<Time>,
     pub updated_at: Time,
     pub finished_at: Option<Time>,
+    /// The gaps between its runs, in order. Of over 32, the shortest are left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
     pub conversation: Option<String>,
     pub parent: Option<TaskId>,
     pub worktree: Option<Box<Worktree>>,

@@ -312,6 +312,7 @@ impl Daemon {
             started_at: state.started_at,
             updated_at,
             finished_at: state.finished_at.filter(|_| status.is_finished()),
+            pauses: state.pauses.clone(),
             conversation: spec.conversation.clone(),
             parent: spec.parent,
             worktree: spec.worktree.clone(),

@@ -44,7 +44,7 @@ pub use request::{Answer, Decision, Operation, Request, RequestId, RequestKind, 
 use serde::{Deserialize, Deserializer, de::IntoDeserializer};
 pub use settings::SettingsChange;
 pub use spec::{Adoption, Changes, FromProject, Spec, Timeouts, Worktree};
-pub use state::State;
+pub use state::{Pause, State};
 pub use status::{Failure, Outcome, Problem, Reason, Status};
 pub use time::{Span, Time};
 pub use transcript::{Piece, Transcript};

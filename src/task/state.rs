@@ -1,6 +1,7 @@
 //! What a task's events have made of it.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
     Changes, CheckReport, Decision, Event, EventKind, Merged, MessageId, MessageState, Outage,
@@ -12,6 +13,17 @@ use super::{
 const MOST_WARNINGS: usize = 32;
 const MOST_UNSENT: usize = 100;
 const MOST_SESSIONS: usize = 100;
+const MOST_PAUSES: usize = 32;
+
+/// A time after its first start in which a task did not run.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pause {
+    /// What ended the run before it.
+    pub status: Status,
+    pub from: Time,
+    /// Null if the task has not run since.
+    pub to: Option<Time>,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -96,6 +108,8 @@ pub struct State {
     pub started_at: Option<Time>,
     pub updated_at: Time,
     pub finished_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pauses: Vec<Pause>,
 }
 
 impl State {
@@ -139,6 +153,7 @@ impl State {
             started_at: None,
             updated_at: now,
             finished_at: None,
+            pauses: Vec::new(),
         }
     }
 
@@ -192,6 +207,7 @@ impl State {
                 if self.status.is_finished() {
                     self.outages.clear();
                 }
+                self.note_pause(*status, event.time);
                 (self.status, self.reason, self.error) = (*status, *reason, error.clone());
                 self.refused |= *reason == Some(Reason::Provider);
                 self.enter_status(event.time);
@@ -298,6 +314,23 @@ impl State {
     fn void_check(&mut self, state: ScriptState, why: &str) {
         if let Some(check) = self.check.as_mut().filter(|check| check.state == state) {
             (check.state, check.output) = (ScriptState::Skipped, why.to_owned());
+        }
+    }
+
+    /// A task's end becomes a pause only when it goes on, so most tasks store none.
+    fn note_pause(&mut self, next: Status, time: Time) {
+        if self.started_at.is_some() && self.pauses.last().is_none_or(|last| last.to.is_some()) {
+            let end = self.finished_at.map(|from| (self.status, from));
+            let rest = matches!(next, Status::Idle | Status::Queued).then_some((next, time));
+            self.pauses.extend(end.or(rest).map(|(status, from)| Pause { status, from, to: None }));
+        }
+        if let (Status::Running | Status::Waiting, Some(last)) = (next, self.pauses.last_mut()) {
+            last.to.get_or_insert(time);
+        }
+        if self.pauses.len() > MOST_PAUSES {
+            let length = |it: &Pause| it.to.map(|to| to.since(it.from));
+            let shortest = (0..MOST_PAUSES).min_by_key(|index| length(&self.pauses[*index]));
+            self.pauses.remove(shortest.unwrap_or_default());
         }
     }
 
