@@ -54,19 +54,48 @@ fn markdown_is_rendered_for_any_token_and_documented() {
 #[test]
 fn html_stays_text_and_nothing_is_loaded_or_run() {
     let daemon = Daemon::new("");
-    let link = r#"target="_blank" rel="noopener noreferrer">a</a></p>"#;
+    let link = r#"target="_blank" rel="noopener noreferrer">a</a>"#;
+    let dead = |target| format!("<p><a {link} (<code>{target}</code>)</p>");
     for (markdown, html) in [
         ("a Vec<b onclick=x>", "<p>a Vec&lt;b onclick=x&gt;</p>".to_owned()),
         ("<script>x</script>", "<pre><code>&lt;script&gt;x&lt;/script&gt;</code></pre>".to_owned()),
         ("```\" onclick=\"x\ny\n```", "<pre><code>y\n</code></pre>".to_owned()),
-        ("![a](https://example.com/b)", format!(r#"<p><a href="https://example.com/b" {link}"#)),
-        ("[a](javascript:x)", format!("<p><a {link}")),
-        ("[a](JaVa&#9;Script:x)", format!("<p><a {link}")),
-        ("[a](data:text/html,x)", format!("<p><a {link}")),
-        ("[a](/#token=x)", format!("<p><a {link}")),
+        (
+            "![a](https://example.com/b)",
+            format!(r#"<p><a href="https://example.com/b" {link}</p>"#),
+        ),
+        ("[a](javascript:x)", dead("javascript:x")),
+        ("[a](JaVa&#9;Script:x)", dead("JaVa\tScript:x")),
+        ("[a](data:text/html,<b>)", dead("data:text/html,&lt;b&gt;")),
+        ("[a](/#token=x)", dead("/#token=x")),
     ] {
         assert_eq!(render(&daemon, markdown), html);
     }
+}
+
+#[test]
+fn what_models_write_is_rendered_as_they_meant_it() {
+    let daemon = Daemon::new("");
+    let url = "https://example.com/a_b?c=1";
+    let link = format!(r#"<a href="{url}">{url}</a>"#);
+    for (markdown, html) in [
+        (format!("See {url}."), format!("<p>See {link}.</p>")),
+        (format!("见 {url}。然后"), format!("<p>见 {link}。然后</p>")),
+        (format!("[{url}]({url})"), format!("<p>{link}</p>")),
+        (format!("`{url}`"), format!("<p><code>{url}</code></p>")),
+        (format!("```\n{url}\n```"), format!("<pre><code>{url}\n</code></pre>")),
+        ("[it](src/a.rs:3)".into(), "<p><a>it</a> (<code>src/a.rs:3</code>)</p>".into()),
+        ("[`src/a.rs`](src/a.rs)".into(), "<p><a><code>src/a.rs</code></a></p>".into()),
+        ("**注意：**这里".into(), "<p><strong>注意：</strong>这里</p>".into()),
+        ("これは**「重要」**です".into(), "<p>これは<strong>「重要」</strong>です</p>".into()),
+        ("`注：*这` 二 \\*三".into(), "<p><code>注：*这</code> 二 *三</p>".into()),
+        ("3. c".into(), "<ol start=\"3\">\n<li>c</li>\n</ol>".into()),
+    ] {
+        let safety = r#" target="_blank" rel="noopener noreferrer""#;
+        assert_eq!(render(&daemon, &markdown).replace(safety, ""), html);
+    }
+    let table = render(&daemon, "|a|b|\n|:-:|-:|\n|c|d|");
+    assert!(table.contains(r#"<th align="center">a"#) && table.contains(r#"<td align="right">d"#));
 }
 
 #[test]
