@@ -1,52 +1,53 @@
-/** @file Calls to the daemon, and the token that they carry. URLs are relative, for proxies. */
+/** @file Calls to the daemon. URLs are relative, for proxies. */
 
-const TOKEN = "subagentd.token";
+/** @import { Answer } from "./types.js" */
+import { credentials } from "./state/credentials.js";
+
 /** Three missed heartbeats: the connection is dead, though nothing has said so. */
 const SILENCE_MS = 45_000;
 
 /** The daemon answered, and said no. */
 export class Refusal extends Error {
-  /** @param {number} status @param {string} detail */
-  constructor(status, detail) {
+  /** @param {number} status @param {{ code: string, detail: string, files?: string[], answer?: Answer }} problem */
+  constructor(status, { code, detail, files = [], answer }) {
     super(detail);
     this.status = status;
+    this.code = code;
+    this.files = files;
+    this.answer = answer;
   }
 }
 
-/** Sends `change` when the token is set, forgotten or refused. */
-class Credentials extends EventTarget {
-  token = localStorage.getItem(TOKEN);
-  refused = false;
-
-  /** @param {string?} token */
-  set(token, refused = false) {
-    Object.assign(this, { token, refused });
-    if (token) localStorage.setItem(TOKEN, token);
-    else localStorage.removeItem(TOKEN);
-    this.dispatchEvent(new Event("change"));
+/** No reply came, so nobody knows whether the call has taken effect. */
+export class NoReply extends Error {
+  constructor() {
+    super("No reply came from the daemon. It is safe to try again.");
   }
 }
 
-export const credentials = new Credentials();
+/** @param {unknown} error @param {...string} codes @returns {error is Refusal} */
+export const isRefusal = (error, ...codes) =>
+  error instanceof Refusal && codes.includes(error.code);
 
 /**
  * @param {string} path
  * @param {RequestInit} [init]
  */
-export async function request(path, init = {}) {
-  const { token } = credentials;
+export async function request(path, init = {}, token = credentials.token) {
   const headers = { ...init.headers, authorization: `Bearer ${token}` };
-  const reply = await fetch(path, { ...init, headers, cache: "no-store" }).catch((cause) => {
+  const reply = await fetch(path, { ...init, headers, cache: "no-store" }).catch(() => {
     init.signal?.throwIfAborted();
-    throw new Error("The daemon cannot be reached. Check that `subagentd serve` is running.", {
-      cause,
-    });
+    throw new NoReply();
   });
   if (reply.ok) return reply;
-  if (reply.status === 401 && token === credentials.token) credentials.set(null, true);
+  if (reply.status === 401) credentials.refuse(token);
   const problem = await reply.json().catch(() => null);
-  throw new Refusal(reply.status, problem?.detail ?? `HTTP ${reply.status}; try again`);
+  // A proxy's own error page says nothing of what the daemon has done.
+  throw problem?.code ? new Refusal(reply.status, problem) : new NoReply();
 }
+
+/** @param {Response} reply */
+const json = (reply) => reply.json().catch(() => Promise.reject(new NoReply()));
 
 /**
  * @template T
@@ -55,7 +56,7 @@ export async function request(path, init = {}) {
  * @returns {Promise<T>}
  */
 export async function get(path, signal) {
-  return (await request(path, { signal })).json();
+  return json(await request(path, { signal }));
 }
 
 /**
@@ -66,29 +67,29 @@ export async function get(path, signal) {
  * @returns {Promise<T>}
  */
 export async function post(path, body, headers) {
-  return (await request(path, { method: "POST", body: JSON.stringify(body), headers })).json();
+  return json(await request(path, { method: "POST", body: JSON.stringify(body), headers }));
 }
 
-/** Makes a `post` that is safe to repeat: until it succeeds, the same body keeps the same key. */
-export function poster() {
-  let last = { json: "", key: "" };
-  /** @type {<T>(path: string, body: object) => Promise<T>} */
-  return async (path, body) => {
-    const json = JSON.stringify(body);
-    // `randomUUID` is missing from pages that come over plain HTTP from another machine.
-    if (json !== last.json)
-      last = { json, key: crypto.getRandomValues(new Uint32Array(4)).join("-") };
-    const reply = await post(path, body, { "idempotency-key": last.key });
-    last.json = "";
-    return reply;
-  };
+/**
+ * The start of a text, and whether there is more.
+ * @param {string} path
+ * @param {number} characters
+ * @param {AbortSignal} signal
+ */
+export async function getText(path, characters, signal) {
+  let text = "";
+  for await (const piece of pieces(await request(path, { signal }))) {
+    text += piece;
+    if (text.length > characters) break;
+  }
+  return { text: text.slice(0, characters), isCut: text.length > characters };
 }
 
 /**
  * The text of a reply, as it arrives.
  * @param {Response} reply
  */
-export async function* pieces(reply) {
+async function* pieces(reply) {
   const reader = reply.body?.pipeThrough(new TextDecoderStream()).getReader();
   if (!reader) return;
   const close = () => reader.cancel().catch(() => {});

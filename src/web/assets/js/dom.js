@@ -58,14 +58,49 @@ export function refill(element, ...children) {
  * @param {Element[]} children
  */
 export function arrange(element, children) {
-  const focused = document.activeElement;
-  for (const child of [...element.children]) if (!children.includes(child)) child.remove();
-  children.forEach((child, index) => {
-    if (element.children[index] !== child)
-      element.insertBefore(child, element.children[index] ?? null);
-  });
+  const [focused, wanted] = [document.activeElement, new Set(children)];
+  for (const child of [...element.children]) if (!wanted.has(child)) child.remove();
+  let next = element.firstElementChild;
+  for (const child of children) {
+    if (child === next) next = child.nextElementSibling;
+    else element.insertBefore(child, next);
+  }
   if (focused instanceof HTMLElement && focused !== document.activeElement)
     focused.focus({ preventScroll: true });
+}
+
+/**
+ * Makes a function that shows a list in `parent`. An item keeps its element for as long as it keeps
+ * its key, and with that the focus, the pointer and what has been typed.
+ * @template T
+ * @param {Element} parent
+ * @param {(item: T) => unknown} keyOf
+ * @param {(item: T) => { element: Element, show?: (item: T) => void }} create
+ * @returns {(items: T[]) => void}
+ */
+export function keyed(parent, keyOf, create) {
+  /** @type {Map<unknown, ReturnType<typeof create>>} */
+  let views = new Map();
+  return (items) => {
+    views = new Map(items.map((item) => [keyOf(item), views.get(keyOf(item)) ?? create(item)]));
+    for (const item of items) views.get(keyOf(item))?.show?.(item);
+    arrange(
+      parent,
+      [...views.values()].map(({ element }) => element),
+    );
+  };
+}
+
+/**
+ * Hands numbers to the style sheet.
+ * @template {HTMLElement} E
+ * @param {E} element
+ * @param {Record<string, number>} values
+ */
+export function styled(element, values) {
+  for (const [name, value] of Object.entries(values))
+    element.style.setProperty(`--${name}`, String(value));
+  return element;
 }
 
 /** @param {number} ms @returns {Promise<void>} */

@@ -1,6 +1,7 @@
 /** @file Numbers, times and statuses, in words. */
 
-/** @import { Status, Summary, Usage } from "./types.js" */
+/** @import { Budget, Status, Summary, Usage } from "./types.js" */
+import { runsOf } from "./model/runs.js";
 
 /** @type {Record<Status, string>} */
 export const STATUS_NAMES = {
@@ -18,15 +19,9 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 /** @param {{ status: Status }} task */
 export const isFinished = ({ status }) => ["success", "error", "stopped"].includes(status);
 
-/** The directory that a task was started in, rather than its worktree. @param {Summary} task */
-export const origin = (task) => task.worktree?.repository ?? task.cwd;
-
-/** @param {Summary} task */
-export const isScratch = (task) => origin(task).startsWith(task.dir);
-
-/** That directory's own name. @param {Summary} task */
-export const place = (task) =>
-  isScratch(task) ? "scratch" : origin(task).split("/").at(-1) || "/";
+/** Whether it has been merged since it last finished. @param {Summary} task */
+export const isMerged = ({ merged, finished_at, updated_at }) =>
+  !!merged && !!finished_at && Date.parse(updated_at) > Date.parse(finished_at);
 
 /** @param {number} number @param {string} noun */
 export const count = (number, noun) =>
@@ -45,30 +40,64 @@ export function span(ms, units = 2) {
   return first < 0 ? "<1s" : parts.slice(first, first + units).join(" ");
 }
 
-/** @param {string} time */
-export const age = (time) => span(Date.now() - Date.parse(time), 1);
+/** @param {string | number} time */
+export const age = (time) => span(Date.now() - new Date(time).getTime(), 1);
 
 /** @param {string | number} time */
 export const moment = (time) =>
   new Date(time).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
 
-/** From its start to its end, or to now. @param {Summary} task */
-export function duration({ started_at, finished_at }) {
-  return (
-    started_at &&
-    span((finished_at ? Date.parse(finished_at) : Date.now()) - Date.parse(started_at))
+/** How long it has run, without its pauses. @param {Summary} task */
+export function duration(task) {
+  const lengths = runsOf(task).map(({ from, to }) => (to ?? Date.now()) - from);
+  return lengths.length > 0 && span(lengths.reduce((sum, length) => sum + length));
+}
+
+/** @param {number} number */
+export const compact = (number) => COMPACT.format(number);
+
+/** @param {number} usd */
+export const dollars = (usd) =>
+  `$${usd.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: usd < 0.01 ? 4 : 2 })}`;
+
+/** @param {number} bytes */
+export function size(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 3);
+  return `${Number((bytes / 1024 ** power).toFixed(1))} ${["bytes", "KiB", "MiB", "GiB"][power]}`;
+}
+
+/** Empty if the CLI reported nothing. @param {...Usage} parts */
+export function spent(...parts) {
+  const { tokens, cost } = total(...parts);
+  const about = parts.some((part) => part.cost_estimated) ? "about " : "";
+  return joined(
+    tokens !== null && `${compact(tokens)} tokens`,
+    cost !== null && about + dollars(cost),
   );
 }
 
-/** Empty if the CLI reported nothing. @param {Usage} usage */
-export function spent({ input_tokens, output_tokens, cost_usd }) {
-  const tokens =
-    (input_tokens ?? output_tokens) !== null &&
-    `${COMPACT.format((input_tokens ?? 0) + (output_tokens ?? 0))} tokens`;
-  return joined(
-    tokens,
-    cost_usd !== null && `$${cost_usd.toFixed(cost_usd > 0 && cost_usd < 0.01 ? 4 : 2)}`,
+/** Null stands for a figure that no part has. @param {...Usage} parts */
+export function total(...parts) {
+  /** @param {(number | null)[]} figures */
+  const sum = (figures) => figures.reduce((sum, it) => (it == null ? sum : (sum ?? 0) + it), null);
+  return {
+    tokens: sum(parts.flatMap((part) => [part.input_tokens, part.output_tokens])),
+    cost: sum(parts.map((part) => part.cost_usd)),
+  };
+}
+
+/** @param {Budget} budget */
+export const limits = ({ cost_usd, tokens, memory }) =>
+  joined(
+    !!cost_usd && dollars(cost_usd),
+    !!tokens && `${compact(tokens)} tokens`,
+    !!memory && `${size(memory)} of memory`,
   );
+
+/** What it is doing, or why it is not. @param {Summary} task */
+export function doing({ last_seen, node, queued_reason, activity, error }) {
+  if (last_seen) return `${node} has been away for ${age(last_seen)}`;
+  return queued_reason ? `Queued: ${queued_reason}` : (activity ?? error?.message);
 }
 
 /** @param {...(string | false | null | undefined)} parts */

@@ -30,6 +30,15 @@ const PATHS = {
   tasks: "M2.5 4h.1M2.5 8h.1M2.5 12h.1M5.5 4h8M5.5 8h8M5.5 12h8",
   timeline: "M2 4h6M6 8h8M4 12h5",
   doctor: "M1.5 8h3l2-5l3 10l2-5h3",
+  race: "M3.5 14v-11.5h9l-2 3l2 3h-9",
+  usage: "M3 13.5v-4M8 13.5v-11M13 13.5v-7",
+  node: "M2.5 2.5h11v4.5h-11zM2.5 9h11v4.5h-11zM5 4.75h.1M5 11.25h.1",
+  network: "M2 8h12M11 5l3 3l-3 3M2 4v8",
+  outside: "M7 3h-4v10h10v-4M9.5 2.5h4v4M13.5 2.5l-6 6",
+  merge: "M4.5 2v12M4.5 4c0 4 3 5 8 5",
+  change: "M2.5 5.5h11l-3-3M13.5 10.5h-11l3 3",
+  copy: "M5.5 5.5h8v8h-8zM2.5 10.5v-8h8",
+  close: "M4 4l8 8M12 4l-8 8",
   code: "M5.5 4.5l-3.5 3.5l3.5 3.5M10.5 4.5l3.5 3.5l-3.5 3.5",
 };
 

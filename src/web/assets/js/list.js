@@ -1,65 +1,47 @@
-/** @file The task list: its order, its filters, and what it says when it is empty. */
+/** @file The task list: its filters, which live in the URL, and what it says when it is empty. */
 
 /** @import { Store } from "./store.js" */
-/** @import { Status, Summary } from "./types.js" */
+import { Switcher } from "./controls.js";
 import { every, h, refill } from "./dom.js";
-import { count, origin } from "./format.js";
+import { count, moment } from "./format.js";
 import { icon } from "./icons.js";
+import { byUrgency, groupOf, GROUPS, matcher } from "./model/filter.js";
 import { Rows } from "./rows.js";
-import { blank, callout, sentence, switcher } from "./widgets.js";
+import { blank, callout, sentence } from "./widgets.js";
 
-/** @type {Record<string, Status[]>} */
-const GROUPS = {
-  All: ["waiting", "running", "queued", "idle", "success", "error", "stopped"],
-  Waiting: ["waiting"],
-  Active: ["running", "queued", "idle"],
-  Done: ["success"],
-  Failed: ["error"],
-  Stopped: ["stopped"],
-};
-
-/** @type {Record<Status, number>} */
-const RANKS = { waiting: 0, running: 1, queued: 1, idle: 1, success: 2, error: 2, stopped: 2 };
-
-/** Parsed once: sorting looks at each many times. @type {WeakMap<Summary, number>} */
-const births = new WeakMap();
-
-/** @param {Summary} task */
-function birth(task) {
-  if (!births.has(task)) births.set(task, Date.parse(task.created_at));
-  return births.get(task) ?? 0;
-}
+const NAMES = { all: "All", ...GROUPS };
 
 export class TaskList {
-  rows = new Rows();
   search = h("input", {
     type: "search",
     placeholder: "Search tasks",
     "aria-label": "Search tasks",
   });
-  #agent = h(
-    "select",
-    { "aria-label": "Filter by agent" },
-    h("option", { value: "" }, "All agents"),
-  );
-  #counts = Object.fromEntries(Object.keys(GROUPS).map((name) => [name, h("span.count")]));
+  #agent = h("select", { "aria-label": "Filter by agent" });
+  #counts = Object.keys(NAMES).map((group) => ({ group, element: h("span.count") }));
   #note = h("div.note");
-  #group = "All";
+  #groups;
   #store;
 
   /** @param {Store} store @param {AbortSignal} signal */
   constructor(store, signal) {
     this.#store = store;
+    this.rows = new Rows(store, signal);
     const choices = Object.fromEntries(
-      Object.entries(this.#counts).map(([name, count]) => [name, [name, " ", count]]),
+      Object.entries(NAMES).map(([group, name], index) => [
+        group,
+        [name, " ", this.#counts[index].element],
+      ]),
     );
-    const groups = switcher("Filter by status", choices, this.#group, (group) => {
-      this.#group = group;
-      this.#refilter();
-    });
+    this.#groups = new Switcher(
+      store,
+      { name: "status", label: "Filter by status", choices, usual: "all" },
+      signal,
+    );
+    const oninput = () => store.setQuery({ q: this.search.value, agent: this.#agent.value });
     const fields = h(
       "div.fields",
-      { oninput: () => this.#refilter() },
+      { oninput },
       h("div.search", icon("search"), this.search),
       this.#agent,
     );
@@ -71,50 +53,55 @@ export class TaskList {
     this.element = h(
       "section.list",
       h("h1.unseen", "Tasks"),
-      h("div.filters", fields, groups),
+      h("div.filters", fields, this.#groups.element),
       this.#note,
       this.rows.element,
     );
-    store.watch(() => this.#update(), signal);
+    store.watch(
+      () => store.link(""),
+      () => this.#refilter(),
+      signal,
+    );
+    store.watch(
+      () => store.tasks,
+      () => this.#update(),
+      signal,
+    );
     every(1000, () => this.rows.draw(), signal);
   }
 
-  /** @param {string | undefined} id */
-  select(id) {
-    this.rows.selected = id;
-    this.rows.draw();
-  }
-
   #refilter() {
+    const { q = "" } = this.#store.route.query;
+    if (this.search.value !== q) this.search.value = q;
     this.rows.element.scrollTop = 0;
     this.#update();
   }
 
   #update() {
-    const all = [...this.#store.tasks.values()];
-    const [agent, words] = [
-      this.#agent.value,
-      this.search.value.toLowerCase().split(/\s+/).filter(Boolean),
-    ];
-    const found = all.filter(
-      (task) => (!agent || task.agent === agent) && (!words.length || mentions(task, words)),
-    );
+    const { tasks, damaged, route } = this.#store;
+    const { agent = "", since } = route.query;
+    const found = [...tasks.values()].filter(matcher(route.query));
     /** @param {string} group */
-    const within = (group) => found.filter((task) => GROUPS[group].includes(task.status));
-    for (const [group, element] of Object.entries(this.#counts))
+    const within = (group) => found.filter((task) => group === "all" || groupOf(task) === group);
+    for (const { group, element } of this.#counts)
       refill(element, within(group).length.toLocaleString("en"));
-    this.rows.tasks = within(this.#group).sort(
-      (a, b) => RANKS[a.status] - RANKS[b.status] || birth(b) - birth(a),
-    );
+    this.rows.tasks = within(this.#groups.chosen()).sort(byUrgency);
     this.rows.draw();
 
-    for (const name of new Set(all.map((task) => task.agent))) {
-      if (![...this.#agent.options].some(({ value }) => value === name))
-        this.#agent.append(h("option", { value: name }, name));
-    }
-    const { damaged } = this.#store;
+    const agents = new Set(["", agent, ...[...tasks.values()].map((task) => task.agent)]);
+    refill(
+      this.#agent,
+      ...[...agents].sort().map((value) => h("option", { value }, value || "All agents")),
+    );
+    this.#agent.value = agent;
     refill(
       this.#note,
+      since &&
+        h(
+          "p.since",
+          `Since ${moment(since)} `,
+          h("a", { href: this.#store.link("", { since: "" }) }, "Show all"),
+        ),
       damaged.length > 0 &&
         callout(
           "waiting",
@@ -150,11 +137,4 @@ export class TaskList {
       h("a.button", { href: "#/new" }, "Start the first task"),
     );
   }
-}
-
-/** @param {Summary} task @param {string[]} words */
-function mentions(task, words) {
-  const text =
-    `${task.title} ${task.agent} ${origin(task)} ${task.conversation ?? ""}`.toLowerCase();
-  return words.every((word) => text.includes(word) || task.task_id.startsWith(word));
 }

@@ -25,18 +25,14 @@ export class Markdown {
   text = "";
 
   constructor(text = "") {
-    this.append(text);
+    this.set(text);
   }
 
-  /** @param {string} piece */
-  append(piece) {
-    this.text += piece;
-    if (this.element.classList.contains("source")) {
-      this.element.append(piece);
-    } else if (this.text.length > BATCH_CHARACTERS) {
-      this.element.classList.add("source");
-      this.element.textContent = this.text;
-    }
+  /** @param {string} text */
+  set(text) {
+    this.text = text;
+    if (text.length > BATCH_CHARACTERS) this.element.classList.add("source");
+    if (this.element.classList.contains("source")) this.element.textContent = text;
     if (!stale.size) queueMicrotask(render);
     stale.add(this);
   }
@@ -46,7 +42,9 @@ export class Markdown {
     if (this.text.length > BATCH_CHARACTERS) return;
     this.element.classList.remove("source");
     this.element.innerHTML = policy.createHTML(html);
-    for (const wide of this.element.querySelectorAll("pre, table"))
+    for (const table of this.element.querySelectorAll("table"))
+      table.parentNode?.insertBefore(h("div.sideways"), table).append(table);
+    for (const wide of this.element.querySelectorAll("pre, .sideways"))
       wide.setAttribute("tabindex", "0");
     for (const link of this.element.querySelectorAll("a"))
       if (!link.hasChildNodes()) link.append(link.href);

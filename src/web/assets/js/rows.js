@@ -1,12 +1,15 @@
 /** @file The rows of the task list. Only those in sight exist, so its length costs nothing. */
 
+/** @import { Store } from "./store.js" */
 /** @import { Summary } from "./types.js" */
 import { arrange, h, refill } from "./dom.js";
-import { age, count, duration, joined, place, spent, STATUS_NAMES } from "./format.js";
+import { age, count, doing, duration, isMerged, joined, spent, STATUS_NAMES } from "./format.js";
 import { icon } from "./icons.js";
+import { placeNames } from "./model/places.js";
+import { lastActive } from "./model/runs.js";
 import { agentTag, diffStat } from "./widgets.js";
 
-const HEIGHT = 68;
+const HEIGHT = 80;
 /** Rows beyond each edge, so that fast scrolling shows no gap. */
 const SPARE = 6;
 
@@ -19,12 +22,25 @@ export class Rows {
   );
   /** @type {Summary[]} */
   tasks = [];
-  /** The open task's id, or its start. @type {string | undefined} */
-  selected;
   /** @type {Map<string, Row>} */
   #shown = new Map();
 
-  constructor() {
+  #placeOf = placeNames([]);
+  #store;
+
+  /** @param {Store} store @param {AbortSignal} signal */
+  constructor(store, signal) {
+    this.#store = store;
+    store.watch(
+      () => store.tasks,
+      (tasks) => (this.#placeOf = placeNames(tasks.values())),
+      signal,
+    );
+    store.watch(
+      () => store.route.id,
+      () => this.draw(),
+      signal,
+    );
     this.#list.style.setProperty("--row", `${HEIGHT}px`);
     new ResizeObserver(() => this.draw()).observe(this.element);
   }
@@ -35,11 +51,13 @@ export class Rows {
     const inSight = this.tasks.slice(first, first + Math.ceil(clientHeight / HEIGHT) + 2 * SPARE);
     this.#list.style.height = `${this.tasks.length * HEIGHT}px`;
     this.#shown = new Map(
-      inSight.map(({ task_id }) => [task_id, this.#shown.get(task_id) ?? new Row(task_id)]),
+      inSight.map(({ task_id }) => [task_id, this.#shown.get(task_id) ?? new Row()]),
     );
     const items = [...this.#shown.values()].map((row, offset) => {
-      row.show(inSight[offset]);
-      row.link.ariaCurrent = this.#isSelected(inSight[offset]) ? "true" : null;
+      const task = inSight[offset];
+      row.show(task, this.#placeOf(task));
+      row.link.href = this.#store.link(`tasks/${task.task_id}`);
+      row.link.ariaCurrent = this.#isSelected(task) ? "true" : null;
       row.item.style.top = `${(first + offset) * HEIGHT}px`;
       [row.item.ariaPosInSet, row.item.ariaSetSize] = [
         `${first + offset + 1}`,
@@ -68,7 +86,8 @@ export class Rows {
 
   /** @param {Summary} task */
   #isSelected(task) {
-    return !!this.selected && task.task_id.startsWith(this.selected);
+    const { id } = this.#store.route;
+    return !!id && task.task_id.startsWith(id);
   }
 
   /** @param {KeyboardEvent} event */
@@ -98,35 +117,42 @@ class Row {
     ]),
   );
 
-  /** @param {string} id */
-  constructor(id) {
-    this.link = h("a.row", { href: `#/tasks/${id}` }, ...Object.values(this.#cells));
-    this.item = h("li", this.link);
-  }
+  link = h("a.row", null, ...Object.values(this.#cells));
+  item = h("li", this.link);
 
-  /** @param {Summary} task */
-  show(task) {
+  /** @param {Summary} task @param {string} place */
+  show(task, place) {
     const { state, title, who, doing, where, usage } = this.#cells;
-    refill(this.#cells.age, age(task.created_at));
-    if (task === this.#task) return;
+    refill(this.#cells.age, age(lastActive(task)));
+    refill(where, joined(place, task.node));
+    if (task === this.#task && !task.last_seen) return;
     this.#task = task;
-    this.link.dataset.tone = task.status;
-    refill(state, icon(task.status, STATUS_NAMES[task.status]));
-    refill(title, task.title || "Untitled");
+    this.link.dataset.tone = task.last_seen ? "queued" : task.status;
+    refill(
+      state,
+      task.last_seen
+        ? icon("node", "Its node is away")
+        : icon(task.status, STATUS_NAMES[task.status]),
+    );
+    refill(title, task.race && icon("race", "In a race"), task.title || "Untitled");
     refill(who, agentTag(task.agent));
     refill(doing, ...activity(task));
-    refill(where, place(task));
-    refill(usage, spent(task.usage));
+    refill(usage, spent(task.usage, task.turn_usage));
   }
 }
 
 /** What it is doing, or how it ended. @param {Summary} task */
 function activity(task) {
-  const said = task.activity ?? task.error?.message;
+  const said = doing(task);
   if (said) return [said];
-  const [took, changes] = [duration(task), task.changes];
-  const ending = `${STATUS_NAMES[task.status]}${took ? ` ${task.status === "success" ? "in" : "after"} ${took}` : ""}`;
+  const { status, changes } = task;
+  const took = duration(task);
+  const ending = `${STATUS_NAMES[status]}${took ? ` ${status === "success" ? "in" : "after"} ${took}` : ""}`;
   return changes?.files_changed
-    ? [joined(ending, count(changes.files_changed, "file")), " ", diffStat(changes)]
+    ? [
+        joined(ending, isMerged(task) && "merged", count(changes.files_changed, "file")),
+        " ",
+        diffStat(changes),
+      ]
     : [ending];
 }

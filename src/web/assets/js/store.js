@@ -1,21 +1,28 @@
 /**
- * @file Every task that the token may see, kept up to date.
+ * @file All that the page knows, for one sign-in. Views read it and watch it.
  *
- * Each connection opens the stream first and then lists all tasks, so no change falls between the
- * two, and what was deleted while we were away is noticed.
+ * A field is replaced and never changed in place, so a watcher sees a change by identity.
+ * `state/feed.js` writes the tasks, and `state/open-task.js` the open one.
  */
 
-/** @import { Damaged, Grant, Summary, TaskPage } from "./types.js" */
-import { get, readEvents, request } from "./api.js";
-import { sleep, throttled } from "./dom.js";
+/** @import { Damaged, Grant, Summary, Task } from "./types.js" */
+import { Draft } from "./state/draft.js";
 
-const LONGEST_RETRY_MS = 3000;
-const HIDDEN_POLL_MS = 10_000;
+const NOTICE_MS = 20_000;
+/** The parameters of the list, which stays beside a task. */
+const FILTERS = ["q", "status", "agent", "since"];
 
-/** Sends `change`, at most ten times a second. */
+/**
+ * @typedef {{ section: string, id: string, query: Record<string, string | undefined> }} Route
+ * @typedef {{ tone: "info" | "waiting" | "error", text: string, href?: string }} Notice
+ */
+
+/** Sends `change`. */
 export class Store extends EventTarget {
-  /** @type {Map<string, Summary>} */
+  /** Every task that the token may see. @type {ReadonlyMap<string, Summary>} */
   tasks = new Map();
+  /** The open task, in full. @type {Task?} */
+  opened = null;
   /** @type {Damaged[]} */
   damaged = [];
   /** @type {"connecting" | "live" | "lost"} */
@@ -23,6 +30,11 @@ export class Store extends EventTarget {
   /** Whether the newest tasks have arrived. */
   loaded = false;
   waiting = 0;
+  route = parseRoute(location.hash);
+  /** What has to be said, though the thing that it is about has left the page. @type {Notice[]} */
+  notices = [];
+  /** @type {Map<string, unknown>} */
+  #drafts = new Map();
 
   /** @param {Grant} grant */
   constructor(grant) {
@@ -30,88 +42,78 @@ export class Store extends EventTarget {
     this.grant = grant;
   }
 
-  /** Calls `listener` now and on each change. @param {() => void} listener @param {AbortSignal} signal */
-  watch(listener, signal) {
-    this.addEventListener("change", listener, { signal });
-    listener();
-  }
-
-  /** @param {AbortSignal} signal */
-  async follow(signal) {
-    let pause = 0;
-    while (!signal.aborted) {
-      if (document.hidden) {
-        await this.#lurk(signal);
-        continue;
-      }
-      const attempt = new AbortController();
-      const either = AbortSignal.any([signal, attempt.signal]);
-      document.addEventListener("visibilitychange", () => attempt.abort(), { signal: either });
-      await this.#connect(either).catch(() => {});
-      if (either.aborted) continue;
-      attempt.abort();
-      pause = this.connection === "live" ? 250 : Math.min(pause * 2 || 250, LONGEST_RETRY_MS);
-      this.connection = "lost";
-      this.#announce();
-      await sleep(pause);
-    }
-  }
-
-  /** Returns or throws when the connection ends. @param {AbortSignal} signal */
-  async #connect(signal) {
-    const stream = await request("v1/events", { signal });
-    /** The stream is never behind a page for long, so its word stands. @type {Set<string>} */
-    const streamed = new Set();
-    const reading = readEvents(stream, (name, data) => {
-      /** @type {Summary} */
-      const task = JSON.parse(data);
-      streamed.add(task.task_id);
-      if (name === "deleted") this.tasks.delete(task.task_id);
-      else this.tasks.set(task.task_id, task);
-      this.#announce();
-    });
-    await Promise.race([reading, this.#list(streamed, signal).then(() => reading)]);
-  }
-
-  /** @param {Set<string>} streamed @param {AbortSignal} signal */
-  async #list(streamed, signal) {
-    const gone = new Set(this.tasks.keys());
-    // A small first page, so that there is something to see at once.
-    for (let query = "limit=100"; query;) {
-      /** @type {TaskPage} */
-      const page = await get(`v1/tasks?${query}`, signal);
-      for (const task of page.tasks) {
-        gone.delete(task.task_id);
-        if (!streamed.has(task.task_id)) this.tasks.set(task.task_id, task);
-      }
-      [this.damaged, this.loaded, this.connection] = [page.damaged ?? [], true, "live"];
-      this.#announce();
-      query = page.cursor ? `limit=1000&cursor=${encodeURIComponent(page.cursor)}` : "";
-    }
-    for (const id of gone) if (!streamed.has(id)) this.tasks.delete(id);
-    this.#announce();
+  /** @param {Partial<Store>} changes */
+  update(changes = {}) {
+    Object.assign(this, changes);
+    this.dispatchEvent(new Event("change"));
   }
 
   /**
-   * A browser opens six connections to a host, for all its tabs together. So a hidden tab holds
-   * none, and only polls for the count in its title.
+   * Calls `listener` now, and whenever `select` gives something else.
+   * @template T
+   * @param {() => T} select
+   * @param {(value: T) => unknown} listener
    * @param {AbortSignal} signal
    */
-  async #lurk(signal) {
-    await new Promise((resolve) => {
-      const wake = AbortSignal.timeout(HIDDEN_POLL_MS);
-      wake.addEventListener("abort", resolve);
-      document.addEventListener("visibilitychange", resolve, { signal: wake });
-    });
-    if (!document.hidden) return;
-    /** @type {TaskPage?} */
-    const page = await get("v1/tasks?status=waiting&limit=1000", signal).catch(() => null);
-    this.waiting = page?.tasks.length ?? this.waiting;
-    this.dispatchEvent(new Event("change"));
+  watch(select, listener, signal) {
+    let last = select();
+    const look = () => last !== (last = select()) && listener(last);
+    this.addEventListener("change", look, { signal });
+    listener(last);
   }
 
-  #announce = throttled(() => {
-    this.waiting = [...this.tasks.values()].filter((task) => task.status === "waiting").length;
-    this.dispatchEvent(new Event("change"));
-  }, 100);
+  /**
+   * @template {object} T
+   * @param {string} name
+   * @param {T} blank
+   */
+  draft(name, blank) {
+    if (!this.#drafts.has(name))
+      this.#drafts.set(name, new Draft(name, blank, () => this.update()));
+    return /** @type {Draft<T>} */ (this.#drafts.get(name));
+  }
+
+  /** @param {Notice} notice */
+  notify(notice) {
+    this.update({ notices: [...this.notices, notice] });
+    setTimeout(() => this.dismiss(notice), NOTICE_MS);
+  }
+
+  /** @param {Notice} notice */
+  dismiss(notice) {
+    this.update({ notices: this.notices.filter((other) => other !== notice) });
+  }
+
+  readRoute() {
+    this.update({ route: parseRoute(location.hash) });
+  }
+
+  /** Changes the URL's parameters without a step in the history. @param {Record<string, string>} changes */
+  setQuery(changes) {
+    const { section, id, query } = this.route;
+    history.replaceState(
+      null,
+      "",
+      href(id ? `${section}/${id}` : section, { ...query, ...changes }),
+    );
+    this.readRoute();
+  }
+
+  /** A link that keeps the list's filters. @param {string} path @param {Route["query"]} [query] */
+  link(path, query) {
+    const filters = FILTERS.map((name) => [name, this.route.query[name]]);
+    return href(path, { ...Object.fromEntries(filters), ...query });
+  }
+}
+
+/** @param {string} path @param {Route["query"]} query */
+export function href(path, query) {
+  const given = Object.entries(query).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  return `#/${path}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+}
+
+/** @param {string} hash @returns {Route} */
+function parseRoute(hash) {
+  const [, section = "", id = "", search] = /^#\/([^/?]*)\/?([^/?]*)[^?]*(.*)/.exec(hash) ?? [];
+  return { section, id, query: Object.fromEntries(new URLSearchParams(search)) };
 }

@@ -5,9 +5,16 @@
  * @typedef {"read-only" | "ask" | "edit" | "auto" | "full"} Mode
  * @typedef {"shell" | "read" | "edit" | "search" | "fetch" | "network" | "outside" | "other"} Tool
  * @typedef {{ message: string, hint: string }} Problem
- * @typedef {{ input_tokens: number?, output_tokens: number?, cost_usd: number? }} Usage
+ * @typedef {"running" | "passed" | "failed" | "skipped"} ScriptState
+ * @typedef {{ cost_usd?: number, tokens?: number, memory?: number }} Budget
+ * @typedef {{ status: Status, from: string, to: string? }} Pause
+ * @typedef {{ commit: string, into: string }} Merged
+ * @typedef {{ name: string, media_type: string, size: number, turn: number }} Artifact
+ * @typedef {{ agent: string, reason: string, error: Problem, retry_at: string }} Outage
+ * @typedef {{ path: string, change: "added" | "deleted" | "renamed" | "modified", from?: string, insertions: number, deletions: number, binary: boolean }} FileChange
+ * @typedef {{ input_tokens: number?, output_tokens: number?, cost_usd: number?, cost_estimated?: boolean }} Usage
  * @typedef {{ files_changed: number, insertions: number, deletions: number }} Changes
- * @typedef {{ path: string, branch: string, base: string, repository: string, changes: Changes? }} Worktree
+ * @typedef {{ path: string, branch: string, base: string, onto?: string, repository: string, changes: Changes? }} Worktree
  */
 
 /**
@@ -17,7 +24,9 @@
  * @property {Tool} tool
  * @property {string} summary
  * @property {string} detail
+ * @property {string?} cwd
  * @property {string[]} options
+ * @property {boolean} [multiple]
  * @property {string[]} [rules]
  * @property {string?} why
  * @property {string?} expires_at
@@ -30,6 +39,7 @@
  * @property {string?} answer
  * @property {string?} note
  * @property {boolean} remember
+ * @property {string[]} [rules]
  * @property {"task" | "project"} [scope]
  * @property {string?} actor
  * @property {string} by
@@ -45,34 +55,46 @@
  * @property {string} agent
  * @property {Mode} mode
  * @property {boolean} sandboxed
+ * @property {string?} project
  * @property {string?} model
+ * @property {string?} effort
  * @property {string} cwd
  * @property {string} title
  * @property {number} turn
  * @property {number} seq
  * @property {string?} activity
+ * @property {string?} queued_reason
  * @property {number?} final_turn
  * @property {Request[]} requests
  * @property {number} denied_count
  * @property {Usage} usage
+ * @property {Usage} turn_usage
+ * @property {Budget} budget
+ * @property {string[]} fallback
+ * @property {string[]} after
+ * @property {string?} race
+ * @property {string?} [node]
+ * @property {string?} [last_seen] Set while its node is away.
  * @property {number?} pid
  * @property {number?} exit_code
  * @property {string} created_at
  * @property {string?} started_at
+ * @property {string} updated_at
  * @property {string?} finished_at
+ * @property {Pause[]} [pauses]
  * @property {string?} conversation
  * @property {string?} parent
  * @property {Worktree?} worktree
  * @property {Changes?} changes
- * @property {{ state: string, runs: number, output: string }?} check
- * @property {{ commit: string, into: string }?} merged
+ * @property {{ state: ScriptState, runs: number, output: string }?} check
+ * @property {Merged?} merged
  * @property {object} metadata
  * @property {string} owner
  * @property {string} dir
  */
 
 /**
- * @typedef {Summary & { stdout_tail: string, stderr_tail: string, final: string?, truncated: string[] }} Task
+ * @typedef {Summary & { stdout_tail: string, stderr_tail: string, final: string?, output: unknown, artifacts: Artifact[], truncated: string[] }} Task
  * @typedef {{ task_id: string, problem: string }} Damaged
  * @typedef {{ tasks: Summary[], cursor: string?, damaged?: Damaged[] }} TaskPage
  */
@@ -89,6 +111,11 @@
  *   | { type: "request" } & Request
  *   | { type: "answer" } & Answer
  *   | { type: "turn_end", outcome: string, final: string, truncated: boolean, usage: Usage, error: Problem? }
+ *   | { type: "setup", state: ScriptState, output: string }
+ *   | { type: "check", state: ScriptState, output: string }
+ *   | { type: "outage", outage: Outage, resumes?: number[] }
+ *   | { type: "settings", why: string, agent?: string, model?: string, effort?: string, mode?: Mode, sandbox?: boolean, budget?: Budget }
+ *   | { type: "merge" } & Merged
  * )} TaskEvent
  */
 
@@ -98,9 +125,9 @@
  */
 
 /**
- * @typedef {{ name: string, read_only: boolean, no_answer: boolean, agents: string[], roots: string[], max_mode: Mode? }} Grant
+ * @typedef {{ name: string, read_only: boolean, no_answer: boolean, no_merge: boolean, project: string?, agents: string[], roots: string[], max_mode: Mode? }} Grant
  * @typedef {{ name: string, state: string, version: string?, path: string?, hint: string?, output: string?, install: string? }} Program
- * @typedef {{ modes: Mode[], default_mode: Mode, model: boolean }} Capabilities
+ * @typedef {{ modes: Mode[], default_mode: Mode, model: boolean, effort: boolean }} Capabilities
  * @typedef {{ state: string, source: string? }} Login
  * @typedef {Program & { protocol: string, ready: boolean, login: Login, warnings: string[], capabilities: Capabilities }} Agent
  */
@@ -115,6 +142,15 @@
  * @property {{ name: string, purpose: string?, ready: boolean, hint: string? }[]} capabilities
  * @property {{ name: string, ok: boolean, detail: string, hint: string? }[]} system
  * @property {string[]} warnings
+ */
+
+/**
+ * @typedef {{ name: string, path: string, agent: string?, mode: Mode?, worktree: boolean, setup: string?, check: { command: string }? }} Project
+ * @typedef {{ race_id: string, status: Status, pick: "first" | "smallest", winner: string?, entries: (Summary & { diff: Changes? })[], created_at: string }} Race
+ * @typedef {{ turns: number, input_tokens: number, output_tokens: number, cost_usd: number, cost_estimated: boolean, unpriced_turns: number }} Sum
+ * @typedef {{ rows: (Sum & { key: string? })[], total: Sum, nodes_away?: string[] }} UsageReport
+ * @typedef {{ name: string, online: boolean, agents: string[], projects: string[], running: number, queued: number, max_running: number, draining: boolean, sandbox: boolean, version: string, last_seen: string }} Machine
+ * @typedef {{ node: string?, problem: string?, nodes: Machine[] }} Cluster
  */
 
 export {};

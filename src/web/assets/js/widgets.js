@@ -2,10 +2,26 @@
 
 /** @import { Child } from "./dom.js" */
 /** @import { Icon } from "./icons.js" */
-/** @import { Changes } from "./types.js" */
-import { fill, h } from "./dom.js";
-import { capital } from "./format.js";
+/** @import { Changes, Status } from "./types.js" */
+import { NoReply } from "./api.js";
+import { fill, h, styled } from "./dom.js";
+import { capital, STATUS_NAMES } from "./format.js";
 import { icon } from "./icons.js";
+
+/** Characters that are invisible or reorder others, and so could disguise a command or a patch. */
+const UNSEEN = /((?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
+
+/** Text in which each of those is written as its code. @param {string} text */
+export function revealed(text) {
+  /** @param {string} it */
+  const name = (it) =>
+    it === "\r" ? "CR" : `U+${it.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`;
+  const fragment = document.createDocumentFragment();
+  text
+    .split(UNSEEN)
+    .forEach((part, index) => fragment.append(index % 2 ? h("mark", name(part)) : part));
+  return fragment;
+}
 
 /** A sentence of the API's, whose backticks mark code. @param {string} text */
 export function sentence(text) {
@@ -18,19 +34,27 @@ export function sentence(text) {
   );
 }
 
-/** @param {"error" | "waiting" | "info"} tone @param {string} text @param {string?} [hint] */
-export function callout(tone, text, hint) {
+/**
+ * @param {"error" | "waiting" | "info" | "success"} tone
+ * @param {string} text
+ * @param {string?} [hint]
+ * @param {...Child} more
+ */
+export function callout(tone, text, hint, ...more) {
   return h(
     "div.callout",
     { "data-tone": tone },
     icon(tone),
-    h("div", sentence(text), hint && h("p", sentence(hint))),
+    h("div", sentence(text), hint && h("p", sentence(hint)), ...more),
   );
 }
 
 /** @param {unknown} error */
 export function failure(error) {
-  return callout("error", error instanceof Error ? error.message : String(error));
+  const element = callout("error", error instanceof Error ? error.message : String(error));
+  if (error instanceof NoReply)
+    addEventListener("reconnect", () => element.remove(), { once: true });
+  return element;
 }
 
 /** Says why there is nothing to see, and what to do. @param {Icon} symbol @param {string} title @param {...Child} advice */
@@ -38,21 +62,53 @@ export function blank(symbol, title, ...advice) {
   return h("div.blank", icon(symbol), h("h2", title), ...advice);
 }
 
+/** @param {string} name */
+export const hueOf = (name) =>
+  [...name].reduce((sum, letter) => (sum * 37 + letter.charCodeAt(0)) % 360, 0);
+
 /** An agent's name, always in the same colour. @param {string} name */
-export function agentTag(name) {
-  const tag = h("span.agent", name);
-  const hue = [...name].reduce((sum, letter) => (sum * 37 + letter.charCodeAt(0)) % 360, 0);
-  tag.style.setProperty("--hue", String(hue));
-  return tag;
-}
+export const agentTag = (name) => styled(h("span.agent", name), { hue: hueOf(name) });
+
+/** @param {Status} status */
+export const statusPill = (status, name = STATUS_NAMES[status]) =>
+  h("span.pill", { "data-tone": status }, icon(status), h("span", name));
+
+/** @param {string} label @param {number} value @param {number} max */
+export const meter = (label, value, max) =>
+  h("meter", { "aria-label": label, value, max, high: max * 0.8, optimum: 0 });
+
+/** @param {string} label @param {HTMLElement} control @param {Child} [help] */
+export const field = (label, control, help) =>
+  h("div", h("label.field", label, control), help && h("small", help));
+
+/** A page of its own, with controls beside its title. @param {string} title @param {Child[]} controls @param {...Child} body */
+export const page = (title, controls, ...body) =>
+  h(
+    "div.scroller",
+    { tabindex: 0 },
+    h("div.page", h("header", h("h1", title), ...controls), ...body),
+  );
 
 /** @param {Pick<Changes, "insertions" | "deletions">} changes */
 export function diffStat({ insertions, deletions }) {
   return h("span.stat", h("span.plus", `+${insertions}`), " ", h("span.minus", `−${deletions}`));
 }
 
-/** Text in a box that scrolls, also by keyboard. @param {...Child} text */
-export const codeBox = (...text) => h("pre.box", { tabindex: 0 }, ...text);
+/** Text in a box that scrolls, also by keyboard, and a button that copies it. @param {string} text */
+export function codeBox(text) {
+  const onclick = async () => {
+    await navigator.clipboard.writeText(text);
+    fill(copy, icon("success"));
+    setTimeout(() => fill(copy, icon("copy")), 1500);
+  };
+  const copy = h(
+    "button.quiet",
+    { type: "button", "aria-label": "Copy", title: "Copy", onclick },
+    icon("copy"),
+  );
+  // Browsers keep the clipboard from a page that came over plain HTTP from another machine.
+  return h("div.code", h("pre.box", { tabindex: 0 }, text), isSecureContext && copy);
+}
 
 /**
  * A section that opens. Its body is built when it does, so a closed one costs little.
@@ -72,34 +128,16 @@ export function fold(kind, summary, body, open = false) {
   return details;
 }
 
-/**
- * Buttons of which one is pressed.
- * @template {string} K
- * @param {string} label
- * @param {Record<K, Child[]>} choices
- * @param {NoInfer<K>} first
- * @param {(choice: K) => void} choose
- */
-export function switcher(label, choices, first, choose) {
-  const buttons = /** @type {K[]} */ (Object.keys(choices)).map((key) => {
-    const onclick = () => {
-      for (const other of buttons) other.ariaPressed = String(other === button);
-      choose(key);
-    };
-    const button = h(
-      "button",
-      { type: "button", "aria-pressed": String(key === first), onclick },
-      ...choices[key],
-    );
-    return button;
-  });
-  return h("div.switcher", { role: "group", "aria-label": label }, ...buttons);
-}
-
 /** Runs what the user asked for, one thing at a time, and shows why it failed. */
 export class Actions {
   alert = h("div.alert", { role: "alert" });
   #busy = false;
+  #explain;
+
+  /** @param {(error: unknown) => Child} explain */
+  constructor(explain = failure) {
+    this.#explain = explain;
+  }
 
   /**
    * Makes a handler for a click or a submit.
@@ -113,25 +151,38 @@ export class Actions {
       const control = /** @type {HTMLElement} */ (event.currentTarget);
       [this.#busy, control.ariaBusy] = [true, "true"];
       fill(this.alert);
-      await work().catch((error) => fill(this.alert, failure(error)));
+      await work().catch((error) => fill(this.alert, this.#explain(error)));
       [this.#busy, control.ariaBusy] = [false, null];
+      this.alert.scrollIntoView({ block: "nearest" });
     };
   }
 }
+
+/** The last load of each element: an earlier one that ends later must not replace it. @type {WeakMap<Element, unknown>} */
+const loads = new WeakMap();
 
 /**
  * Fills an element with what `load` makes, or with its failure and a way to try again.
  * @template {HTMLElement} E
  * @param {E} element
  * @param {() => Promise<Child[]>} load
+ * @param {() => void} [onFilled]
  */
-export function loading(element, load) {
+export function loading(element, load, onFilled) {
   if (!element.hasChildNodes()) fill(element, h("p.loading", icon("running"), "Loading…"));
-  const retry = h("button", { onclick: () => loading(element, load) }, "Try again");
-  load().then(
-    (children) => fill(element, ...children),
-    (error) => fill(element, h("div.blank", { role: "alert" }, failure(error), retry)),
-  );
+  /** @param {unknown} error */
+  const failed = (error) => {
+    const retry = h("button", { onclick: () => loading(element, load, onFilled) }, "Try again");
+    addEventListener("reconnect", () => retry.isConnected && retry.click(), { once: true });
+    return [h("div.blank", { role: "alert" }, failure(error), retry)];
+  };
+  const mine = load().catch(failed);
+  loads.set(element, mine);
+  mine.then((children) => {
+    if (loads.get(element) !== mine) return;
+    fill(element, ...children);
+    onFilled?.();
+  });
   return element;
 }
 

@@ -7,7 +7,7 @@ import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { capital, joined, moment } from "../format.js";
 import { icon } from "../icons.js";
-import { Actions, callout, codeBox, fold, loading, sentence } from "../widgets.js";
+import { Actions, callout, codeBox, fold, loading, page, sentence } from "../widgets.js";
 
 /** @param {Store} store @param {AbortSignal} signal */
 export function doctorPage(store, signal) {
@@ -15,22 +15,17 @@ export function doctorPage(store, signal) {
   /** @param {boolean} refresh */
   const examine = async (refresh) => report(await get(`v1/doctor?refresh=${refresh}`, signal));
   const onclick = actions.run(async () => fill(body, ...(await examine(true))));
-  const header = h(
-    "header",
-    h("h1", "Doctor"),
-    !store.grant.read_only && h("button", { onclick }, "Check again"),
-  );
-  return h(
-    "div.scroller",
-    { tabindex: 0 },
-    h(
-      "div.page",
-      header,
-      actions.alert,
-      loading(body, () => examine(false)),
-    ),
+  const again = !store.grant.read_only && h("button", { onclick }, "Check again");
+  return page(
+    "Doctor",
+    [again],
+    actions.alert,
+    loading(body, () => examine(false)),
   );
 }
+
+/** Whether it is a model's CLI, and not a shell or a terminal. @param {Agent} agent */
+export const isCodingCli = ({ protocol }) => protocol !== "text" && protocol !== "pty";
 
 /** @param {Report} report */
 function report({ ready, checked_at, agents, tools, mcp_servers, capabilities, system, warnings }) {
@@ -51,10 +46,11 @@ function report({ ready, checked_at, agents, tools, mcp_servers, capabilities, s
       hint,
     ),
   );
+  const clis = agents.filter(isCodingCli);
   return [
     h(
       "p.lead",
-      `${agents.filter((agent) => agent.ready).length} of ${agents.length} agents are ready. Checked ${moment(checked_at)}.`,
+      `Coding CLIs that are ready: ${clis.filter((agent) => agent.ready).length} of ${clis.length}. Checked ${moment(checked_at)}.`,
     ),
     !ready &&
       callout(
@@ -100,7 +96,7 @@ function agentCard({
   const tone = ready ? "success" : state === "missing" ? "queued" : "error";
   const verdict = ready ? "Ready" : state === "ok" ? "Not ready" : capital(state);
   const abilities = Object.entries(capabilities).flatMap(([ability, has]) =>
-    has === true ? [ability.replace("_", " ")] : [],
+    has === true ? [ability.replaceAll("_", " ")] : [],
   );
   return h(
     "section.card",

@@ -1,20 +1,28 @@
-/** @file What is shown without a token. */
+/** @file What is shown until a token has worked. */
 
-import { credentials } from "../api.js";
 import { h } from "../dom.js";
-import { callout, codeBox } from "../widgets.js";
+import { credentials } from "../state/credentials.js";
+import { blank, callout, codeBox, sentence } from "../widgets.js";
 
-export function signInPage() {
-  const token = h("input", {
-    type: "password",
-    required: true,
-    autocomplete: "off",
-    pattern: "\\s*[ -~]+\\s*",
-  });
+export const UNREACHABLE =
+  "The daemon cannot be reached. Reconnecting… If it has stopped, run `subagentd serve`.";
+
+/** @param {() => void} giveUp */
+export function waitingPage(giveUp) {
+  const leave = h("button", { onclick: giveUp }, "Use another token");
+  return h(
+    "main",
+    blank("running", "Waiting for the daemon", h("p", sentence(UNREACHABLE)), leave),
+  );
+}
+
+/** @param {(token: string) => void} signIn */
+export function signInPage(signIn) {
+  const token = h("input", { type: "password", required: true, autocomplete: "off" });
   /** @param {SubmitEvent} event */
   const onsubmit = (event) => {
     event.preventDefault();
-    credentials.set(token.value.trim());
+    signIn(token.value.trim());
   };
   const form = h(
     "form.signin",
@@ -28,7 +36,7 @@ export function signInPage() {
         callout(
           "error",
           "The daemon does not accept that token.",
-          "It may be mistyped or revoked.",
+          "It may be mistyped, cut short or revoked.",
         ),
       ),
     h("p", "Run this on the daemon's machine, and open the link that it prints:"),

@@ -1,171 +1,153 @@
-/** @file Recent tasks over time: a lane for each agent, a bar for each task, a colour for each outcome. */
+/** @file Recent tasks over time: a lane for each agent, a bar for each run, a colour for each outcome. */
 
+/** @import { Bar } from "../model/lanes.js" */
 /** @import { Store } from "../store.js" */
-/** @import { Status, Summary } from "../types.js" */
-import { every, fill, h, throttled } from "../dom.js";
-import { count, duration, joined, spent, STATUS_NAMES } from "../format.js";
+/** @import { Summary } from "../types.js" */
+import { Switcher } from "../controls.js";
+import { every, h, keyed, refill, styled, throttled } from "../dom.js";
+import { count, joined, span, spent, STATUS_NAMES } from "../format.js";
 import { icon } from "../icons.js";
-import { agentTag, blank, switcher } from "../widgets.js";
+import { activeSince, groupOf, GROUPS } from "../model/filter.js";
+import { layOut } from "../model/lanes.js";
+import { href } from "../store.js";
+import { agentTag, blank, page } from "../widgets.js";
 
 const MINUTE = 60_000;
+const NAMES = { "10m": "10 min", "1h": "Hour", "6h": "6 hours", "1d": "Day", "7d": "Week" };
 /** How far back each range goes, and how far apart its marks are, in minutes. */
 const RANGES = {
-  "10 min": [10, 2],
-  Hour: [60, 10],
-  "6 hours": [360, 60],
-  Day: [1440, 240],
-  Week: [10_080, 1440],
+  "10m": [10, 2],
+  "1h": [60, 10],
+  "6h": [360, 60],
+  "1d": [1440, 240],
+  "7d": [10_080, 1440],
 };
-const BARS_PER_LANE = 200;
-const ROWS_PER_LANE = 8;
-/** The share of the width that even the shortest task takes. */
-const NARROWEST = 0.008;
 
-/** @typedef {keyof typeof RANGES} Range */
-/** @typedef {{ task: Summary, from: number, to: number }} Bar As shares of the width. */
+/**
+ * @typedef {{ agent: string, tasks: Summary[], since: number, now: number }} Lane
+ * @typedef {{ group: keyof typeof GROUPS, number: number, link: string }} Total
+ */
 
 /** @param {Store} store @param {AbortSignal} signal */
 export function timelinePage(store, signal) {
-  /** @type {Range} */
-  let range = "Hour";
-  const body = h("div.stack");
-  const draw = () => store.loaded && fill(body, ...chart([...store.tasks.values()], range));
-  // A bar that is being pointed at, or has the focus, stays.
-  const redraw = throttled(() => body.querySelector("a:hover, a:focus") ?? draw(), 500);
-  const choices = /** @type {Record<Range, string[]>} */ (
-    Object.fromEntries(Object.keys(RANGES).map((name) => [name, [name]]))
+  const ranges = new Switcher(
+    store,
+    { name: "range", label: "Range", choices: NAMES, usual: "1h" },
+    signal,
   );
-  const ranges = switcher("Range", choices, range, (chosen) => {
-    range = chosen;
-    draw();
-  });
-  store.watch(redraw, signal);
-  every(5000, redraw, signal);
-  return h("div.scroller", h("div.page", h("header", h("h1", "Timeline"), ranges), body));
+  const [totals, lanes, axis] = [h("ul.totals"), h("div"), h("div.axis")];
+  const chart = h("div.chart", lanes, h("div.lane.scale", h("div"), axis));
+  const empty = blank(
+    "timeline",
+    "No task ran in this time",
+    h("p", "Choose a longer range, or start a task."),
+  );
+  const showTotals = totalList(totals, true);
+  const showLanes = keyed(lanes, (/** @type {Lane} */ { agent }) => agent, lane);
+  const draw = () => {
+    const [length, step] = RANGES[ranges.chosen()].map((minutes) => minutes * MINUTE);
+    const now = Date.now();
+    const since = now - length;
+    const tasks = [...store.tasks.values()].filter((task) => activeSince(task, since));
+    [chart.hidden, empty.hidden] = [!tasks.length, tasks.length > 0 || !store.loaded];
+    showTotals(totalsOf(tasks, since));
+    const byAgent = [...Map.groupBy(tasks, ({ agent }) => agent)].sort(([a], [b]) =>
+      a.localeCompare(b),
+    );
+    showLanes(byAgent.map(([agent, tasks]) => ({ agent, tasks, since, now })));
+    refill(axis, ...marks(since, now, step));
+  };
+  ranges.watch(draw);
+  store.watch(() => store.tasks, throttled(draw, 500), signal);
+  every(2000, draw, signal);
+  return page("Timeline", [ranges.element], totals, chart, empty);
 }
 
-/** @param {Summary[]} tasks @param {Range} range */
-function chart(tasks, range) {
-  const [length, step] = RANGES[range].map((minutes) => minutes * MINUTE);
-  const now = Date.now();
-  /** @param {number} time */
-  const share = (time) => 1 - (now - time) / length;
-  const bars = tasks
-    .map((task) => ({
-      task,
-      from: share(Date.parse(task.started_at ?? task.created_at)),
-      to: task.finished_at ? share(Date.parse(task.finished_at)) : 1,
-    }))
-    .filter(({ to }) => to > 0)
-    .sort((a, b) => a.from - b.from);
-  if (!bars.length)
-    return [
-      blank(
-        "timeline",
-        "No task ran in this time",
-        h("p", "Choose a longer range, or start a task."),
-      ),
-    ];
-
-  const marks = [];
+/** @param {number} since @param {number} now @param {number} step */
+function marks(since, now, step) {
+  /** @type {Intl.DateTimeFormatOptions} */
+  const format =
+    step < 1440 * MINUTE
+      ? { hour: "2-digit", minute: "2-digit", hourCycle: "h23" }
+      : { weekday: "short" };
   const offset = new Date().getTimezoneOffset() * MINUTE;
-  for (let time = now - ((now - offset) % step); time > now - length; time -= step) {
-    const label = new Date(time).toLocaleString(
-      [],
-      range === "Week"
-        ? { weekday: "short" }
-        : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" },
+  const found = [];
+  for (let time = now - ((now - offset) % step); time > since; time -= step)
+    found.push(
+      styled(h("span", new Date(time).toLocaleString([], format)), {
+        from: (time - since) / (now - since),
+      }),
     );
-    marks.push(placed(h("span", label), { from: share(time) }));
-  }
-  const lanes = [...Map.groupBy(bars, ({ task }) => task.agent)].sort(([a], [b]) =>
-    a.localeCompare(b),
+  return found;
+}
+
+/** @param {Summary[]} tasks @param {number} since @param {string} [agent] @returns {Total[]} */
+function totalsOf(tasks, since, agent) {
+  const groups = Map.groupBy(tasks, groupOf);
+  return /** @type {Total["group"][]} */ (Object.keys(GROUPS)).flatMap((group) => {
+    const link = href("", { status: group, agent, since: new Date(since).toISOString() });
+    return groups.has(group) ? [{ group, number: groups.get(group)?.length ?? 0, link }] : [];
+  });
+}
+
+/** Counts, each of which is a link to the list of those tasks. @param {HTMLElement} parent @param {boolean} isLarge */
+const totalList = (parent, isLarge) =>
+  keyed(
+    parent,
+    (/** @type {Total} */ { group }) => group,
+    ({ group }) => {
+      const figure = h("strong");
+      const anchor = isLarge
+        ? h("a.card", { "data-tone": group }, figure, h("span", icon(group), GROUPS[group]))
+        : h("a", { "data-tone": group }, icon(group, GROUPS[group]), figure);
+      /** @param {Total} total */
+      const show = ({ number, link }) => {
+        anchor.href = link;
+        refill(figure, number.toLocaleString("en"));
+      };
+      return { element: h("li", anchor), show };
+    },
   );
-  const totals = outcomes(bars).map(([status, number]) =>
-    h(
-      "li.card",
-      { "data-tone": status },
-      h("strong", number.toLocaleString("en")),
-      h("span", icon(status), STATUS_NAMES[status]),
-    ),
-  );
-  return [
-    h("ul.totals", null, ...totals),
-    h(
-      "div.chart",
-      null,
-      ...lanes.map(([agent, bars]) => lane(agent, bars)),
-      h("div.lane", h("div"), h("div.axis", null, ...marks)),
-    ),
+
+/** @param {Lane} lane */
+function lane({ agent }) {
+  const [tally, note, track] = [h("ul.tally"), h("small"), h("div.track")];
+  const [showTally, showBars] = [
+    totalList(tally, false),
+    keyed(track, (/** @type {Bar} */ { key }) => key, bar),
   ];
-}
-
-/** @param {string} agent @param {Bar[]} bars */
-function lane(agent, bars) {
-  /** Where the last bar of each row ends. @type {number[]} */
-  const ends = [];
-  const links = bars.slice(-BARS_PER_LANE).map(({ task, ...bar }) => {
-    const from = Math.min(Math.max(bar.from, 0), 1 - NARROWEST);
-    const to = Math.min(Math.max(bar.to, from + NARROWEST), 1);
-    const free = ends.findIndex((end) => end < from);
-    const row =
-      free >= 0
-        ? free
-        : ends.length < ROWS_PER_LANE
-          ? ends.length
-          : ends.indexOf(Math.min(...ends));
-    ends[row] = to;
-    const label = joined(task.title, STATUS_NAMES[task.status], duration(task));
-    const link = h(
-      "a",
-      {
-        href: `#/tasks/${task.task_id}`,
-        "data-tone": task.status,
-        title: label,
-        "aria-label": label,
-      },
-      to - from > 0.06 && task.title,
+  /** @param {Lane} lane */
+  const show = ({ tasks, since, now }) => {
+    const { bars, rows, leftOut } = layOut(tasks, since, now);
+    showTally(totalsOf(tasks, since, agent));
+    showBars(bars);
+    styled(track, { rows });
+    refill(
+      note,
+      joined(
+        spent(...tasks.map(({ usage }) => usage)),
+        leftOut > 0 && `${count(leftOut, "older run")} not drawn`,
+      ),
     );
-    return placed(link, { from, to, row });
-  });
-  /** @param {keyof Summary["usage"]} figure */
-  const sum = (figure) =>
-    bars.reduce(
-      (sum, { task }) => (task.usage[figure] === null ? sum : (sum ?? 0) + task.usage[figure]),
-      /** @type {number?} */ (null),
+  };
+  return {
+    element: h("section.lane", h("div.label", h("h2", agentTag(agent)), tally, note), track),
+    show,
+  };
+}
+
+/** @param {Bar} bar */
+function bar({ task }) {
+  const element = h("a", { href: `#/tasks/${task.task_id}` });
+  /** @param {Bar} bar */
+  const show = ({ run, from, to, row }) => {
+    element.title = element.ariaLabel = joined(
+      task.title,
+      STATUS_NAMES[run.status],
+      span((run.to ?? Date.now()) - run.from),
     );
-  const usage = spent({
-    input_tokens: sum("input_tokens"),
-    output_tokens: sum("output_tokens"),
-    cost_usd: sum("cost_usd"),
-  });
-  const tally = outcomes(bars).map(([status, number]) =>
-    h("span", { "data-tone": status }, icon(status, STATUS_NAMES[status]), `${number}`),
-  );
-  const cut =
-    bars.length > BARS_PER_LANE && h("small", `The last ${count(BARS_PER_LANE, "task")} are drawn`);
-  const label = h(
-    "div.label",
-    h("h2", agentTag(agent)),
-    h("div.tally", null, ...tally),
-    usage && h("small", usage),
-    cut,
-  );
-  return h("section.lane", label, placed(h("div.track", null, ...links), { rows: ends.length }));
-}
-
-/** @param {Bar[]} bars */
-function outcomes(bars) {
-  const groups = Map.groupBy(bars, ({ task }) => task.status);
-  const statuses = /** @type {Status[]} */ (Object.keys(STATUS_NAMES)).filter((status) =>
-    groups.has(status),
-  );
-  return statuses.map((status) => /** @type {const} */ ([status, groups.get(status)?.length ?? 0]));
-}
-
-/** Hands numbers to the style sheet. @param {HTMLElement} element @param {Record<string, number>} values */
-function placed(element, values) {
-  for (const [name, value] of Object.entries(values))
-    element.style.setProperty(`--${name}`, String(value));
-  return element;
+    element.dataset.tone = run.status;
+    refill(styled(element, { from, to, row }), to - from > 0.06 && task.title);
+  };
+  return { element, show };
 }

@@ -1,34 +1,40 @@
 /** @file The answer tab: the last turn's answer, rendered or as it was written. */
 
+/** @import { OpenTask } from "../state/open-task.js" */
 /** @import { Task } from "../types.js" */
-/** @import { LiveTask } from "./page.js" */
 import { get } from "../api.js";
+import { Switcher } from "../controls.js";
 import { fill, h } from "../dom.js";
 import { Markdown } from "../markdown.js";
-import { blank, callout, loading, switcher } from "../widgets.js";
+import { blank, callout, codeBox, loading } from "../widgets.js";
+import { readBack } from "./history.js";
 
 const MOST_BYTES = 256 * 1024;
 
-/** @param {LiveTask} live */
-export function answerTab(live) {
+/** @type {Record<string, string | undefined>} */
+const CUT_BY = { stopped: "was stopped", interrupted: "was interrupted", error: "failed" };
+
+/** @param {OpenTask} open */
+export function answerTab(open) {
   const column = h("div.column");
-  /** @type {number | null | undefined} */
-  let turn;
-  live.watch(({ final_turn }) => {
-    if (final_turn !== turn)
-      loading(column, async () =>
-        answer(await get(`${live.path}?max_bytes=${MOST_BYTES}`, live.signal)),
-      );
-    turn = final_turn;
-  });
+  open.store.watch(
+    () => open.now.final_turn,
+    () => loading(column, () => answer(open)),
+    open.signal,
+  );
   return h(
     "div.panel",
     h("div.scroller", { tabindex: 0, role: "region", "aria-label": "Answer" }, column),
   );
 }
 
-/** @param {Task} task */
-function answer({ final, final_turn, truncated }) {
+/** @param {OpenTask} open */
+async function answer({ store, path, plain, signal }) {
+  /** @type {Task} */
+  const { final, final_turn, output, truncated, seq } = await get(
+    `${path}?max_bytes=${MOST_BYTES}`,
+    signal,
+  );
   if (final === null)
     return [blank("queued", "No answer yet", h("p", "It appears here when the turn ends."))];
   if (!final.trim())
@@ -39,16 +45,21 @@ function answer({ final, final_turn, truncated }) {
         h("p", "The conversation shows what happened."),
       ),
     ];
-  const views = { Rendered: new Markdown(final).element, Source: h("div.output", h("pre", final)) };
-  const body = h("div", views.Rendered);
-  const toggle = switcher(
-    "Show as",
-    { Rendered: ["Rendered"], Source: ["Source"] },
-    "Rendered",
-    (view) => fill(body, views[view]),
-  );
+  const end = (await readBack(path, seq, signal)).findLast((event) => event.type === "turn_end");
+  const cutBy = CUT_BY[end?.outcome ?? ""];
+
+  const [body, source] = [h("div.answer"), codeBox(final)];
+  const choices = { rendered: "Rendered", source: "Source" };
+  const isProse = !plain && output === null;
+  const views =
+    isProse &&
+    new Switcher(store, { name: "view", label: "Show as", choices, usual: "rendered" }, signal);
+  if (views)
+    views.watch((view) => fill(body, view === "source" ? source : new Markdown(final).element));
+  else fill(body, source);
   return [
-    h("div.toolbar", h("span", `Turn ${final_turn}`), toggle),
+    h("div.toolbar", h("span", `Turn ${final_turn}`), views && views.element),
+    cutBy && callout("waiting", `This answer is partial: its turn ${cutBy}.`),
     truncated.includes("final") &&
       callout(
         "info",

@@ -1,212 +1,205 @@
-/** @file Turns events, in order, into the blocks of a conversation. The first may be any event. */
+/** @file How each block of a conversation looks. */
 
-/** @import { EventOf, TaskEvent } from "../types.js" */
-import { fill, h } from "../dom.js";
-import { joined, moment, spent } from "../format.js";
+/** @import { Icon } from "../icons.js" */
+/** @import { Block, BlockOf } from "../model/conversation.js" */
+/** @import { EventOf, Problem } from "../types.js" */
+import { fill, h, keyed } from "../dom.js";
+import { capital, joined, limits, moment, spent } from "../format.js";
 import { icon } from "../icons.js";
 import { Markdown } from "../markdown.js";
-import { codeBox, fold } from "../widgets.js";
+import { callout, codeBox, fold, revealed } from "../widgets.js";
+import { verdict } from "./reply.js";
 import { subject } from "./requests.js";
 
 /** A program's output is cut into parts of about this size, so that only the last is laid out again. */
 const PART_CHARACTERS = 4096;
 
-/** @type {Record<string, string>} */
-const FATES = {
-  accepted: "Not delivered yet",
-  delivered: "",
-  dropped: "Dropped: the agent did not get it",
-};
-/** @type {Record<string, string>} */
-const ENDINGS = {
-  success: "done",
-  error: "failed",
-  interrupted: "interrupted",
-  stopped: "stopped",
-};
+/** @type {Record<string, string | undefined>} */
+const FATES = { accepted: "Not delivered yet", dropped: "Dropped: the agent did not get it" };
+/** @type {Record<string, string | undefined>} */
+const ENDINGS = { success: "done", error: "failed" };
+/** @type {Record<string, string | undefined>} */
+const OUTAGES = { rate_limit: "is limited", auth: "is logged out", billing: "is out of credit" };
+/** @type {Record<BlockOf<"script">["state"], Icon>} */
+const SCRIPT_ICONS = { running: "running", passed: "success", failed: "error", skipped: "stopped" };
 
-export class Blocks {
-  element = h("div.blocks");
-  /** The block that the next piece of its type joins. @type {{ type: string, block: Markdown | Output }?} */
-  #growing = null;
-  /** The turn's text since its last tool call. @type {Markdown?} */
-  #lastWords = null;
-  /** What later events complete, by their id. @type {Map<string, (event: never) => void>} */
-  #open = new Map();
-  #plain;
+/**
+ * Makes a function that shows blocks in `parent`, and touches only those that have changed.
+ * @param {HTMLElement} parent
+ * @param {boolean} plain Whether text is a program's output, and not Markdown.
+ */
+export const blockList = (parent, plain) =>
+  keyed(
+    parent,
+    (/** @type {Block} */ block) => block.key,
+    ({ kind }) => (kind === "text" || kind === "thinking" ? growing(kind, plain) : redrawn(kind)),
+  );
 
-  /** @param {boolean} plain Whether text is a program's output, and not Markdown. */
-  constructor(plain) {
-    this.#plain = plain;
-  }
+/** @param {"text" | "thinking"} kind @param {boolean} plain */
+function growing(kind, plain) {
+  const body = kind === "text" && !plain ? new Markdown() : new Output();
+  return {
+    element: kind === "text" ? body.element : fold("thinking", ["Thinking"], () => [body.element]),
+    show: (/** @type {Block} */ block) =>
+      "text" in block && block.text !== body.text && body.set(block.text),
+  };
+}
 
-  /** @param {TaskEvent} event */
-  add(event) {
-    switch (event.type) {
-      case "text":
-      case "thinking":
-        return this.#piece(event);
-      case "message":
-        if (!this.#complete(`message ${event.message_id}`, event)) this.#message(event);
-        return;
-      case "tool_call":
-        return this.#call(event);
-      case "tool_result":
-        if (this.#complete(`call ${event.call_id}`, event)) return;
-        this.#call({
-          call_id: event.call_id,
-          tool: "other",
-          name: "",
-          summary: "An earlier tool call",
-        });
-        return void this.#complete(`call ${event.call_id}`, event);
-      case "request":
-        return this.#request(event);
-      case "answer":
-        return void this.#complete(`request ${event.request_id}`, event);
-      case "turn_end":
-        return this.#turnEnd(event);
-      case "notice":
-        return this.#append(h("p.notice", icon("info"), event.text));
-    }
-  }
+/** Draws a block anew when it changes. One that the reader has opened stays open. @param {Block["kind"]} kind */
+function redrawn(kind) {
+  const element = h("div", { "data-kind": kind });
+  /** @type {unknown[]} */
+  let drawn = [];
+  let isTouched = false;
+  element.addEventListener("click", () => (isTouched = true));
+  /** @param {Block} block */
+  const show = (block) => {
+    const fields = Object.values(block);
+    if (fields.length === drawn.length && fields.every((it, index) => it === drawn[index])) return;
+    drawn = fields;
+    const [before, hadFocus] = [element.querySelector("details"), element.matches(":focus-within")];
+    const after = fill(element, draw(block)).querySelector("details");
+    if (before && after && isTouched) after.open = before.open;
+    if (hadFocus) element.querySelector("summary")?.focus({ preventScroll: true });
+  };
+  return { element, show };
+}
 
-  /** @param {HTMLElement} block */
-  #append(block) {
-    this.#growing = null;
-    this.element.append(block);
-  }
-
-  /** @param {string} id @param {TaskEvent} event */
-  #complete(id, event) {
-    const complete = this.#open.get(id);
-    this.#open.delete(id);
-    complete?.(/** @type {never} */ (event));
-    return !!complete;
-  }
-
-  /** @param {EventOf<"text" | "thinking">} event */
-  #piece({ type, text }) {
-    if (this.#growing?.type !== type) {
-      const block = type === "text" && !this.#plain ? new Markdown() : new Output();
-      if (block instanceof Markdown) this.#lastWords = block;
-      this.#append(
-        type === "text" ? block.element : fold("thinking", ["Thinking"], () => [block.element]),
+/** @param {Block} block */
+function draw(block) {
+  switch (block.kind) {
+    case "message":
+      return message(block.event);
+    case "call":
+      return call(block);
+    case "request":
+      return settled(block);
+    case "script":
+      return script(block);
+    case "failure":
+      return problem(block.error, block.reason);
+    case "outage":
+      return outage(block.event);
+    case "settings":
+      return settings(block.event);
+    case "notice":
+      return notice("info", block.event.text);
+    case "merge":
+      return notice(
+        "merge",
+        `Merged into ${block.event.into}, at ${block.event.commit.slice(0, 8)}`,
       );
-      this.#growing = { type, block };
-    }
-    this.#growing.block.append(text);
-  }
-
-  /** @param {EventOf<"message">} event */
-  #message(event) {
-    const fate = h("small");
-    /** @param {EventOf<"message">} event */
-    const settle = ({ state }) =>
-      fill(fate, joined(event.truncated && "Only its start is shown", FATES[state]));
-    settle(event);
-    this.#open.set(`message ${event.message_id}`, settle);
-    this.#append(
-      h(
-        "div.message",
-        { title: moment(event.time) },
-        h("div", { tabindex: event.text.length > 200 && 0 }, event.text),
-        fate,
-      ),
-    );
-  }
-
-  /** @param {Pick<EventOf<"tool_call">, "call_id" | "tool" | "name" | "summary">} call */
-  #call({ call_id, tool, name, summary }) {
-    /** @type {EventOf<"tool_result"> | undefined} */
-    let result;
-    const [state, output] = [h("span.outcome.pending", icon("running", "No result yet")), h("div")];
-    const showOutput = () =>
-      fill(
-        output,
-        result?.truncated &&
-          h("small", "Only the end is shown. The rest is in stdout.jsonl, under Details."),
-        result?.output
-          ? codeBox(result.output)
-          : h("small", result ? "No output." : "No result yet."),
-      );
-    const label = tool === "shell" || summary.startsWith(name) ? summary : `${name} ${summary}`;
-    const kind = tool === "network" || tool === "outside" ? "other" : tool;
-    const block = fold("call", [icon(kind), h("code", label), state], () => [
-      (summary.length > 60 || summary.includes("\n")) && codeBox(summary),
-      showOutput(),
-    ]);
-    this.#open.set(`call ${call_id}`, (/** @type {EventOf<"tool_result">} */ event) => {
-      result = event;
-      const tone = event.outcome === "ok" ? "success" : "error";
-      state.replaceWith(
-        h(
-          "span.outcome",
-          { "data-tone": tone },
-          tone === "success" ? icon(tone, "ok") : event.outcome,
-        ),
-      );
-      if (output.hasChildNodes()) showOutput();
-    });
-    this.#lastWords = null;
-    this.#append(block);
-  }
-
-  /** While it is open, its card stands for it. @param {EventOf<"request">} request */
-  #request(request) {
-    const place = h("div", { hidden: true });
-    this.#open.set(`request ${request.request_id}`, (/** @type {EventOf<"answer">} */ answer) => {
-      const { decision, remember, scope, note, actor, by } = answer;
-      const once = remember ? "Always allowed" : "Allowed";
-      const allowed = scope ? `Allowed for the ${scope}` : once;
-      const verdict = decision
-        ? { allow: allowed, deny: "Denied" }[decision]
-        : answer.answer === null
-          ? "Withdrawn"
-          : "Answered";
-      const said = h(
-        "span.verdict",
-        { "data-tone": decision && { allow: "success", deny: "error" }[decision] },
-        `${verdict} by ${actor ?? by}`,
-      );
-      place.replaceWith(
-        fold("settled", [said, h("span.gist", note ?? answer.answer ?? request.summary)], () => [
-          subject(request),
-          (note ?? answer.answer) && h("p", note ?? answer.answer),
-        ]),
-      );
-    });
-    this.#append(place);
-  }
-
-  /** @param {EventOf<"turn_end">} event */
-  #turnEnd({ turn, outcome, final, usage, error, time }) {
-    // The answer is usually the text that has just been streamed.
-    if (!this.#plain && final.trim() && !this.#lastWords?.text.includes(final.trim())) {
-      if (this.#lastWords && final.includes(this.#lastWords.text.trim()))
-        this.#lastWords.element.remove();
-      this.#append(new Markdown(final).element);
-    }
-    for (const pending of this.element.querySelectorAll(".pending"))
-      pending.classList.add("abandoned");
-    this.#lastWords = null;
-    this.#append(
-      h(
+    case "turn_end": {
+      const { turn, outcome, usage, time } = block.event;
+      return h(
         "p.turn",
-        { title: joined(moment(time), error?.message) },
+        { title: moment(time) },
         joined(`Turn ${turn} ${ENDINGS[outcome] ?? outcome}`, spent(usage)),
-      ),
-    );
+      );
+    }
   }
+}
+
+/** @param {Icon} symbol @param {string} text */
+const notice = (symbol, text) => h("p.notice", icon(symbol), text);
+
+/** @param {Problem} error @param {string?} [reason] */
+export function problem({ message, hint }, reason) {
+  const [first, ...rest] = message.split("\n");
+  // A script's own block has its output.
+  const more = reason === "setup" || reason === "check_failed" ? "" : rest.join("\n").trim();
+  return callout("error", first.replace(/:$/, "."), hint, more && codeBox(more));
+}
+
+/** @param {EventOf<"message">} event */
+function message({ text, state, truncated, time }) {
+  return h(
+    "div.message",
+    { title: moment(time), "data-state": state },
+    h("div", { tabindex: text.length > 200 && 0 }, text),
+    h("small", joined(truncated && "Only its start is shown", FATES[state])),
+  );
+}
+
+/** @param {BlockOf<"call">} block */
+function call({ call, result, isOpen }) {
+  const { tool = "other", name = "", summary = "An earlier tool call" } = call ?? {};
+  const label = tool === "shell" || summary.startsWith(name) ? summary : `${name} ${summary}`;
+  const outcome = result
+    ? h(
+        "span.outcome",
+        { "data-tone": result.outcome === "ok" ? "success" : "error" },
+        result.outcome === "ok" ? icon("success", "ok") : result.outcome,
+      )
+    : isOpen && h("span.outcome.pending", icon("running", "No result yet"));
+  return fold("call", [icon(tool), h("code", revealed(label)), outcome], () => [
+    (summary.length > 30 || summary.includes("\n")) && h("pre.box.whole", revealed(summary)),
+    result?.truncated &&
+      h("small", "Only the end is shown. The rest is in stdout.jsonl, under Details."),
+    result?.output
+      ? codeBox(result.output)
+      : h("small", result ? "No output." : isOpen ? "No result yet." : "It gave no result."),
+  ]);
+}
+
+/** @param {BlockOf<"request">} block */
+function settled({ request, answer, endedBy }) {
+  if (!answer) return null;
+  const { decision, note, rules = [] } = answer;
+  const words = note ?? answer.answer;
+  const tone = decision && { allow: "success", deny: "error" }[decision];
+  const summary = [
+    h("span.verdict", { "data-tone": tone }, verdict(answer, endedBy)),
+    h("span.gist", words ?? (rules.join(", ") || request.summary)),
+  ];
+  return fold("settled", summary, () => [...subject(request), words && h("p", words)]);
+}
+
+/** @param {BlockOf<"script">} block */
+function script({ name, state, command, output }) {
+  const summary = [
+    h("span.outcome", { "data-tone": state }, icon(SCRIPT_ICONS[state])),
+    h("strong", `${capital(name)} ${state}`),
+    h("code", command),
+  ];
+  const isRunning = state === "running";
+  const shown = isRunning ? output.split("\n").slice(-13).join("\n") : output;
+  const remark = isRunning
+    ? "Its newest line is added every two seconds."
+    : !output.trim() && "No output.";
+  const body = () => [shown.trim() && codeBox(shown), remark && h("small", remark)];
+  return fold("call.script", summary, body, isRunning || state === "failed");
+}
+
+/** @param {EventOf<"outage">} event */
+function outage({ outage: { agent, reason, error, retry_at } }) {
+  const until = reason === "rate_limit" ? ` until ${moment(retry_at)}` : "";
+  const state = OUTAGES[reason] ?? "cannot reach its model";
+  return callout("waiting", `\`${agent}\` ${state}${until}. The task goes on.`, error.message);
+}
+
+/** @param {EventOf<"settings">} event */
+function settings({ agent, model, effort, mode, sandbox, budget, why }) {
+  const changes = joined(
+    agent && `Now with ${agent}`,
+    model && `Model ${model}`,
+    effort && `Effort ${effort}`,
+    mode && `Now in ${mode} mode`,
+    sandbox !== undefined && (sandbox ? "Sandbox on" : "Sandbox off"),
+    budget && (limits(budget) ? `Budget ${limits(budget)}` : "No budget"),
+  );
+  return notice("change", `${changes || "Its settings have changed"}: ${why}`);
 }
 
 class Output {
   element = h("div.output");
+  text = "";
   #part = this.element.appendChild(h("pre"));
   #length = 0;
 
-  /** @param {string} text */
-  append(text) {
+  /** @param {string} whole It begins with the text that was there. */
+  set(whole) {
+    const text = whole.slice(this.text.length);
     const cut = this.#length > PART_CHARACTERS ? text.indexOf("\n") + 1 : 0;
     if (cut) {
       this.#part.append(text.slice(0, cut));
@@ -214,5 +207,6 @@ class Output {
     }
     this.#part.append(text.slice(cut));
     this.#length += text.length - cut;
+    this.text = whole;
   }
 }

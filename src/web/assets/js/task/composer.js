@@ -1,68 +1,93 @@
-/** @file The box that sends a message to a task. */
+/**
+ * @file The box that sends a message to a task.
+ *
+ * What a text is for is settled when its first letter is typed: it answers the question that is
+ * open then, or else it is a message. So a request that arrives meanwhile cannot take it.
+ */
 
-/** @import { Task } from "../types.js" */
-/** @import { LiveTask } from "./page.js" */
-import { poster } from "../api.js";
-import { h } from "../dom.js";
+/** @import { OpenTask } from "../state/open-task.js" */
+import { post } from "../api.js";
+import { binder } from "../controls.js";
+import { h, refill } from "../dom.js";
 import { icon } from "../icons.js";
 import { Actions, submitOnCtrlEnter } from "../widgets.js";
 
-/** By task, so that looking at another one loses nothing. @type {Map<string, string>} */
-const drafts = new Map();
+export class Composer {
+  #text = h("textarea", { rows: 1, required: true, "aria-label": "Message" });
+  #actions = new Actions();
+  #draft;
+  #open;
 
-/** @param {LiveTask} live */
-export function composer(live) {
-  const [actions, post] = [new Actions(), poster()];
-  const oninput = () => void drafts.set(live.path, text.value);
-  const text = h(
-    "textarea",
-    { rows: 1, required: true, "aria-label": "Message", oninput },
-    drafts.get(live.path),
-  );
-  /** @param {"now" | "next" | "interrupt"} when */
-  const send = (when) =>
-    actions.run(async () => {
-      if (!text.reportValidity()) return;
-      const message = text.value;
-      await post(`${live.path}/send`, { message, when });
-      if (text.value === message) text.value = "";
-      oninput();
-      live.refresh();
+  /** @param {OpenTask} open */
+  constructor(open) {
+    const { store, signal } = open;
+    this.#open = open;
+    this.#draft = store.draft(`message ${open.id}`, { message: "", question: 0 });
+    this.#text.addEventListener("input", () => this.#draft.set({ question: this.#question() }));
+    binder(store, this.#draft, signal)("message", this.#text);
+
+    /** @param {string} name @param {"next" | "interrupt"} when @param {string} title */
+    const other = (name, when, title) =>
+      h("button.quiet", { type: "button", title, onclick: this.#send(when) }, name);
+    const whileBusy = [
+      other("Queue", "next", "Send it when this turn has ended"),
+      other("Interrupt", "interrupt", "End this turn, and go on with the message"),
+    ];
+    const submit = h("button.primary", { title: "Ctrl+Enter" });
+    const show = () => {
+      const { status, agent } = open.now;
+      const isBusy = status === "running" || status === "waiting";
+      const invitation = isBusy || status === "queued" ? `Message ${agent}…` : "Follow up…";
+      for (const button of whileBusy) button.hidden = !isBusy;
+      this.#text.placeholder = this.#question() ? "Answer the question…" : invitation;
+      refill(submit, icon("send"), this.#question() ? "Send answer" : "Send");
+    };
+    open.watch(show);
+    store.watch(() => this.#question(), show, signal);
+    const form = h(
+      "form.composer",
+      { onsubmit: this.#send("steer"), onkeydown: submitOnCtrlEnter },
+      this.#text,
+      h("div", null, ...whileBusy, submit),
+    );
+    this.element = h("div", this.#actions.alert, form);
+  }
+
+  /** Takes over a text that has lost its own field. @param {string} text @param {boolean} focus */
+  adopt(text, focus) {
+    if (text)
+      this.#draft.set({
+        message: `${this.#draft.value.message}\n${text}`.trimStart(),
+        question: 0,
+      });
+    if (focus) this.#text.focus();
+  }
+
+  /** The id of the open question that the text is for, or 0. */
+  #question() {
+    const { message, question } = this.#draft.value;
+    const { now, store } = this.#open;
+    const asked = now.requests.find(
+      (it) => it.kind === "question" && (!message || it.request_id === question),
+    );
+    return asked && !store.grant.no_answer ? asked.request_id : 0;
+  }
+
+  /** @param {"steer" | "next" | "interrupt"} when */
+  #send(when) {
+    return this.#actions.run(async () => {
+      if (!this.#text.reportValidity()) return;
+      const [{ message }, { path }, question] = [this.#draft.value, this.#open, this.#question()];
+      if (question && when === "steer")
+        await post(`${path}/requests/${question}`, { answer: message });
+      else await this.#draft.post(`${path}/send`, { message, when });
+      // More may have been typed while that took.
+      const typed = this.#draft.value.message;
+      this.#draft.set({
+        message: typed.startsWith(message) ? typed.slice(message.length) : typed,
+        question: 0,
+      });
+      this.#open.refresh();
     });
-  const whileBusy = [
-    h(
-      "button.quiet",
-      { type: "button", title: "Send it when this turn has ended", onclick: send("next") },
-      "Queue",
-    ),
-    h(
-      "button.quiet",
-      {
-        type: "button",
-        title: "End this turn, and go on with the message",
-        onclick: send("interrupt"),
-      },
-      "Interrupt",
-    ),
-  ];
-  live.watch((task) => {
-    for (const button of whileBusy)
-      button.hidden = task.status !== "running" && task.status !== "waiting";
-    text.placeholder = invitation(task);
-  });
-  const submit = h("button.primary", { title: "Ctrl+Enter" }, icon("send"), "Send");
-  const form = h(
-    "form.composer",
-    { onsubmit: send("now"), onkeydown: submitOnCtrlEnter },
-    text,
-    h("div", null, ...whileBusy, submit),
-  );
-  return h("div", actions.alert, form);
-}
-
-/** What Send would do. @param {Task} task */
-function invitation({ status, requests, agent }) {
-  if (requests.length)
-    return requests[0].kind === "question" ? "Answer the question…" : "Deny, and say what to do…";
-  return status === "running" || status === "queued" ? `Message ${agent}…` : "Follow up…";
+  }
 }

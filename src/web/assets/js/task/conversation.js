@@ -5,21 +5,23 @@
  * it stands still until they come back. So neither a long log nor a fast one can freeze the page.
  */
 
-/** @import { Task, TaskEvent } from "../types.js" */
-/** @import { LiveTask } from "./page.js" */
+/** @import { TaskEvent } from "../types.js" */
+/** @import { OpenTask } from "../state/open-task.js" */
 import { fill, h, refill, sleep, until } from "../dom.js";
 import { count, isFinished } from "../format.js";
 import { icon } from "../icons.js";
-import { Actions, callout, codeBox, failure } from "../widgets.js";
-import { Blocks } from "./blocks.js";
+import { conversationOf } from "../model/conversation.js";
+import { Actions, failure } from "../widgets.js";
+import { blockList } from "./blocks.js";
 import { PORTION, readBack, readPage, weigh } from "./history.js";
+import { outlook } from "./outlook.js";
 
 /** The events that leave the task's status as it is. */
 const OUTPUT = ["text", "thinking", "tool_call", "tool_result", "notice"];
 
-/** @param {LiveTask} live */
-export function conversationTab(live) {
-  return new Conversation(live).element;
+/** @param {OpenTask} open */
+export function conversationTab(open) {
+  return new Conversation(open).element;
 }
 
 class Conversation {
@@ -40,7 +42,8 @@ class Conversation {
     icon("down"),
     "Latest",
   );
-  #log = h("div");
+  #log = h("div.blocks");
+  #trouble = h("div.alert");
   #scroller = h("div.scroller", {
     tabindex: 0,
     role: "region",
@@ -48,28 +51,23 @@ class Conversation {
     onscroll: () => this.#scrolled(),
   });
   element = h("div.panel", this.#scroller, this.#latest);
-  #live;
-  #blocks;
+  #open;
+  #showBlocks;
 
-  /** @param {LiveTask} live */
-  constructor(live) {
-    this.#live = live;
-    this.#blocks = new Blocks(live.plain);
-    const [streams, progress] = [h("div.streams"), h("div")];
+  /** @param {OpenTask} open */
+  constructor(open) {
+    this.#open = open;
+    this.#showBlocks = blockList(this.#log, open.plain);
     const column = h(
       "div.column",
       this.#earlier,
       this.#actions.alert,
+      this.#trouble,
       this.#log,
-      streams,
-      progress,
+      ...outlook(open),
     );
     this.#scroller.append(column);
-    live.watch((task) => {
-      column.dataset.status = task.status;
-      refill(streams, ...otherOutput(task, live));
-      refill(progress, outlook(task));
-    });
+    open.watch(({ status }) => (column.dataset.status = status));
     const sizes = new ResizeObserver(() => this.#atEnd && this.#toEnd());
     for (const element of [column, this.#scroller]) sizes.observe(element);
     // Opening a tool call must not push it out of sight.
@@ -82,44 +80,47 @@ class Conversation {
   }
 
   async #follow() {
-    const { signal } = this.#live;
+    const { signal } = this.#open;
     while (!signal.aborted) {
       try {
         await until(document, "visibilitychange", () => !document.hidden, signal);
         await (this.#room > 0 ? this.#extend() : this.#jump());
         await sleep(30);
       } catch (error) {
-        if (!this.#events.length) refill(this.#log, failure(error));
-        this.#live.refresh();
+        if (!this.#events.length) refill(this.#trouble, failure(error));
+        this.#open.refresh();
         await sleep(1000);
       }
     }
   }
 
   async #extend() {
-    const [live, after] = [this.#live, this.#events.at(-1)?.seq ?? 0];
+    const [open, after] = [this.#open, this.#events.at(-1)?.seq ?? 0];
     // A finished task needs no connection: the list's stream tells if it is resumed.
-    await until(live, "change", () => !isFinished(live.now) || live.now.seq > after, live.signal);
-    const events = await readPage(live.path, { after, wait: "20s" }, live.signal);
-    if (!events.length || events.some(({ type }) => !OUTPUT.includes(type))) live.refresh();
+    await until(
+      open.store,
+      "change",
+      () => !isFinished(open.now) || open.now.seq > after,
+      open.signal,
+    );
+    const events = await readPage(open.path, { after, wait: "20s" }, open.signal);
+    if (!events.length || events.some(({ type }) => !OUTPUT.includes(type))) open.refresh();
     this.#room -= weigh(events);
-    if (this.#room <= 0) return;
-    this.#events.push(...events);
-    for (const event of events) this.#blocks.add(event);
+    if (this.#room > 0) this.#show([...this.#events, ...events]);
   }
 
   async #jump() {
-    const { path, signal } = this.#live;
+    const { path, signal } = this.#open;
     await until(this.element, "moved", () => this.#atEnd, signal);
-    await this.#live.fetch();
-    this.#show(await readBack(path, this.#live.now.seq, signal));
+    await this.#open.fetch();
+    this.#show(await readBack(path, this.#open.now.seq, signal));
     this.#room = PORTION;
     await sleep(200);
   }
 
   async #showEarlier() {
     const [first] = this.#events;
-    const earlier = await readBack(this.#live.path, first.seq - 1, this.#live.signal);
+    const earlier = await readBack(this.#open.path, first.seq - 1, this.#open.signal);
     if (this.#events[0] !== first) return;
     const scroller = this.#scroller;
     const below = scroller.scrollHeight - scroller.scrollTop;
@@ -130,11 +131,11 @@ class Conversation {
   /** @param {TaskEvent[]} events */
   #show(events) {
     this.#events = events;
-    this.#blocks = new Blocks(this.#live.plain);
-    for (const event of events) this.#blocks.add(event);
-    fill(this.#log, this.#blocks.element);
+    this.#showBlocks(conversationOf(events, this.#open.plain));
+    fill(this.#trouble);
     const before = (events[0]?.seq ?? 1) - 1;
-    fill(this.#earlier, `Show earlier (${count(before, "event")})`).hidden = !before;
+    refill(this.#earlier, `Show earlier (${count(before, "event")})`);
+    this.#earlier.hidden = !before;
   }
 
   /** Only a move upwards leaves the end: growing content also moves the end away. */
@@ -152,30 +153,4 @@ class Conversation {
     this.#scroller.scrollTop = this.#scroller.scrollHeight;
     this.#scrolled();
   }
-}
-
-/** What is in no event: a terminal's screen, and stderr where it matters. @param {Task} task @param {LiveTask} live */
-function otherOutput(task, { protocol, plain }) {
-  /** @param {string} caption @param {string} text */
-  const figure = (caption, text) =>
-    !!text.trim() && h("figure", h("figcaption", caption), codeBox(text));
-  return [
-    protocol === "pty" && figure("Screen", task.stdout_tail),
-    (plain || task.status === "error") && figure("Standard error", task.stderr_tail),
-  ];
-}
-
-/** @param {Task} task */
-function outlook({ status, reason, error, activity }) {
-  if (error) return callout("error", error.message, error.hint);
-  if (reason === "shutdown")
-    return callout(
-      "info",
-      "The daemon shut down and stopped this task.",
-      "Send a message to resume it.",
-    );
-  return (
-    (status === "running" || status === "queued") &&
-    h("p.progress", { "data-tone": status }, icon(status), h("span", activity))
-  );
 }

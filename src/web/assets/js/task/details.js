@@ -2,10 +2,10 @@
 
 /** @import { Child } from "../dom.js" */
 /** @import { Task } from "../types.js" */
-/** @import { LiveTask } from "./page.js" */
+/** @import { OpenTask } from "../state/open-task.js" */
 import { download } from "../api.js";
 import { h, refill } from "../dom.js";
-import { joined, moment } from "../format.js";
+import { joined, limits, moment } from "../format.js";
 import { icon } from "../icons.js";
 import { Actions, callout } from "../widgets.js";
 
@@ -18,13 +18,13 @@ const FILES = [
   "session.json",
 ];
 
-/** @param {LiveTask} live */
-export function detailsTab(live) {
+/** @param {OpenTask} open */
+export function detailsTab(open) {
   const [warnings, record, actions] = [h("div.stack"), h("dl.record"), new Actions()];
   /** @param {string} name @param {string} route */
   const button = (name, route) => {
     const onclick = actions.run(() =>
-      download(`${live.path}/${route}`, `${live.now.task_id.slice(0, 8)}-${name}`),
+      download(`${open.path}/${route}`, `${open.id.slice(0, 8)}-${name}`),
     );
     return h("button", { onclick }, icon("download"), name);
   };
@@ -33,7 +33,7 @@ export function detailsTab(live) {
     button("log.txt", "stdout"),
     ...FILES.map((name) => button(name, `files/${name}`)),
   );
-  live.watch((task) => {
+  open.watch((task) => {
     refill(warnings, ...task.warnings.map((warning) => callout("waiting", warning)));
     refill(
       record,
@@ -63,7 +63,17 @@ function facts(task) {
   return {
     Id: code(task.task_id),
     Status: joined(task.status, task.reason),
-    Agent: joined(task.agent, task.model, `${task.mode} mode`, task.sandboxed ? "sandboxed" : null),
+    Agent: joined(
+      task.agent,
+      task.model,
+      task.effort,
+      `${task.mode} mode`,
+      task.sandboxed ? "sandboxed" : null,
+    ),
+    "Falls back on": task.fallback.join(", "),
+    Budget: limits(task.budget),
+    Project: task.project,
+    Node: task.node,
     "Working directory": code(task.cwd),
     Branch: code(task.worktree?.branch),
     "Base commit": code(task.worktree?.base),

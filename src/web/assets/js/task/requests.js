@@ -1,17 +1,19 @@
 /** @file The approvals and questions that a task is waiting on. */
 
-/** @import { Grant, Request } from "../types.js" */
-/** @import { LiveTask } from "./page.js" */
-import { post } from "../api.js";
-import { arrange, every, h, refill } from "../dom.js";
+/** @import { OpenTask } from "../state/open-task.js" */
+/** @import { Request } from "../types.js" */
+/** @import { Composer } from "./composer.js" */
+import { every, h, keyed, refill } from "../dom.js";
 import { count, span } from "../format.js";
 import { icon } from "../icons.js";
-import { Actions, codeBox, sentence } from "../widgets.js";
+import { parsePatch } from "../model/patch.js";
+import { revealed, sentence } from "../widgets.js";
+import { replyDraft, replyForm } from "./reply.js";
 
-/** Characters that are invisible or reorder others, and so could disguise a command. */
-const UNSEEN = /((?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}])/u;
 /** Beyond this many lines a patch is still whole, but has no colours. */
 const COLOURED_LINES = 5000;
+/** For so long after the cards have changed, a press was meant for what stood there before. */
+const SETTLING_MS = 600;
 
 const WISHES = {
   shell: "run a command",
@@ -24,139 +26,106 @@ const WISHES = {
   other: "use a tool",
 };
 
-/** @param {LiveTask} live @param {Grant} grant */
-export function requestCards(live, grant) {
-  const element = h("div.requests", { "aria-live": "polite" });
-  /** Kept from one status to the next, with what has been typed into them. @type {Map<number, HTMLElement>} */
-  let cards = new Map();
+/** @param {OpenTask} open @param {Composer?} composer */
+export function requestCards(open, composer) {
+  const cards = h("div.cards-asking", { "aria-live": "polite" });
+  const show = keyed(
+    cards,
+    (/** @type {Request} */ it) => it.request_id,
+    (it) => ({ element: card(open, it) }),
+  );
+  const element = scrolling(cards);
+  const settle = ignorePresses(cards);
   const countDown = () => {
-    for (const time of element.querySelectorAll("time"))
+    for (const time of cards.querySelectorAll("time"))
       refill(time, `${span(Date.parse(time.dateTime) - Date.now(), 1)} left`);
   };
-  live.watch(({ requests }) => {
-    cards = new Map(
-      requests.map((it) => [it.request_id, cards.get(it.request_id) ?? card(live, it, grant)]),
-    );
-    arrange(element, [...cards.values()]);
+  /** @type {Request[]} */
+  let shown = [];
+  const change = () => {
+    const [{ requests }, focused] = [open.now, document.activeElement];
+    const gone = shown.filter((old) => !requests.some((it) => it.request_id === old.request_id));
+    show((shown = requests));
+    element.hidden = !requests.length;
+    // What was being typed for a request that someone else has settled is not lost, nor is the focus.
+    const typed = gone.map((request) => replyDraft(open, request).value.text).filter(Boolean);
+    const lostFocus = focused?.isConnected === false;
+    composer?.adopt(typed.join("\n"), lostFocus && focused instanceof HTMLInputElement);
+    if (lostFocus && document.activeElement === document.body) element.focus();
+    settle();
     countDown();
-  });
-  every(1000, countDown, live.signal);
+  };
+  open.store.watch(() => open.now.requests.map((it) => it.request_id).join(), change, open.signal);
+  every(1000, countDown, open.signal);
   return element;
 }
 
-/** The whole command, patch or question. @param {Request} request */
-export function subject({ kind, tool, detail }) {
-  if (kind === "question") return h("p.question", detail);
-  const lines = detail.split("\n");
-  if (tool !== "edit" || lines.length > COLOURED_LINES) return codeBox(revealed(detail));
-  const patch = lines.map((line) => {
-    const change = /^(\+\+\+ |--- |@@)/.test(line)
-      ? "hunk"
-      : { "+": "added", "-": "removed" }[line[0]];
-    return h("span.line", { "data-change": change }, revealed(line));
-  });
-  return codeBox(...patch);
+/** Makes a function that disables the buttons for a moment, without taking the focus from them. @param {HTMLElement} cards */
+function ignorePresses(cards) {
+  let timer = 0;
+  /** @param {Event} event */
+  const block = (event) => {
+    if (!(event.target instanceof Element && event.target.closest("[aria-disabled]"))) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  cards.addEventListener("click", block, { capture: true });
+  /** @param {"true"?} state */
+  const mark = (state) =>
+    cards.querySelectorAll("button").forEach((it) => (it.ariaDisabled = state));
+  return () => {
+    mark("true");
+    clearTimeout(timer);
+    timer = setTimeout(() => mark(null), SETTLING_MS);
+  };
 }
 
-/** @param {string} text */
-function revealed(text) {
-  const fragment = document.createDocumentFragment();
-  text.split(UNSEEN).forEach((part, index) => {
-    fragment.append(
-      index % 2
-        ? h("mark", `U+${part.codePointAt(0)?.toString(16).toUpperCase().padStart(4, "0")}`)
-        : part,
-    );
-  });
-  return fragment;
+/** A card is never cut: its buttons come after its last line, and a cue says that there is more. @param {HTMLElement} cards */
+function scrolling(cards) {
+  const end = h("div.end");
+  const onclick = () => element.scrollTo({ top: element.scrollHeight });
+  const cue = h("button.cue", { hidden: true, onclick }, icon("down"), "More below");
+  const element = h("div.requests", { tabindex: -1 }, cards, h("div.cue-place", cue), end);
+  const observer = new IntersectionObserver(
+    (entries) => (cue.hidden = entries.at(-1)?.isIntersecting ?? true),
+    { root: element, rootMargin: "16px" },
+  );
+  observer.observe(end);
+  return element;
 }
 
-/** @param {LiveTask} live @param {Request} request @param {Grant} grant */
-function card(live, request, grant) {
-  const mayAnswer = !grant.read_only && !grant.no_answer;
-  const actions = new Actions();
-  /** @param {() => object} body */
-  const answer = (body) =>
-    actions.run(() =>
-      post(`${live.path}/requests/${request.request_id}`, body()).finally(live.refresh),
-    );
-  const isQuestion = request.kind === "question";
-  const title = `${live.now.agent} ${isQuestion ? "has a question" : `wants to ${WISHES[request.tool] ?? WISHES.other}`}`;
-  // Its box scrolls, so say that there is more than meets the eye.
-  const lines = request.detail.trimEnd().split("\n").length;
-  const length = !isQuestion && lines > 3 && h("small", ` ${count(lines, "line")}`);
+/** The whole command, patch or question, and where it applies. @param {Request} request */
+export function subject({ kind, tool, detail, cwd }) {
+  if (kind === "question") return [h("p.question", detail)];
+  const isPatch = tool === "edit" && detail.split("\n").length <= COLOURED_LINES;
+  const lines = isPatch
+    ? parsePatch(detail).map(({ change, text }) =>
+        h("span.line", { "data-change": change }, revealed(text)),
+      )
+    : [revealed(detail)];
+  return [h("pre.box.whole", null, ...lines), cwd && h("p.why", "In ", h("code", revealed(cwd)))];
+}
+
+/** @param {OpenTask} open @param {Request} request */
+function card(open, request) {
+  const { kind, tool, detail, why, expires_at } = request;
+  const { read_only, no_answer } = open.store.grant;
+  const wish = kind === "question" ? "has a question" : `wants to ${WISHES[tool] ?? WISHES.other}`;
+  const lines = detail.trimEnd().split("\n").length;
+  const length = kind !== "question" && lines > 3 && h("small", ` ${count(lines, "line")}`);
   const expiry =
-    request.expires_at &&
+    expires_at &&
     h("time", {
-      datetime: request.expires_at,
+      datetime: expires_at,
       title: "It is denied if nobody answers in time",
       "aria-live": "off",
     });
   return h(
     "section.request",
     { "data-tone": "waiting" },
-    h("div.ask", icon("waiting"), h("h2", title, length), expiry),
-    subject(request),
-    request.why && h("p.why", sentence(request.why)),
-    mayAnswer
-      ? (isQuestion ? questionForm : approvalForm)(request, answer, grant)
-      : h("p.why", "This token may not answer."),
-    actions.alert,
+    h("div.ask", icon("waiting"), h("h2", `${open.now.agent} ${wish}`, length), expiry),
+    ...subject(request),
+    why && h("p.why", sentence(why)),
+    read_only || no_answer ? h("p.why", "This token may not answer.") : replyForm(open, request),
   );
 }
-
-/** @typedef {(request: Request, answer: (body: () => object) => (event: Event) => void, grant: Grant) => HTMLElement} Form */
-
-/** Enter in the note denies: text never approves. @type {Form} */
-const approvalForm = ({ rules = [] }, answer, grant) => {
-  const note = h("input", {
-    placeholder: "Reason for denying (optional)",
-    "aria-label": "Reason for denying",
-  });
-  const remember = "Allow this, and the same again for the rest of the task";
-  const scopes = grant.name === "main" ? ["task", "project"] : ["task"];
-  const fromNowOn = scopes.map((scope) =>
-    h("button", { type: "button", onclick: answer(() => ({ scope })) }, `for this ${scope}`),
-  );
-  return h(
-    "form",
-    { onsubmit: answer(() => ({ decision: "deny", note: note.value.trim() || null })) },
-    h(
-      "button.primary",
-      { type: "button", onclick: answer(() => ({ decision: "allow" })) },
-      "Allow",
-    ),
-    h(
-      "button",
-      {
-        type: "button",
-        title: remember,
-        onclick: answer(() => ({ decision: "allow", remember: true })),
-      },
-      "Always allow",
-    ),
-    h("button.danger", "Deny"),
-    note,
-    rules.length > 0 &&
-      h("p.rules", "Allow", ...rules.map((rule) => h("code", revealed(rule))), ...fromNowOn),
-  );
-};
-
-/** @type {Form} */
-const questionForm = ({ options }, answer) => {
-  const text = h("input", {
-    required: true,
-    placeholder: options.length ? "Another answer" : "Your answer",
-    "aria-label": "Your answer",
-  });
-  const choices = options.map((option) =>
-    h("button.option", { type: "button", onclick: answer(() => ({ answer: option })) }, option),
-  );
-  return h(
-    "form",
-    { onsubmit: answer(() => ({ answer: text.value })) },
-    ...choices,
-    text,
-    h("button.primary", "Answer"),
-  );
-};
