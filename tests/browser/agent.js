@@ -1,9 +1,13 @@
-// A scripted agent that speaks Claude Code's protocol. A prompt names its script, a JSON list of
-// steps in `$HOME/scripts/<the prompt, URL-encoded>`. Any other is echoed.
+// A scripted agent that speaks Claude Code's protocol. It follows the newest script in `scripts`,
+// beside it, whose words are in the prompt and whose agent is $ROLE. Any other prompt is echoed.
+import { execSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
+import { once } from "node:events";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { request } from "node:http";
 import { dirname } from "node:path";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
 if (process.argv.includes("--version")) {
   console.log("1.0.0");
@@ -12,6 +16,7 @@ if (process.argv.includes("--version")) {
 
 const emit = (line) => console.log(JSON.stringify(line));
 const awaited = new Map();
+const inbox = [];
 let interrupt;
 
 const ask = (request) =>
@@ -21,7 +26,37 @@ const ask = (request) =>
     emit({ type: "control_request", request_id, request });
   });
 
+const until = async (holds) => {
+  while (!holds()) await sleep(10);
+};
+
+async function receive() {
+  await until(() => inbox.length);
+  const { uuid, message } = inbox.shift();
+  emit({ type: "command_lifecycle", command_uuid: uuid, state: "started" });
+  return message.content.at(-1).text;
+}
+
+// What a step returns goes into the turn's result, and ends the turn.
 const steps = {
+  gate: ({ gate }) => until(() => existsSync(gate)),
+  // Takes a message in mid-turn.
+  listen: async () => void (await receive()),
+  run: ({ run }) => void execSync(run),
+  refuse: ({ refuse }) => ({
+    is_error: true,
+    api_error_status: refuse,
+    result: `API Error: ${refuse}`,
+  }),
+  async connect({ connect: path }) {
+    const { hostname, port } = new URL(process.env.HTTPS_PROXY);
+    const [reply, socket] = await once(
+      request({ hostname, port, method: "CONNECT", path }).end(),
+      "connect",
+    );
+    socket.destroy();
+    steps.say({ say: `${path} gave ${reply.statusCode}. ` });
+  },
   say: ({ say }) => emit({ type: "stream_event", event: { delta: { text: say } } }),
   think: ({ think }) => emit({ type: "stream_event", event: { delta: { thinking: think } } }),
   hang: () => new Promise((resolve) => (interrupt = resolve)),
@@ -45,30 +80,35 @@ const steps = {
   },
 };
 
-async function turn({ uuid, message }) {
-  const prompt = message.content.at(-1).text;
-  const file = `${process.env.HOME}/scripts/${encodeURIComponent(prompt)}`;
-  const script = existsSync(file)
-    ? JSON.parse(readFileSync(file, "utf8"))
-    : [{ say: `Heard: ${prompt}` }];
-  emit({ type: "command_lifecycle", command_uuid: uuid, state: "started" });
+async function turn(prompt) {
+  const scripts = readFileSync(`${import.meta.dirname}/scripts`, "utf8")
+    .split("\n")
+    .filter(Boolean);
+  const fits = ({ words, agent }) => prompt.includes(words) && agent === process.env.ROLE;
+  const script = scripts.map((line) => JSON.parse(line)).findLast(fits)?.steps ?? [
+    { say: `Heard: ${prompt}` },
+  ];
   emit({ type: "system", subtype: "init", session_id: "scripted" });
-  let terminal_reason;
-  for (const step of script) terminal_reason ??= await steps[Object.keys(step)[0]](step);
+  let ending;
+  for (const step of script) ending ??= await steps[Object.keys(step)[0]](step);
   const size = JSON.stringify(script).length;
   const usage = { inputTokens: size * 40, outputTokens: size, costUSD: size / 8000 };
   emit({
     type: "result",
     subtype: "success",
-    terminal_reason,
+    total_cost_usd: 0,
     model_usage_since_last_result: { usage },
+    ...ending,
   });
 }
 
-let turns = Promise.resolve();
+(async () => {
+  for (;;) await turn(await receive());
+})();
+
 for await (const text of createInterface({ input: process.stdin })) {
   const line = JSON.parse(text);
-  if (line.type === "user") turns = turns.then(() => turn(line));
+  if (line.type === "user") inbox.push(line);
   if (line.type === "control_response")
     awaited.get(line.response.request_id)(line.response.response);
   if (line.type === "control_request") {
@@ -76,7 +116,8 @@ for await (const text of createInterface({ input: process.stdin })) {
       type: "control_response",
       response: { subtype: "success", request_id: line.request_id },
     });
-    if (line.request.subtype === "interrupt") interrupt?.("aborted_streaming");
+    if (line.request.subtype === "interrupt") interrupt?.({ terminal_reason: "aborted_streaming" });
     if (line.request.subtype === "end_session") process.exit();
   }
 }
+process.exit();

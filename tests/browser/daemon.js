@@ -7,11 +7,24 @@ import * as fs from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname, join, resolve } from "node:path";
 import { chromium } from "@playwright/test";
-import config from "./playwright.config.js";
+import { CHROMIUM } from "./playwright.config.js";
 
 const HERE = import.meta.dirname;
 const BINARY = resolve(HERE, "../..", process.env.CARGO_TARGET_DIR ?? "target", "debug/subagentd");
-const TOOLS = ["bash", "cat", "git", "mv", "rm", "seq", "sleep"];
+const TOOLS = [
+  "bash",
+  "bwrap",
+  "cat",
+  "cp",
+  "git",
+  "grep",
+  "head",
+  "ln",
+  "mv",
+  "rm",
+  "seq",
+  "sleep",
+];
 const BUILT_IN = "claude codex qwen opencode gemini vibe copilot goose kilo".split(" ");
 
 const TERMINAL = '[agents.terminal]\nprotocol = "pty"\ncommand = ["bash", "--norc"]\n';
@@ -28,19 +41,38 @@ export class Daemon {
 
   // The agents named in `scripted` run agent.js. The other built-in ones are never found.
   constructor(scripted = ["claude"]) {
-    for (const name of ["user/scripts", "bin", "storefront"])
-      fs.mkdirSync(this.path(name), { recursive: true });
+    for (const name of ["user", "bin", "storefront"]) fs.mkdirSync(this.path(name));
     for (const tool of TOOLS) fs.symlinkSync(`/usr/bin/${tool}`, this.path(`bin/${tool}`));
+    // On PATH, so that a sandbox has them too.
+    fs.copyFileSync(`${HERE}/agent.js`, this.path("bin/agent.mjs"));
+    this.write("bin/scripts", "");
     this.write(
       "bin/scripted",
-      `#!/bin/sh\nexec '${process.execPath}' '${HERE}/agent.js' "$@"\n`,
+      `#!/bin/sh\nexec '${process.execPath}' '${this.path("bin/agent.mjs")}' "$@"\n`,
       0o755,
     );
     const profile = (name) =>
       scripted.includes(name)
-        ? `[agents.${name}]\nprotocol = "claude"\ncommand = ["scripted"]\nenv = { ANTHROPIC_API_KEY = "dummy" }\n`
+        ? `[agents.${name}]\nprotocol = "claude"\ncommand = ["scripted"]\nreports_cost = true\nenv = { ANTHROPIC_API_KEY = "dummy", ROLE = "${name}" }\n`
         : `[agents.${name}]\ncommand = ["absent-${name}"]\n`;
-    this.write("config.toml", BUILT_IN.map(profile).join("") + TERMINAL);
+    const sandbox = `[sandbox]\nread = ["${process.execPath}"]\n`;
+    this.write("config.toml", BUILT_IN.map(profile).join("") + TERMINAL + sandbox);
+  }
+
+  configure(toml) {
+    fs.appendFileSync(this.path("config.toml"), toml);
+  }
+
+  // Makes the repository the project `storefront`, with worktrees and these settings.
+  addProject(settings = {}) {
+    const lines = Object.entries({ path: this.project, worktree: true, ...settings });
+    this.configure(
+      `[projects.storefront]\n${lines.map(([key, value]) => `${key} = ${JSON.stringify(value)}\n`).join("")}`,
+    );
+  }
+
+  read(name) {
+    return fs.readFileSync(this.path(name), "utf8");
   }
 
   path(name) {
@@ -66,8 +98,8 @@ export class Daemon {
       once(this.child.stdout, "data"),
       this.exited.then(() => false),
     ]);
-    if (!greeted) throw new Error(fs.readFileSync(this.path("daemon.log"), "utf8"));
-    this.url = fs.readFileSync(this.path("home/url"), "utf8").trim();
+    if (!greeted) throw new Error(this.read("daemon.log"));
+    this.url = this.read("home/url").trim();
     this.token = this.cli("token");
   }
 
@@ -104,8 +136,22 @@ export class Daemon {
     return (await this.call("POST", "/v1/tasks", body)).task_id;
   }
 
+  async tasks() {
+    return (await this.call("GET", "/v1/tasks")).tasks;
+  }
+
+  async events(id, type) {
+    const { events } = await this.call("GET", `/v1/tasks/${id}/events?limit=1000`);
+    return events.filter((event) => event.type === type);
+  }
+
+  // Tells an agent what to do with a prompt that has these words.
+  teach(words, steps, agent = "claude") {
+    fs.appendFileSync(this.path("bin/scripts"), `${JSON.stringify({ words, steps, agent })}\n`);
+  }
+
   scripted(prompt, steps, options = {}) {
-    this.write(`user/scripts/${encodeURIComponent(prompt)}`, JSON.stringify(steps));
+    this.teach(prompt, steps, options.agent);
     return this.shell(prompt, { agent: "claude", ...options });
   }
 
@@ -114,18 +160,47 @@ export class Daemon {
     return (await this.status(await started, "?wait=60s")).task_id;
   }
 
-  // Makes the project a repository with these files in its first commit.
+  git(...words) {
+    const author = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+    return execFileSync("git", [...author, ...words], {
+      env: this.env,
+      cwd: this.project,
+      encoding: "utf8",
+    }).trim();
+  }
+
+  // Commits these files to the branch `main` of the project, which becomes a repository.
   commit(files) {
     for (const [name, content] of Object.entries(files)) this.write(`storefront/${name}`, content);
-    const script =
-      "git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm first";
-    execFileSync("/bin/sh", ["-c", script], { env: this.env, cwd: this.project });
+    this.git("init", "-q", "-b", "main");
+    this.git("add", ".");
+    this.git("commit", "-qm", "Add files");
+  }
+
+  // Adds turns of that day to the ledger: each has an agent, a project and a cost.
+  charge(day, turns) {
+    const line = ([agent, project, cost]) =>
+      [
+        `${day}T12:00:00.000000Z`,
+        randomUUID(),
+        9,
+        1,
+        agent,
+        "",
+        "main",
+        project,
+        Math.round(1000 + cost * 300_000),
+        Math.round(cost * 9000),
+        cost,
+        0,
+      ].join("\t");
+    this.write(`home/ledger/${day}.tsv`, turns.map((turn) => `${line(turn)}\n`).join(""));
   }
 
   // Restarts with copies of a finished task's record, each changed by one of `changes`.
   async multiply(id, changes) {
     await this.end("SIGUSR2");
-    const record = JSON.parse(fs.readFileSync(this.path(`home/tasks/${id}/session.json`), "utf8"));
+    const record = JSON.parse(this.read(`home/tasks/${id}/session.json`));
     for (const change of changes) {
       const task_id = randomUUID();
       this.write(
@@ -143,7 +218,7 @@ export async function withPage(scripted, screen, work) {
   await daemon.launch();
   let browser;
   try {
-    browser = await chromium.launch(config.use.launchOptions);
+    browser = await chromium.launch(CHROMIUM);
     await work(daemon, await browser.newPage(screen));
   } finally {
     await browser?.close();

@@ -1,22 +1,61 @@
 // Gives each test its own daemon, and fails it on any error in the page's console, any dialog
 // that it did not expect, and any request to another host.
+import { readFileSync } from "node:fs";
 import { test as base, expect } from "@playwright/test";
 import axe from "axe-core";
 import { Daemon } from "./daemon.js";
 
 export { expect };
 
+export const DESKTOP = { width: 1360, height: 860 };
+export const PHONE = { width: 390, height: 780 };
+
+export const button = (page, name) => page.getByRole("button", { name, exact: true });
+export const status = (page) => page.locator(".headline .pill");
+export const conversation = (page) => page.getByRole("region", { name: "Conversation" });
+export const titles = (page) => page.locator(".row .title");
+
+// For scripts: a line of bash that waits for a file, and steps of agent.js.
+export const waitFor = (file) => `until [ -e ${file} ]; do sleep 0.05; done`;
+export const bash = (command) => ({ tool: "Bash", input: { command } });
+export const ask = (question, labels, more) => ({
+  tool: "AskUserQuestion",
+  input: { questions: [{ question, options: labels.map((label) => ({ label })), ...more }] },
+});
+
+export async function send(page, message, how = "Send") {
+  await page.getByLabel("Message", { exact: true }).fill(message);
+  await button(page, how).click();
+}
+
+export async function downloaded(page, name) {
+  const [download] = await Promise.all([page.waitForEvent("download"), button(page, name).click()]);
+  return readFileSync(await download.path(), "utf8");
+}
+
+// Lets the next POST to `url` reach the daemon. `meddle` then decides what the page gets.
+export function intercept(page, url, meddle) {
+  let isArmed = true;
+  return page.route(url, async (route) => {
+    if (!isArmed || route.request().method() !== "POST") return route.fallback();
+    isArmed = false;
+    await meddle(route, await route.fetch());
+  });
+}
+
 export const test = base.extend({
-  // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from here.
-  daemon: async ({}, use) => {
-    const daemon = new Daemon();
+  // Those that run agent.js.
+  agents: [{ scripted: ["claude"] }, { option: true }],
+
+  daemon: async ({ agents }, use) => {
+    const daemon = new Daemon(agents.scripted);
     await daemon.launch();
     await use(daemon);
     await daemon.remove();
   },
 
   // The browser itself logs each call that fails. A test that provokes one adds its pattern.
-  // eslint-disable-next-line no-empty-pattern
+  // eslint-disable-next-line no-empty-pattern -- Playwright reads a fixture's needs from here.
   provoked: async ({}, use) => use([]),
 
   page: async ({ page, daemon, provoked }, use) => {

@@ -7,6 +7,7 @@ await withPage([], { viewport: { width: 1360, height: 900 } }, async (daemon, pa
   const copy = (_, index) => ({
     title: `copy ${index}`,
     created_at: new Date(index * 1000).toISOString(),
+    finished_at: new Date(index * 1000).toISOString(),
   });
   await daemon.multiply(log, Array.from({ length: 9999 }, copy));
 

@@ -1,131 +1,19 @@
-// Signing in, the list, and the pages beside it.
-import { expect, expectAccessible, test } from "./fixtures.js";
+// The pages beside the list, and how every page fits a screen.
+import {
+  bash,
+  button,
+  conversation,
+  DESKTOP,
+  expect,
+  expectAccessible,
+  PHONE,
+  test,
+} from "./fixtures.js";
 import { stage } from "./scene.js";
 
-const titles = (page) => page.locator(".row .title");
-
-test("a link signs in and leaves no token in the address, and a wrong token is refused", async ({
-  page,
-  daemon,
-  provoked,
-}) => {
-  await page.goto(daemon.cli("ui"));
-  await expect(page.getByRole("heading", { name: "No tasks yet" })).toBeVisible();
-  expect(page.url()).toBe(`${daemon.url}/#/`);
-  await page.reload();
-  await page.getByRole("button", { name: "Sign out" }).click();
-  expect(await page.evaluate(() => localStorage.length)).toBe(0);
-
-  provoked.push(/status of 401/);
-  await page.getByLabel("Or paste a token").fill("wrong");
-  await page.keyboard.press("Enter");
-  await expect(page.getByRole("alert")).toContainText("does not accept that token");
-  await expectAccessible(page);
-  await page.getByLabel("Or paste a token").fill(daemon.token);
-  await page.keyboard.press("Enter");
-  await expect(page.getByRole("heading", { name: "No tasks yet" })).toBeVisible();
-});
-
-test("the list is live, puts waiting tasks first, filters, and works by keyboard", async ({
-  page,
-  daemon,
-  open,
-}) => {
-  await open();
-  await daemon.settled(daemon.shell("rm oldest", { mode: "ask" }));
-  await daemon.scripted("keep going", [{ hang: true }]);
-  await daemon.settled(daemon.shell("exit 1"));
-  await daemon.settled(daemon.shell("echo newest"));
-  await expect(titles(page)).toHaveText(["rm oldest", "keep going", "echo newest", "exit 1"]);
-
-  await page.getByRole("button", { name: "Failed 1" }).click();
-  await expect(titles(page)).toHaveText(["exit 1"]);
-  await page.getByLabel("Filter by agent").selectOption("claude");
-  await expect(page.getByRole("heading", { name: "No task matches" })).toBeVisible();
-  await page.getByLabel("Filter by agent").selectOption("shell");
-  await page.getByRole("button", { name: /^All/ }).click();
-
-  await page.keyboard.press("/");
-  await page.keyboard.type("EST");
-  await expect(titles(page)).toHaveText(["rm oldest", "echo newest"]);
-  for (const key of ["ArrowDown", "j", "k", "Enter"]) await page.keyboard.press(key);
-  await expect(page.locator(".request")).toBeVisible();
-  const allow = page.getByRole("button", { name: "Allow", exact: true });
-  await expect(async () => {
-    await page.keyboard.press("Tab");
-    await expect(allow).toBeFocused({ timeout: 1 });
-  }).toPass({ intervals: [0] });
-  await page.keyboard.press("Enter");
-  await expect(page.locator(".settled")).toContainText("Allowed");
-  await page.keyboard.press("n");
-  await expect(page.getByLabel("Prompt")).toBeFocused();
-});
-
-test("of ten thousand tasks only those in sight are on the page", async ({
-  page,
-  daemon,
-  open,
-}) => {
-  const copies = Array.from({ length: 9999 }, (_, index) => ({
-    title: `copy ${index}.`,
-    created_at: new Date(index * 1000).toISOString(),
-  }));
-  await daemon.multiply(await daemon.settled(daemon.shell("true")), copies);
-  await open();
-  await expect(page.getByRole("button", { name: "All 10,000" })).toBeVisible();
-  await page.keyboard.press("j");
-  await page.keyboard.press("End");
-  await expect(page.locator(".row:focus .title")).toHaveText("copy 0.");
-  await expect(page.locator(".row:focus")).toBeInViewport();
-  expect(await titles(page).count()).toBeLessThan(40);
-  await page.getByLabel("Search tasks").fill("copy 4321.");
-  await expect(titles(page)).toHaveText(["copy 4321."]);
-});
-
-test("a hidden tab lets go of its stream, counts in its title, and catches up", async ({
-  page,
-  daemon,
-  open,
-}) => {
-  const old = await daemon.settled(daemon.shell("echo old"));
-  await open();
-  await expect(titles(page)).toHaveText(["echo old"]);
-  const hide = (value) => {
-    Object.defineProperty(document, "hidden", { value, configurable: true });
-    document.dispatchEvent(new Event("visibilitychange"));
-  };
-  const closed = page.waitForEvent("requestfailed", (request) =>
-    request.url().endsWith("/v1/events"),
-  );
-  await page.evaluate(hide, true);
-  await closed;
-  await daemon.call("DELETE", `/v1/tasks/${old}`);
-  await daemon.shell("rm new", { mode: "ask" });
-  await expect(page).toHaveTitle("(1) subagentd");
-  await page.evaluate(hide, false);
-  await expect(titles(page)).toHaveText(["rm new"]);
-});
-
-test("a read-only token sees everything and has no controls", async ({ page, daemon, open }) => {
-  const id = await daemon.scripted("look", [
-    { say: "**Hello**" },
-    { tool: "Bash", input: { command: "make" } },
-  ]);
-  await open(`tasks/${id}`, daemon.cli("token", "create", "wall", "--read-only"));
-  await expect(page.locator(".request pre")).toHaveText("make");
-  await expect(page.locator(".markdown strong")).toHaveText("Hello");
-  await expect(page.locator(".task").getByRole("button")).toHaveText([
-    "Conversation",
-    "Answer",
-    "Details",
-  ]);
-  await expect(page.locator(".task").getByRole("textbox")).toHaveCount(0);
-  await expect(page.getByRole("link", { name: "New task" })).toHaveCount(0);
-});
-
 for (const [device, viewport] of Object.entries({
-  desktop: { width: 1360, height: 860 },
-  phone: { width: 360, height: 740 },
+  desktop: DESKTOP,
+  phone: { ...PHONE, width: 360 },
 })) {
   test(`every page has its content and is accessible on a ${device}`, async ({
     page,
@@ -155,7 +43,7 @@ for (const [device, viewport] of Object.entries({
     await check("label", "Attachments");
 
     await visit("timeline");
-    await expect(page.locator(".track a")).toHaveCount(12);
+    await expect(page.locator(".track a")).toHaveCount(14);
     await expect(page.locator(".track a[data-tone=error]")).toHaveAccessibleName(/payment client/);
     await check(".totals li", "Failed");
     await visit("doctor");
@@ -167,5 +55,85 @@ for (const [device, viewport] of Object.entries({
     );
     await page.getByText("Start a task").click();
     await check(".entry", "stall_timeout");
+    await visit("usage");
+    await check(".breakdown", "claude");
+    await visit("nodes");
+    await check(".machine", "running");
+    await visit("races");
+    await check(".races li", "won");
+    await page.locator(".races a").click();
+    await check(".work .line", "from_secs");
   });
 }
+
+test("a phone keeps a table readable, and on its side keeps room for the conversation", async ({
+  page,
+  daemon,
+  open,
+}) => {
+  const cell = "several words that belong together";
+  const table = `|a|b|c|d|\n|-|-|-|-:|\n|${cell}|${cell}|${cell}|12|`;
+  await page.setViewportSize(PHONE);
+  await open(`tasks/${await daemon.scripted("compare", [{ say: table }, bash("make")])}`);
+  await expect(page.locator("td").last()).toHaveCSS("text-align", /right/);
+  expect((await page.locator("td").first().boundingBox()).width).toBeGreaterThan(150);
+  await page.setViewportSize({ width: PHONE.height, height: PHONE.width });
+  await expect(button(page, "Allow")).toBeInViewport();
+  expect((await conversation(page).boundingBox()).height).toBeGreaterThan(250);
+});
+
+test("usage is charted by day, agent and project @firefox", async ({ page, daemon, open }) => {
+  const day = (back) => new Date(Date.now() - back * 86_400_000).toISOString().slice(0, 10);
+  daemon.charge(day(2), [
+    ["claude", "shop", 3],
+    ["codex", "shop", 1],
+    ["codex", "", ""],
+  ]);
+  daemon.charge(day(20), [["codex", "blog", 8]]);
+  await open("usage");
+  const chart = (name) => page.getByRole("list", { name }).getByRole("listitem");
+  await expect(chart("By agent")).toHaveText(["codex$9.00", "claude$3.00"]);
+  await expect(chart("By project")).toHaveText(["blog$8.00", "shop$4.00", "(none)$0.00"]);
+  await expect(chart("By day")).toHaveCount(30);
+  await expect(chart("By day").filter({ hasText: "$4.00" })).toHaveCSS("--share", "0.5");
+  await expect(page.locator(".callout")).toContainText("The cost of 1 turn is not known");
+  await button(page, "7 days").click();
+  await button(page, "Turns").click();
+  await page.reload();
+  await expect(chart("By agent")).toHaveText(["codex2", "claude1"]);
+});
+
+test("the API page says to set $ID, and its commands can be copied", async ({ page, open }) => {
+  await page.context().grantPermissions(["clipboard-read", "clipboard-write"]);
+  await open("api");
+  await expect(page.getByText("Set $ID to a task's id")).toBeVisible();
+  await page.getByText("Start a task").click();
+  await button(page.locator(".route[open]"), "Copy").click();
+  await expect
+    .poll(() => page.evaluate(() => navigator.clipboard.readText()))
+    .toMatch(/^curl -X POST/);
+});
+
+test.describe(() => {
+  test.use({ agents: { scripted: [] } });
+
+  test("with no coding CLI the form leads to the doctor, whose advice works at once", async ({
+    page,
+    daemon,
+    open,
+  }) => {
+    await open("new");
+    await page.getByRole("link", { name: "See how to install one" }).click();
+    await expect(page.locator(".lead")).toContainText("Coding CLIs that are ready: 0 of");
+    const card = page.locator(".card", { has: page.getByRole("heading", { name: "claude" }) });
+    await expect(card).toContainText("search_paths");
+    daemon.write("elsewhere/absent-claude", daemon.read("bin/scripted"), 0o755);
+    const advice = `search_paths = ["${daemon.path("elsewhere")}"]\nenv = { ANTHROPIC_API_KEY = "dummy" }`;
+    daemon.write(
+      "config.toml",
+      daemon.read("config.toml").replace("[agents.claude]", `$&\n${advice}`),
+    );
+    await button(page, "Check again").click();
+    await expect(card.locator(".pill")).toHaveText("Ready");
+  });
+});

@@ -1,6 +1,14 @@
 import { execSync } from "node:child_process";
 import { defineConfig } from "@playwright/test";
 
+const find = (variable, name) =>
+  process.env[variable] || execSync(`command -v ${name}`).toString().trim();
+
+export const CHROMIUM = {
+  executablePath: find("CHROMIUM", "chromium"),
+  args: ["--disable-gpu", "--disable-quic"],
+};
+
 export default defineConfig({
   outputDir: "../../target/browser",
   reporter: "list",
@@ -15,9 +23,18 @@ export default defineConfig({
     viewport: { width: 1360, height: 860 },
     reducedMotion: "reduce",
     screenshot: "only-on-failure",
-    launchOptions: {
-      executablePath: process.env.CHROMIUM || execSync("command -v chromium").toString().trim(),
-      args: ["--disable-gpu", "--disable-quic"],
-    },
   },
+  projects: [
+    { name: "chromium", use: { launchOptions: CHROMIUM } },
+    // The stock Firefox, over WebDriver BiDi, for the tests that are marked for it.
+    {
+      name: "firefox",
+      grep: /@firefox/,
+      use: {
+        browserName: "firefox",
+        channel: "moz-firefox",
+        launchOptions: { executablePath: find("FIREFOX", "firefox-esr") },
+      },
+    },
+  ],
 });

@@ -99,6 +99,27 @@ export async function stage(daemon, agents = []) {
       as(0, { mode: "read-only" }),
     ),
   );
+  const mend = [
+    write("src/limiter.rs", FIXED),
+    { say: "The limiter now keeps **partial seconds** when it refills." },
+  ];
+  const rewrite = [
+    write("src/limiter.rs", LIMITER.replace("as_secs() as u32", "as_secs_f32().ceil() as u32")),
+    { say: "It now rounds up." },
+  ];
+  const entries = [as(0).agent, as(1).agent];
+  [rewrite, mend].forEach((steps, index) =>
+    daemon.teach("Keep the limiter fair", steps, entries[1 - index]),
+  );
+  const check = { command: "grep from_secs src/limiter.rs", retries: 0 };
+  const body = {
+    prompt: "Keep the limiter fair under steady load",
+    agents: entries,
+    cwd: daemon.project,
+    check,
+    pick: "smallest",
+  };
+  const race = (await daemon.call("POST", "/v1/races?wait=60s", body)).race_id;
   const options = [{ label: "Postgres" }, { label: "SQLite" }];
   const questions = [{ question: "Which database should the tests use?", options }];
   const question = await daemon.settled(
@@ -136,5 +157,5 @@ export async function stage(daemon, agents = []) {
   const fix = await daemon.settled(
     daemon.scripted(prompt, steps, as(0, { worktree: true, allow: ["cargo test"] })),
   );
-  return { fix, review, question };
+  return { fix, review, question, race };
 }

@@ -1,16 +1,14 @@
 // One task, from its start to its deletion.
-import { readFileSync } from "node:fs";
-import { expect, test } from "./fixtures.js";
-
-const status = (page) => page.locator(".headline .pill");
-const conversation = (page) => page.getByRole("region", { name: "Conversation" });
-const button = (page, name) => page.getByRole("button", { name, exact: true });
-const waitFor = (file) => `until [ -e ${file} ]; do sleep 0.05; done`;
-
-async function send(page, message, how = "Send") {
-  await page.getByLabel("Message").fill(message);
-  await button(page, how).click();
-}
+import {
+  button,
+  conversation,
+  downloaded,
+  expect,
+  send,
+  status,
+  test,
+  waitFor,
+} from "./fixtures.js";
 
 test("a task is started, approved, watched, sent to, stopped and deleted", async ({
   page,
@@ -27,7 +25,8 @@ test("a task is started, approved, watched, sent to, stopped and deleted", async
   provoked.push(/status of 40[04]/);
   await page.getByLabel("Directory").fill(daemon.path("absent"));
   await button(page, "Start task").click();
-  await expect(page.locator(".start [role=alert]")).toContainText("cwd");
+  await expect(page.locator(".start [role=alert]")).toContainText(/^“Directory” ".*absent"/);
+  await expect(page.getByLabel("Directory")).toBeFocused();
   await page.getByLabel("Directory").fill(daemon.project);
   await button(page, "Start task").click();
 
@@ -42,7 +41,7 @@ test("a task is started, approved, watched, sent to, stopped and deleted", async
 
   await send(page, "echo again; sleep 600");
   await expect(page.locator(".output").last()).toHaveText("again");
-  await expect(page.getByLabel("Message")).toHaveValue("");
+  await expect(page.getByLabel("Message", { exact: true })).toHaveValue("");
   await button(page, "Stop").click();
   await expect(status(page)).toHaveText("Stopped");
 
@@ -71,10 +70,10 @@ test("tool calls fold, and requests are allowed for good, denied and answered", 
   ];
   await open(`tasks/${await daemon.scripted("build it", steps, { mode: "ask" })}`);
 
-  await expect(page.locator(".request .rules code")).toHaveText(["make"]);
+  await expect(page.getByLabel("Prefix to allow")).toHaveValue("make");
   await button(page, "Always allow").click();
   await expect(page.locator(".request [data-change=added]")).toHaveText("+a new line");
-  await page.getByLabel("Reason for denying").fill("not that file");
+  await page.getByLabel("Reason or note").fill("not that file");
   await button(page, "Deny").click();
   await button(page, "Blue").click();
   await expect(page.locator(".request")).toContainText("Which name?");
@@ -107,47 +106,6 @@ test("a message is queued behind a turn, or interrupts it", async ({ page, daemo
   await expect(conversation(page)).not.toContainText("Not delivered yet");
 });
 
-test("the diff is coloured, and the patch and the files download", async ({
-  page,
-  daemon,
-  open,
-}) => {
-  daemon.commit({ "kept.txt": "one\n-- two\nthree\n", "gone.txt": "bye\n" });
-  const script =
-    "printf 'one\\n2\\nthree\\n' > kept.txt; rm gone.txt; seq 2000 > 'größe 1.txt'; printf '\\0' > blob";
-  await open(`tasks/${await daemon.settled(daemon.shell(script, { worktree: true }))}`);
-  await page.getByRole("button", { name: /^Changes/ }).click();
-  await expect(page.locator(".file summary")).toHaveText([
-    /^blobnewbinary/,
-    /^gone.txtdeleted/,
-    /^größe 1.txtnew\+2000/,
-    /^kept.txt\+1 −1/,
-  ]);
-  const [removed, added] = ["removed", "added"].map((change) =>
-    page.locator(".file").last().locator(`[data-change=${change}]`),
-  );
-  await expect(removed).toHaveText("--- two");
-  await expect(added).toHaveAttribute("data-after", "2");
-  await expect(added).not.toHaveCSS(
-    "color",
-    await removed.evaluate((line) => getComputedStyle(line).color),
-  );
-  await page.getByText("größe 1.txt", { exact: true }).click();
-  await page.getByRole("button", { name: /^Show more/ }).click();
-  await expect(page.locator("[data-after='2000']")).toHaveText("+2000");
-
-  const downloaded = async (name) => {
-    const [download] = await Promise.all([
-      page.waitForEvent("download"),
-      button(page, name).click(),
-    ]);
-    return readFileSync(await download.path(), "utf8");
-  };
-  expect(await downloaded("Patch")).toContain("\n--- two\n+2\n");
-  await page.getByRole("button", { name: /^Details/ }).click();
-  expect(await downloaded("prompt.txt")).toBe(script);
-});
-
 test("the page says that the daemon is away, and loses nothing when it is back", async ({
   page,
   daemon,
@@ -163,11 +121,12 @@ test("the page says that the daemon is away, and loses nothing when it is back",
   await daemon.end("SIGKILL");
   await expect(page.locator(".banner")).toContainText("Reconnecting");
   await send(page, "echo sent");
-  await expect(page.locator(".dock [role=alert]")).toContainText("cannot be reached");
+  await expect(page.locator(".dock [role=alert]")).toContainText("No reply came");
   daemon.write("storefront/away", "");
 
   await daemon.launch();
   await expect(page.locator(".banner")).toBeEmpty();
+  await expect(page.locator(".dock [role=alert]")).toBeHidden();
   await expect(page.locator(".output")).toHaveText("before during");
   daemon.write("storefront/back", "");
   await expect(page.locator(".row")).toContainText("Done");
@@ -255,4 +214,87 @@ test("a terminal agent shows its screen", async ({ page, daemon, open }) => {
   await expect(screen).toContainText("42");
   await send(page, "echo $((700 * 8))");
   await expect(screen).toContainText("5600");
+});
+
+test("a program's answer is shown as printed, and one that was cut short is marked", async ({
+  page,
+  daemon,
+  open,
+}) => {
+  await open(
+    `tasks/${await daemon.settled(daemon.shell("echo '2*3*4 = 24'; echo __init__.py"))}?tab=answer`,
+  );
+  const answer = page.getByRole("region", { name: "Answer" });
+  await expect(answer.locator("pre")).toHaveText("2*3*4 = 24 __init__.py");
+  await expect(answer).not.toContainText("partial");
+
+  await open(
+    `tasks/${await daemon.scripted("explain", [{ say: "The cause is" }, { hang: true }])}`,
+  );
+  await expect(conversation(page)).toContainText("The cause is");
+  await button(page, "Stop").click();
+  await button(page, "Answer").click();
+  await expect(answer).toContainText("This answer is partial: its turn was stopped.");
+  await page.reload();
+  await expect(answer.locator(".markdown")).toHaveText("The cause is");
+});
+
+test("an earlier turn's failure stays in sight", async ({ page, daemon, open }) => {
+  await open(`tasks/${await daemon.settled(daemon.shell("exit 3"))}`);
+  await send(page, "echo mended");
+  await expect(status(page)).toHaveText("Done");
+  await expect(conversation(page).locator(".callout")).toHaveText([/3/]);
+});
+
+test("a queued task says why, and a spent budget is raised on the spot", async ({
+  page,
+  daemon,
+  open,
+}) => {
+  const first = await daemon.shell(waitFor("go"));
+  const steps = [{ say: "A long answer. ".repeat(50) }];
+  const id = await daemon.scripted("write", steps, { after: [first], budget: { cost_usd: 0.09 } });
+  await open(`tasks/${id}`);
+  const { queued_reason } = await daemon.status(id);
+  await expect(page.locator(".progress")).toContainText(`Queued: ${queued_reason}`);
+  await expect(page.locator(".row[aria-current]")).toContainText(queued_reason);
+  await expect(page.locator(".facts")).toContainText("0% of $0.09");
+  daemon.write("storefront/go", "");
+  await expect(page.locator(".facts")).toContainText("105% of $0.09");
+  await page.getByLabel("New budget in dollars").fill("2");
+  await button(page, "Raise it and go on").click();
+  await expect(conversation(page)).toContainText("Heard: Go on.");
+  await expect(page.locator(".facts")).toContainText("5% of $2.00");
+});
+
+test("artifacts are listed, previewed and downloaded", async ({ page, daemon, open }) => {
+  daemon.write(
+    "storefront/shot.png",
+    await page.screenshot({ clip: { x: 0, y: 0, width: 30, height: 20 } }),
+  );
+  const script =
+    'cp shot.png $SUBAGENTD_ARTIFACTS; echo "a,<b>" > "$SUBAGENTD_ARTIFACTS/50% #1.csv"';
+  await open(`tasks/${await daemon.shell(script, { artifacts: true })}`);
+  await button(page, "Artifacts 2").click();
+  await expect(page.getByRole("img", { name: "shot.png" })).toHaveAttribute("width", "30");
+  await expect(page.locator(".artifact pre")).toHaveText("a,<b>");
+  expect(await downloaded(page, "Download 50% #1.csv")).toBe("a,<b>\n");
+});
+
+test.describe(() => {
+  test.use({ agents: { scripted: ["claude", "codex"] } });
+
+  test("a change of agent is told, and is no failure", async ({ page, daemon, open }) => {
+    daemon.teach("", [{ say: "I took over." }], "codex");
+    await open(
+      `tasks/${await daemon.scripted("work", [{ refuse: 429 }], { fallback: ["codex"] })}`,
+    );
+    await expect(conversation(page)).toContainText(
+      /claude is limited.*The task goes on.*Now with codex.*I took over/s,
+    );
+    await expect(status(page)).toHaveText("Done");
+    await expect(page.locator(".facts .agent")).toHaveText("codex");
+    await expect(conversation(page).locator(".callout[data-tone=error]")).toHaveCount(0);
+    await expect(page.locator(".message")).toHaveText(["work"]);
+  });
 });

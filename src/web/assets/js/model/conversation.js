@@ -129,7 +129,8 @@ class Reader {
   /** @template {Block} B @param {B} block @returns {B} */
   #add(block) {
     this.#blocks.add(block);
-    return (this.#last = block);
+    this.#last = block;
+    return block;
   }
 
   /** What comes in mid-text, such as a message, waits for the paragraph's end. @param {EventOf<"text" | "thinking">} event */

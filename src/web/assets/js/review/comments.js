@@ -88,7 +88,7 @@ export class Review {
   #editor(comment) {
     const [key, place] = [keyOf(comment), `${comment.path}, ${lineName(comment.line)}`];
     const oninput = () =>
-      this.#change((all) =>
+      void this.#change((all) =>
         all.map((it) => (keyOf(it) === key ? { ...it, text: text.value } : it)),
       );
     const onclick = () => this.#change((all) => all.filter((it) => keyOf(it) !== key));

@@ -221,7 +221,7 @@ export class StartForm {
   /** @param {number} index */
   #entry(index) {
     const { draft } = this;
-    const oninput = () => draft.set({ agents: draft.value.agents.with(index, select.value) });
+    const oninput = () => void draft.set({ agents: draft.value.agents.with(index, select.value) });
     const onclick = () => draft.set({ agents: draft.value.agents.toSpliced(index, 1) });
     const label = index ? `Agent ${index + 1}` : LABELS.agent;
     const select = h(

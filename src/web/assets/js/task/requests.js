@@ -83,7 +83,7 @@ function ignorePresses(cards) {
 /** A card is never cut: its buttons come after its last line, and a cue says that there is more. @param {HTMLElement} cards */
 function scrolling(cards) {
   const end = h("div.end");
-  const onclick = () => element.scrollTo({ top: element.scrollHeight });
+  const onclick = () => void element.scrollTo({ top: element.scrollHeight });
   const cue = h("button.cue", { hidden: true, onclick }, icon("down"), "More below");
   const element = h("div.requests", { tabindex: -1 }, cards, h("div.cue-place", cue), end);
   const observer = new IntersectionObserver(
