@@ -172,7 +172,7 @@ export class Daemon {
   // Commits these files to the branch `main` of the project, which becomes a repository.
   commit(files) {
     for (const [name, content] of Object.entries(files)) this.write(`storefront/${name}`, content);
-    this.git("init", "-q", "-b", "main");
+    this.git("-c", "init.defaultBranch=main", "init", "-q");
     this.git("add", ".");
     this.git("commit", "-qm", "Add files");
   }
@@ -197,12 +197,13 @@ export class Daemon {
     this.write(`home/ledger/${day}.tsv`, turns.map((turn) => `${line(turn)}\n`).join(""));
   }
 
-  // Restarts with copies of a finished task's record, each changed by one of `changes`.
+  // Restarts with copies of a finished task's record, each changed by one of `changes`. A change
+  // that has the task's own id replaces it.
   async multiply(id, changes) {
     await this.end("SIGUSR2");
     const record = JSON.parse(this.read(`home/tasks/${id}/session.json`));
     for (const change of changes) {
-      const task_id = randomUUID();
+      const { task_id = randomUUID() } = change;
       this.write(
         `home/tasks/${task_id}/session.json`,
         JSON.stringify({ ...record, task_id, ...change }),

@@ -126,10 +126,10 @@ test("a task that is resumed much later has two short runs, and rises in the lis
   daemon,
   open,
 }) => {
-  const id = await daemon.settled(daemon.shell("true"));
-  await daemon.multiply(id, [{ title: "old", status: "error", ...ran(1202, 1200) }]);
-  const old = (await daemon.tasks()).find(({ title }) => title === "old");
-  await daemon.call("POST", `/v1/tasks/${old.task_id}/send?wait=60s`, { message: "true" });
+  const task_id = await daemon.settled(daemon.shell("exit 1"));
+  await daemon.multiply(task_id, [{ task_id, title: "old", ...ran(1202, 1200) }]);
+  await daemon.settled(daemon.shell("true"));
+  await daemon.call("POST", `/v1/tasks/${task_id}/send?wait=60s`, { message: "true" });
   await open();
   await expect(titles(page)).toHaveText(["old", "true"]);
   await expect(page.locator(".row .doing").first()).toHaveText(/^Done in \d+s$/);

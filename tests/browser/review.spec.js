@@ -88,7 +88,8 @@ for (const [device, viewport] of Object.entries({ phone: PHONE, desktop: DESKTOP
     await expect(landing(page)).toContainText("The work is now in main.");
     await expect(page.locator(".facts")).toContainText("Merged into main");
     expect(daemon.read("storefront/price.txt")).toBe("15 EUR\n");
-    expect((await daemon.status(task_id)).turn).toBe(3);
+    const answers = (await daemon.events(task_id, "turn_end")).map((end) => end.final);
+    expect(answers).toEqual(["Raised.", "Lowered.", "Resolved."]);
   });
 }
 
@@ -146,7 +147,7 @@ test("the patch hides nothing, and what was folded stays so", async ({ page, dae
     "+adminU+202E",
   ]);
 
-  await page.getByText("ends.txt").click();
+  await page.getByText("ends.txt", { exact: true }).click();
   for (const again of [() => button(page, "Refresh").click(), () => page.reload()]) {
     await Promise.all([page.waitForResponse(/diff\?path=text/), again()]);
     await expect(page.locator(".file[open] summary code")).toHaveText(["link", "text.txt"]);

@@ -37,14 +37,9 @@ export function layOut(tasks, since, now) {
       return [{ key: `${task_id} ${index}`, task, run, from, to, row: 0 }];
     });
   });
-  /** @param {Bar} bar */
-  const bandOf = ({ run }) =>
-    run.to === null && run.status !== "queued"
-      ? "live"
-      : run.status === "error"
-        ? "failed"
-        : "other";
-  const { live = [], failed = [], other = [] } = Object.groupBy(all, bandOf);
+  const live = all.filter(({ run }) => run.to === null && run.status !== "queued");
+  const failed = all.filter(({ run }) => run.status === "error");
+  const other = all.filter((bar) => bar.run.status !== "error" && !live.includes(bar));
   const bands = [live, newest(failed), newest(other)];
   let rows = 0;
   for (const band of bands) rows += pack(band, rows, band === live ? Infinity : MOST_ROWS);

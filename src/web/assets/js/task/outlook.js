@@ -4,7 +4,7 @@
 /** @import { Task } from "../types.js" */
 import { request } from "../api.js";
 import { fill, h, refill } from "../dom.js";
-import { doing } from "../format.js";
+import { doing, isFinished, total } from "../format.js";
 import { icon } from "../icons.js";
 import { Actions, callout, codeBox, field } from "../widgets.js";
 import { problem } from "./blocks.js";
@@ -17,7 +17,7 @@ export function outlook(open) {
     refill(state, progress(task));
   });
   open.store.watch(
-    () => open.now.reason === "budget" && !open.store.grant.read_only,
+    () => isOverBudget(open.now) && !open.store.grant.read_only,
     (isSpent) => fill(remedy, isSpent && raiseBudget(open)),
     open.signal,
   );
@@ -49,6 +49,14 @@ function progress(task) {
   const awaited = status === "queued" ? after : [];
   const links = awaited.map((id) => h("a", { href: `#/tasks/${id}` }, id.slice(0, 8)));
   return h("p.progress", { "data-tone": status }, icon(status), h("span", doing(task)), ...links);
+}
+
+/** Whether it takes no message until its own budget is raised. @param {Task} task */
+function isOverBudget(task) {
+  const { cost_usd = Infinity, tokens = Infinity } = task.budget;
+  const used = total(task.usage);
+  const isSpent = (used.cost ?? 0) >= cost_usd || (used.tokens ?? 0) >= tokens;
+  return isFinished(task) && (isSpent || task.reason === "budget");
 }
 
 /** @param {OpenTask} open */

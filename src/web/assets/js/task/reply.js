@@ -2,6 +2,7 @@
 
 /** @import { OpenTask } from "../state/open-task.js" */
 /** @import { Answer, Request } from "../types.js" */
+/** @import { Composer } from "./composer.js" */
 import { isRefusal, post } from "../api.js";
 import { binder } from "../controls.js";
 import { h } from "../dom.js";
@@ -26,9 +27,9 @@ export function verdict({ decision, answer, remember, scope, actor, by }, endedB
 export const replyDraft = (open, { request_id, rules = [] }) =>
   open.store.draft(`request ${open.id} ${request_id}`, { text: "", rule: rules[0] ?? "" });
 
-/** @param {OpenTask} open @param {Request} request */
-export function replyForm(open, request) {
-  const reply = new Reply(open, request);
+/** @param {OpenTask} open @param {Request} request @param {Composer} composer */
+export function replyForm(open, request, composer) {
+  const reply = new Reply(open, request, composer);
   return h(
     "div.stack",
     request.kind === "question" ? reply.toQuestion() : reply.toApproval(),
@@ -39,8 +40,9 @@ export function replyForm(open, request) {
 class Reply {
   actions = new Actions();
 
-  /** @param {OpenTask} open @param {Request} request */
-  constructor(open, request) {
+  /** @param {OpenTask} open @param {Request} request @param {Composer} composer */
+  constructor(open, request, composer) {
+    this.composer = composer;
     this.open = open;
     this.request = request;
     this.draft = replyDraft(open, request);
@@ -138,7 +140,8 @@ class Reply {
     try {
       await post(`${path}/requests/${this.request.request_id}`, bodyWith(text.trim()));
     } catch (error) {
-      this.draft.set({ text });
+      if (this.actions.alert.isConnected) this.draft.set({ text });
+      else this.composer.adopt(text, false);
       if (!isRefusal(error, "already_answered") || !error.answer) throw error;
       store.notify({
         tone: "waiting",

@@ -32,7 +32,7 @@ export function requestCards(open, composer) {
   const show = keyed(
     cards,
     (/** @type {Request} */ it) => it.request_id,
-    (it) => ({ element: card(open, it) }),
+    (it) => ({ element: card(open, it, composer) }),
   );
   const element = scrolling(cards);
   const settle = ignorePresses(cards);
@@ -65,7 +65,9 @@ function ignorePresses(cards) {
   let timer = 0;
   /** @param {Event} event */
   const block = (event) => {
-    if (!(event.target instanceof Element && event.target.closest("[aria-disabled]"))) return;
+    const button = event.target instanceof Element && event.target.closest("[aria-disabled]");
+    // Enter in a card's own field also comes as a click, and is meant for that card.
+    if (!button || button.closest("form")?.querySelector(":scope > input:focus")) return;
     event.preventDefault();
     event.stopPropagation();
   };
@@ -106,10 +108,10 @@ export function subject({ kind, tool, detail, cwd }) {
   return [h("pre.box.whole", null, ...lines), cwd && h("p.why", "In ", h("code", revealed(cwd)))];
 }
 
-/** @param {OpenTask} open @param {Request} request */
-function card(open, request) {
+/** @param {OpenTask} open @param {Request} request @param {Composer?} composer */
+function card(open, request, composer) {
   const { kind, tool, detail, why, expires_at } = request;
-  const { read_only, no_answer } = open.store.grant;
+  const mayAnswer = composer && !open.store.grant.no_answer;
   const wish = kind === "question" ? "has a question" : `wants to ${WISHES[tool] ?? WISHES.other}`;
   const lines = detail.trimEnd().split("\n").length;
   const length = kind !== "question" && lines > 3 && h("small", ` ${count(lines, "line")}`);
@@ -126,6 +128,6 @@ function card(open, request) {
     h("div.ask", icon("waiting"), h("h2", `${open.now.agent} ${wish}`, length), expiry),
     ...subject(request),
     why && h("p.why", sentence(why)),
-    read_only || no_answer ? h("p.why", "This token may not answer.") : replyForm(open, request),
+    mayAnswer ? replyForm(open, request, composer) : h("p.why", "This token may not answer."),
   );
 }
