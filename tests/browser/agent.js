@@ -10,7 +10,7 @@ import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
 
 if (process.argv.includes("--version")) {
-  console.log("1.0.0");
+  console.log("9.0.0");
   process.exit();
 }
 

@@ -33,6 +33,11 @@ export default defineConfig({
       use: {
         browserName: "firefox",
         channel: "moz-firefox",
+        // It cannot emulate media features.
+        colorScheme: null,
+        reducedMotion: null,
+        forcedColors: null,
+        contrast: null,
         launchOptions: { executablePath: find("FIREFOX", "firefox-esr") },
       },
     },

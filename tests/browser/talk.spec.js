@@ -68,6 +68,23 @@ test("a message whose reply is lost is sent once", async ({ page, daemon, open, 
   expect(daemon.read("storefront/ran")).toBe("x\n");
 });
 
+test("a failure that comes after one has left the page is still told", async ({
+  page,
+  daemon,
+  open,
+  provoked,
+}) => {
+  provoked.push(/net::ERR_FAILED/);
+  await open(`tasks/${await daemon.settled(daemon.shell("true"))}`);
+  await intercept(page, "**/send", async (route) => {
+    await page.getByRole("link", { name: "Timeline" }).click();
+    await expect(composer(page)).toBeHidden();
+    await route.abort();
+  });
+  await send(page, "echo late");
+  await expect(page.locator(".notices")).toContainText("An earlier action failed. No reply came");
+});
+
 for (const [kind, step] of Object.entries({
   approval: bash("make"),
   question: ask("Which?", []),
@@ -92,7 +109,9 @@ test("questions are answered from the composer, by a message, and with several o
   page,
   daemon,
   open,
+  provoked,
 }) => {
+  provoked.push(/net::ERR_FAILED/);
   const steps = [
     ask("Name?", []),
     ask("Size?", []),
@@ -102,8 +121,12 @@ test("questions are answered from the composer, by a message, and with several o
   const id = await daemon.scripted("ask me", steps);
   await open(`tasks/${id}`);
   await expect(page.locator(".request")).toContainText("Name?");
+  await intercept(page, "**/requests/1", (route) => route.abort());
   await send(page, "limiter", "Send answer");
   await expect(page.locator(".request")).toContainText("Size?");
+  await expect(page.locator(".dock")).toContainText("No reply came");
+  await button(page, "Send answer").click();
+  await expect(composer(page)).toHaveValue("");
   await daemon.call("POST", `/v1/tasks/${id}/send`, { message: "large" });
   await page.getByLabel("Red").check();
   await page.getByLabel("Blue").check();

@@ -264,7 +264,7 @@ test("a queued task says why, and a spent budget is raised on the spot", async (
   await page.getByLabel("New budget in dollars").fill("2");
   await button(page, "Raise it and go on").click();
   await expect(conversation(page)).toContainText("Heard: Go on.");
-  await expect(page.locator(".facts")).toContainText("5% of $2.00");
+  await expect(page.locator(".facts")).toContainText("4% of $2.00");
 });
 
 test("artifacts are listed, previewed and downloaded", async ({ page, daemon, open }) => {

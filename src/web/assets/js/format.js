@@ -1,6 +1,6 @@
 /** @file Numbers, times and statuses, in words. */
 
-/** @import { Budget, Status, Summary, Usage } from "./types.js" */
+/** @import { Budget, Problem, Status, Summary, Usage } from "./types.js" */
 import { runsOf } from "./model/runs.js";
 
 /** @type {Record<Status, string>} */
@@ -97,7 +97,7 @@ export const limits = ({ cost_usd, tokens, memory }) =>
 /** What it is doing, or why it is not. @param {Summary} task */
 export function doing({ last_seen, node, queued_reason, activity, error }) {
   if (last_seen) return `${node} has been away for ${age(last_seen)}`;
-  return queued_reason ? `Queued: ${queued_reason}` : (activity ?? error?.message);
+  return queued_reason ? `Queued: ${queued_reason}` : (activity ?? (error && headline(error)));
 }
 
 /** @param {...(string | false | null | undefined)} parts */
@@ -105,3 +105,6 @@ export const joined = (...parts) => parts.filter(Boolean).join(" · ");
 
 /** The API's sentences begin in lower case. @param {string} text */
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+
+/** An error without the output that follows it. @param {Problem} error */
+export const headline = ({ message }) => capital(message.split("\n")[0].replace(/:$/, ""));

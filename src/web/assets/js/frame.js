@@ -3,6 +3,7 @@
 /** @import { Icon } from "./icons.js" */
 /** @import { Notice, Store } from "./store.js" */
 import { fill, h, keyed } from "./dom.js";
+import { capital } from "./format.js";
 import { icon } from "./icons.js";
 import { TaskList } from "./list.js";
 import { apiPage } from "./pages/api.js";
@@ -139,6 +140,13 @@ function banner(store, signal) {
 /** @param {Store} store @param {AbortSignal} signal */
 function notices(store, signal) {
   const element = h("div.notices", { role: "status" });
+  /** @param {Event} event */
+  const report = (event) =>
+    store.notify({
+      tone: "error",
+      text: `An earlier action failed. ${capital(/** @type {CustomEvent<string>} */ (event).detail)}`,
+    });
+  addEventListener("unseenfailure", report, { signal });
   /** @param {Notice} notice */
   const create = (notice) => {
     const { tone, text, href } = notice;

@@ -62,12 +62,11 @@ export function blank(symbol, title, ...advice) {
   return h("div.blank", icon(symbol), h("h2", title), ...advice);
 }
 
-/** @param {string} name */
-export const hueOf = (name) =>
-  [...name].reduce((sum, letter) => (sum * 37 + letter.charCodeAt(0)) % 360, 0);
-
 /** An agent's name, always in the same colour. @param {string} name */
-export const agentTag = (name) => styled(h("span.agent", name), { hue: hueOf(name) });
+export function agentTag(name) {
+  const hue = [...name].reduce((sum, letter) => (sum * 37 + letter.charCodeAt(0)) % 360, 0);
+  return styled(h("span.agent", name), { hue });
+}
 
 /** @param {Status} status */
 export const statusPill = (status, name = STATUS_NAMES[status]) =>
@@ -128,7 +127,10 @@ export function fold(kind, summary, body, open = false) {
   return details;
 }
 
-/** Runs what the user asked for, one thing at a time, and shows why it failed. */
+/**
+ * Runs what the user asked for, one thing at a time, and shows why it failed. If its place has
+ * left the page by then, it sends `unseenfailure` to the window.
+ */
 export class Actions {
   alert = h("div.alert", { role: "alert" });
   #busy = false;
@@ -151,7 +153,10 @@ export class Actions {
       const control = /** @type {HTMLElement} */ (event.currentTarget);
       [this.#busy, control.ariaBusy] = [true, "true"];
       fill(this.alert);
-      await work().catch((error) => fill(this.alert, this.#explain(error)));
+      await work().catch((error) => {
+        if (this.alert.isConnected) fill(this.alert, this.#explain(error));
+        else dispatchEvent(new CustomEvent("unseenfailure", { detail: error.message }));
+      });
       [this.#busy, control.ariaBusy] = [false, null];
       this.alert.scrollIntoView({ block: "nearest" });
     };

@@ -6,7 +6,16 @@
 import { get, post } from "../api.js";
 import { poll } from "../controls.js";
 import { h, keyed, refill, styled } from "../dom.js";
-import { count, doing, duration, isFinished, isMerged, spent } from "../format.js";
+import {
+  compact,
+  count,
+  doing,
+  dollars,
+  duration,
+  isFinished,
+  isMerged,
+  total,
+} from "../format.js";
 import { icon } from "../icons.js";
 import { Markdown } from "../markdown.js";
 import { filePatch, fileSummary, LINES_AT_ONCE } from "../review/file.js";
@@ -84,13 +93,15 @@ export function racePage(store, signal) {
 /** @param {Entry} entry @param {boolean} isWinner */
 function standing(entry, isWinner) {
   const { task_id, agent, status, check, usage, turn_usage } = entry;
+  const { tokens, cost } = total(usage, turn_usage);
   const diff = entry.diff ?? entry.changes;
   /** @type {Record<string, Child>} */
   const figures = {
     Check: check && h("span.verdict", { "data-tone": check.state }, check.state),
     Changes: diff && h("span", `${count(diff.files_changed, "file")} `, diffStat(diff)),
     Time: duration(entry),
-    Spent: spent(usage, turn_usage),
+    Tokens: tokens !== null && compact(tokens),
+    Cost: cost !== null && dollars(cost),
   };
   const href = `#/tasks/${task_id}`;
   return [

@@ -44,9 +44,10 @@ class Changes {
     this.#review = store.grant.read_only || open.plain ? null : new Review(open);
     const top = [landing(open), this.#actions.alert, this.#body, this.#list, this.#review?.loose];
     this.element = h(
-      "div.panel",
+      "div.panel.changes",
       { onshown: () => this.#load() },
-      h("div.scroller", h("div.column.wide", null, ...top, this.#review?.bar)),
+      h("div.scroller", h("div.column.wide", null, ...top)),
+      this.#review?.bar,
     );
     const reload = () => this.element.isConnected && !this.element.inert && this.#load();
     store.watch(() => `${open.now.status} ${open.now.final_turn}`, reload, signal);

@@ -76,7 +76,7 @@ export class StartForm {
     return this.#offer.projects.find(({ name }) => name === this.draft.value.project);
   }
 
-  /** Never empty, though a draft is once it has been sent. */
+  /** Never empty. */
   #agents() {
     const { agents } = this.#offer;
     const chosen = this.draft.value.agents.flatMap((name) =>
@@ -256,7 +256,7 @@ export class StartForm {
     const remark = h("div.alert", { role: "status" });
     const show = () => {
       const { value } = this.draft;
-      if (!value.agents.length) return;
+
       const [agents, project] = [this.#agents(), this.#project()];
       const widest = this.#store.grant.max_mode ?? "full";
       const possible = MODE_ORDER.filter(

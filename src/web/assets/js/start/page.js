@@ -72,16 +72,24 @@ function starter(store, form, signal) {
           href,
         });
       }
-      if (draft.value === sent) draft.clear();
+      // The next task is likely to be for the same place and agent.
+      const {
+        project,
+        cwd,
+        worktree,
+        node,
+        agents: [agent],
+      } = sent;
+      if (draft.value.prompt === sent.prompt)
+        draft.set({ ...BLANK, project, cwd, worktree, node, agents: [agent] });
       if (signal.aborted) store.notify({ tone: "info", text: `The ${kind} has started.`, href });
       else location.hash = href;
     } catch (error) {
-      if (!signal.aborted) throw error;
-      const text =
-        error instanceof NoReply
-          ? `The ${kind} may have started: no reply came.`
-          : `The ${kind}: ${error instanceof Error && error.message}`;
-      store.notify({ tone: "error", text });
+      if (!(isCancelled && error instanceof NoReply)) throw error;
+      store.notify({
+        tone: "error",
+        text: `No reply came, so the ${kind} may be running. Look for it in the list.`,
+      });
     }
   });
   const submit = h("button.primary");

@@ -12,13 +12,12 @@ export class Draft {
   /** Stays until a reply says that the draft has arrived. @type {string | undefined} */
   #idempotencyKey;
   #place;
-  #blank;
   #announce;
 
   /** @param {string} name @param {T} blank @param {() => void} announce */
   constructor(name, blank, announce) {
     this.#place = `${PREFIX}${credentials.signIn} ${name}`;
-    this.#blank = blank;
+
     this.#announce = announce;
     const { value, key } = JSON.parse(sessionStorage.getItem(this.#place) ?? "{}");
     /** @type {Readonly<T>} */
@@ -31,10 +30,6 @@ export class Draft {
     this.value = { ...this.value, ...changes };
     this.#save();
     this.#announce();
-  }
-
-  clear() {
-    this.set(this.#blank);
   }
 
   /**

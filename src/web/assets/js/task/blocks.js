@@ -4,7 +4,7 @@
 /** @import { Block, BlockOf } from "../model/conversation.js" */
 /** @import { EventOf, Problem } from "../types.js" */
 import { fill, h, keyed } from "../dom.js";
-import { capital, joined, limits, moment, spent } from "../format.js";
+import { capital, headline, joined, limits, moment, spent } from "../format.js";
 import { icon } from "../icons.js";
 import { Markdown } from "../markdown.js";
 import { callout, codeBox, fold, revealed } from "../widgets.js";
@@ -104,11 +104,11 @@ function draw(block) {
 const notice = (symbol, text) => h("p.notice", icon(symbol), text);
 
 /** @param {Problem} error @param {string?} [reason] */
-export function problem({ message, hint }, reason) {
-  const [first, ...rest] = message.split("\n");
+export function problem(error, reason) {
   // A script's own block has its output.
-  const more = reason === "setup" || reason === "check_failed" ? "" : rest.join("\n").trim();
-  return callout("error", first.replace(/:$/, "."), hint, more && codeBox(more));
+  const isScript = reason === "setup" || reason === "check_failed";
+  const output = !isScript && error.message.split("\n").slice(1).join("\n").trim();
+  return callout("error", headline(error), error.hint, output && codeBox(output));
 }
 
 /** @param {EventOf<"message">} event */

@@ -6,11 +6,18 @@
  */
 
 /** @import { OpenTask } from "../state/open-task.js" */
-import { post } from "../api.js";
+import { post, Refusal } from "../api.js";
 import { binder } from "../controls.js";
 import { h, refill } from "../dom.js";
 import { icon } from "../icons.js";
 import { Actions, submitOnCtrlEnter } from "../widgets.js";
+
+const BLANK = {
+  message: "",
+  question: 0,
+  /** It was posted as that answer, and no reply came. A repeat must go to the same place. */
+  isPosted: false,
+};
 
 export class Composer {
   #text = h("textarea", { rows: 1, required: true, "aria-label": "Message" });
@@ -22,8 +29,11 @@ export class Composer {
   constructor(open) {
     const { store, signal } = open;
     this.#open = open;
-    this.#draft = store.draft(`message ${open.id}`, { message: "", question: 0 });
-    this.#text.addEventListener("input", () => this.#draft.set({ question: this.#question() }));
+    this.#draft = store.draft(`message ${open.id}`, BLANK);
+    this.#text.addEventListener("input", () => {
+      this.#draft.set({ isPosted: false });
+      this.#draft.set({ question: this.#question() });
+    });
     binder(store, this.#draft, signal)("message", this.#text);
 
     /** @param {string} name @param {"next" | "interrupt"} when @param {string} title */
@@ -59,13 +69,15 @@ export class Composer {
       this.#draft.set({
         message: `${this.#draft.value.message}\n${text}`.trimStart(),
         question: 0,
+        isPosted: false,
       });
     if (focus) this.#text.focus();
   }
 
   /** The id of the open question that the text is for, or 0. */
   #question() {
-    const { message, question } = this.#draft.value;
+    const { message, question, isPosted } = this.#draft.value;
+    if (isPosted) return question;
     const { now, store } = this.#open;
     const asked = now.requests.find(
       (it) => it.kind === "question" && (!message || it.request_id === question),
@@ -73,19 +85,27 @@ export class Composer {
     return asked && !store.grant.no_answer ? asked.request_id : 0;
   }
 
+  /** @param {number} question @param {string} answer */
+  async #answer(question, answer) {
+    this.#draft.set({ isPosted: true });
+    await post(`${this.#open.path}/requests/${question}`, { answer }).catch((error) => {
+      if (error instanceof Refusal) this.#draft.set({ isPosted: false });
+      throw error;
+    });
+  }
+
   /** @param {"steer" | "next" | "interrupt"} when */
   #send(when) {
     return this.#actions.run(async () => {
       if (!this.#text.reportValidity()) return;
       const [{ message }, { path }, question] = [this.#draft.value, this.#open, this.#question()];
-      if (question && when === "steer")
-        await post(`${path}/requests/${question}`, { answer: message });
+      if (question && when === "steer") await this.#answer(question, message);
       else await this.#draft.post(`${path}/send`, { message, when });
       // More may have been typed while that took.
       const typed = this.#draft.value.message;
       this.#draft.set({
+        ...BLANK,
         message: typed.startsWith(message) ? typed.slice(message.length) : typed,
-        question: 0,
       });
       this.#open.refresh();
     });

@@ -96,16 +96,17 @@ function scrolling(cards) {
   return element;
 }
 
-/** The whole command, patch or question, and where it applies. @param {Request} request */
-export function subject({ kind, tool, detail, cwd }) {
+/** The whole command, patch or question, and where it applies. @param {Request} request @param {string} [worktree] Its path. */
+export function subject({ kind, tool, detail, cwd }, worktree) {
   if (kind === "question") return [h("p.question", detail)];
+  const place = cwd === worktree ? "the task's worktree" : cwd && h("code", revealed(cwd));
   const isPatch = tool === "edit" && detail.split("\n").length <= COLOURED_LINES;
   const lines = isPatch
     ? parsePatch(detail).map(({ change, text }) =>
         h("span.line", { "data-change": change }, revealed(text)),
       )
     : [revealed(detail)];
-  return [h("pre.box.whole", null, ...lines), cwd && h("p.why", "In ", h("code", revealed(cwd)))];
+  return [h("pre.box.whole", null, ...lines), place && h("p.why", { title: cwd }, "In ", place)];
 }
 
 /** @param {OpenTask} open @param {Request} request @param {Composer?} composer */
@@ -126,7 +127,7 @@ function card(open, request, composer) {
     "section.request",
     { "data-tone": "waiting" },
     h("div.ask", icon("waiting"), h("h2", `${open.now.agent} ${wish}`, length), expiry),
-    ...subject(request),
+    ...subject(request, open.now.worktree?.path),
     why && h("p.why", sentence(why)),
     mayAnswer ? replyForm(open, request, composer) : h("p.why", "This token may not answer."),
   );
