@@ -26,18 +26,14 @@ export default defineConfig({
   },
   projects: [
     { name: "chromium", use: { launchOptions: CHROMIUM } },
-    // The stock Firefox, over WebDriver BiDi, for the tests that are marked for it.
+    // The stock Firefox, over WebDriver BiDi, for the tests that are marked for it. From 1.65 on,
+    // Playwright sends a command that Firefox ESR 153 does not know.
     {
       name: "firefox",
       grep: /@firefox/,
       use: {
         browserName: "firefox",
         channel: "moz-firefox",
-        // It cannot emulate media features.
-        colorScheme: null,
-        reducedMotion: null,
-        forcedColors: null,
-        contrast: null,
         launchOptions: { executablePath: find("FIREFOX", "firefox-esr") },
       },
     },

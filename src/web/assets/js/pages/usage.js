@@ -6,7 +6,7 @@ import { get } from "../api.js";
 import { Switcher } from "../controls.js";
 import { every, h, styled } from "../dom.js";
 import { compact, count, dollars } from "../format.js";
-import { blank, callout,  loading, page } from "../widgets.js";
+import { blank, callout, loading, page } from "../widgets.js";
 
 const DAY = 86_400_000;
 const MOST_ROWS = 12;
@@ -159,10 +159,7 @@ function bars(title, { rows }, { of, text }) {
     });
   const top = Math.max(...ranked.map(({ value }) => value)) || 1;
   const items = ranked.map(({ name, value }) =>
-    styled(h("li", h("span", name), h("strong", text(value))), {
-      share: value / top,
-      ,
-    }),
+    styled(h("li", h("span", name), h("strong", text(value))), { share: value / top }),
   );
   return h("section.card.breakdown", h("h2", title), h("ol", { "aria-label": title }, ...items));
 }
