@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { test as base, expect } from "@playwright/test";
 import axe from "axe-core";
 import { Daemon } from "./daemon.js";
+import { startNats } from "./nats.js";
 
 export { expect };
 
@@ -52,6 +53,21 @@ export const test = base.extend({
     await daemon.launch();
     await use(daemon);
     await daemon.remove();
+  },
+
+  // Joins `daemon` as the node `desk` and another as `rack`, through a NATS of their own.
+  rack: async ({ daemon }, use) => {
+    const [nats, rack] = [await startNats(daemon.path("nats")), new Daemon()];
+    await daemon.end("SIGTERM");
+    for (const [node, it] of Object.entries({ desk: daemon, rack })) {
+      it.write("config.toml", `max_running = 1\n${it.read("config.toml")}`);
+      it.configure(`[cluster]\nurl = "${nats.url}"\nnode = "${node}"\n`);
+      await it.launch();
+    }
+    await use(rack);
+    await rack.remove();
+    await daemon.end("SIGTERM");
+    await nats.end();
   },
 
   // The browser itself logs each call that fails. A test that provokes one adds its pattern.

@@ -2,36 +2,35 @@
 
 /** @import { Store } from "../store.js" */
 /** @import { Task } from "../types.js" */
-import { get, isRefusal } from "../api.js";
+import { get, isRefusal, Refusal } from "../api.js";
 import { throttled } from "../dom.js";
 
 /** Enough for a terminal's whole screen. */
 const TAIL = "max_bytes=16384";
 
 export class OpenTask {
-  #onLost;
+  #reopen;
 
   /**
    * @param {Store} store
    * @param {string} id The whole of it, or its start.
-   * @param {() => void} onLost Called if it is deleted, or its node goes away.
+   * @param {() => void} reopen Called if it is deleted, or a node takes it or goes away.
    * @param {AbortSignal} signal
    */
-  static async load(store, id, onLost, signal) {
+  static async load(store, id, reopen, signal) {
     /** @type {Task} */
     const task = await get(`v1/tasks/${id}?${TAIL}`, signal);
-    // A task whose files are damaged must still open, so that it can be deleted.
+    // A task must open even if its files are damaged, or no node has made them yet.
     const protocol = await get(`v1/tasks/${task.task_id}/files/session.json`, signal).then(
       (/** @type {{ protocol: string }} */ record) => record.protocol,
-      (error) =>
-        isRefusal(error, "damaged", "not_found", "internal") ? "text" : Promise.reject(error),
+      (error) => (error instanceof Refusal ? "text" : Promise.reject(error)),
     );
     store.update({ opened: task });
-    return new OpenTask(store, task.task_id, protocol, onLost, signal);
+    return new OpenTask(store, task.task_id, protocol, reopen, signal);
   }
 
-  /** @param {Store} store @param {string} id @param {string} protocol @param {() => void} onLost @param {AbortSignal} signal */
-  constructor(store, id, protocol, onLost, signal) {
+  /** @param {Store} store @param {string} id @param {string} protocol @param {() => void} reopen @param {AbortSignal} signal */
+  constructor(store, id, protocol, reopen, signal) {
     this.store = store;
     this.id = id;
     this.path = `v1/tasks/${id}`;
@@ -39,7 +38,7 @@ export class OpenTask {
     /** It is a program: its text is not Markdown, and it would run a message, not read it. */
     this.plain = protocol === "text" || protocol === "pty";
     this.signal = signal;
-    this.#onLost = onLost;
+    this.#reopen = reopen;
     store.watch(() => store.tasks.get(id), this.refresh, signal);
   }
 
@@ -55,13 +54,15 @@ export class OpenTask {
   async fetch() {
     /** @type {Task} */
     const task = await get(`${this.path}?${TAIL}`, this.signal);
-    if (task.seq >= this.now.seq && !this.signal.aborted) this.store.update({ opened: task });
+    if (this.signal.aborted) return;
+    if (task.node !== this.now.node) this.#reopen();
+    else if (task.seq >= this.now.seq) this.store.update({ opened: task });
   }
 
   /** Any other failure is made up for when the feed reconnects. */
   refresh = throttled(async () => {
     await this.fetch().catch(
-      (error) => isRefusal(error, "not_found", "node_offline") && this.#onLost(),
+      (error) => isRefusal(error, "not_found", "node_offline") && this.#reopen(),
     );
   }, 100);
 }
