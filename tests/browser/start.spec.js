@@ -28,6 +28,8 @@ test("a mode never widens by itself", async ({ page, daemon, open }) => {
   expect(await daemon.tasks()).toMatchObject([
     { agent: "codex", mode: "read-only", project: "storefront" },
   ]);
+  await open("new");
+  await expect(mode(page, "Read-only")).toBeChecked();
 });
 
 test("the whole draft outlasts another page and a reload @firefox", async ({

@@ -11,16 +11,9 @@ export function runsOf({ started_at, finished_at, pauses = [], status }) {
     if (!from) return [];
     const pause = pauses.at(index);
     const to = pause?.from ?? finished_at;
-    // The last run of a task that was idle, and has finished since, ended as the task did.
-    const ending =
-      pause && (pause.to || status === "queued" || !["idle", "queued"].includes(pause.status));
-    return [
-      {
-        from: Date.parse(from),
-        to: to ? Date.parse(to) : null,
-        status: ending ? pause.status : status,
-      },
-    ];
+    // A task that goes idle and then finishes has ended as it stands now.
+    const ending = pause && (pause.to || pause.status !== "idle") ? pause.status : status;
+    return [{ from: Date.parse(from), to: to ? Date.parse(to) : null, status: ending }];
   });
 }
 

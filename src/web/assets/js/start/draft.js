@@ -30,6 +30,11 @@ export const BLANK = {
 
 /** @typedef {typeof BLANK} Start */
 
+/** The next task is likely to be for the same place and agent. @param {Start} sent @returns {Start} */
+export function nextAfter({ project, cwd, worktree, node, agents, mode }) {
+  return { ...BLANK, project, cwd, worktree, node, agents: agents.slice(0, 1), mode };
+}
+
 /** The form's name for each field that a refusal may mention. @type {Record<string, string>} */
 export const LABELS = {
   prompt: "Prompt",

@@ -6,9 +6,13 @@ import { get, NoReply, post, Refusal } from "../api.js";
 import { h } from "../dom.js";
 import { size } from "../format.js";
 import { isCodingCli } from "../pages/doctor.js";
-import { Actions, blank, callout, failure, loading, submitOnCtrlEnter } from "../widgets.js";
-import { BLANK, bodyOf, LABELS } from "./draft.js";
+import { Actions, blank, callout, failure, field, loading, submitOnCtrlEnter } from "../widgets.js";
+import { agentFields } from "./agents.js";
+import { bodyOf, LABELS, nextAfter } from "./draft.js";
 import { StartForm } from "./form.js";
+import { modeField } from "./mode.js";
+import { moreOptions } from "./options.js";
+import { placeFields, workFields } from "./place.js";
 
 /** @param {Store} store @param {AbortSignal} signal */
 export function startPage(store, signal) {
@@ -24,7 +28,7 @@ export function startPage(store, signal) {
     );
     const toDoctor = h("a", { href: "#/doctor" }, "See how to install one");
     if (!installed.length) return [blank("doctor", "No agent is installed", toDoctor)];
-    const draft = store.draft("start", BLANK);
+    const offer = { agents: installed, projects, usualAgent: default_agent };
     return [
       !agents.some((agent) => agent.ready && isCodingCli(agent)) &&
         callout("waiting", "No coding CLI is ready.", null, h("p", toDoctor)),
@@ -34,29 +38,20 @@ export function startPage(store, signal) {
           "The config file is broken, so its last valid version is used.",
           problem,
         ),
-      starter(
-        store,
-        new StartForm(
-          store,
-          draft,
-          { agents: installed, projects, usualAgent: default_agent },
-          signal,
-        ),
-        signal,
-      ),
+      starter(new StartForm(store, offer, signal)),
     ];
   });
   return h("div.scroller", h("div.page.narrow", h("header", h("h1", "New task")), body));
 }
 
-/** @param {Store} store @param {StartForm} form @param {AbortSignal} signal */
-function starter(store, form, signal) {
-  const { draft } = form;
+/** @param {StartForm} form */
+function starter(form) {
+  const { store, draft, signal } = form;
   const actions = new Actions((error) => explain(error, element));
   let isCancelled = false;
   const onsubmit = actions.run(async () => {
     const sent = draft.value;
-    const body = await bodyOf(sent, form.takesModel());
+    const body = await bodyOf(sent, form.takesModel);
     if (isCancelled) return;
     const kind = sent.agents.length > 1 ? "race" : "task";
     try {
@@ -72,16 +67,7 @@ function starter(store, form, signal) {
           href,
         });
       }
-      // The next task is likely to be for the same place and agent.
-      const {
-        project,
-        cwd,
-        worktree,
-        node,
-        agents: [agent],
-      } = sent;
-      if (draft.value.prompt === sent.prompt)
-        draft.set({ ...BLANK, project, cwd, worktree, node, agents: [agent] });
+      if (draft.value.prompt === sent.prompt) draft.set(nextAfter(sent));
       if (signal.aborted) store.notify({ tone: "info", text: `The ${kind} has started.`, href });
       else location.hash = href;
     } catch (error) {
@@ -93,10 +79,9 @@ function starter(store, form, signal) {
     }
   });
   const submit = h("button.primary");
-  store.watch(
-    () => draft.value.agents.length > 1,
+  form.watch(
+    () => form.isRace,
     (isRace) => (submit.textContent = isRace ? "Start race" : "Start task"),
-    signal,
   );
   const cancel = h(
     "a.button",
@@ -106,12 +91,27 @@ function starter(store, form, signal) {
   const element = h(
     "form.start",
     { onsubmit, onkeydown: submitOnCtrlEnter },
-    ...form.fields,
+    promptField(form),
+    placeFields(form),
+    agentFields(form),
+    modeField(form),
+    ...workFields(form),
+    moreOptions(form),
     actions.alert,
     h("div.toolbar", h("small", "Ctrl+Enter starts it"), cancel, submit),
   );
   setTimeout(() => element.querySelector("textarea")?.focus());
   return element;
+}
+
+/** @param {StartForm} form */
+function promptField(form) {
+  const prompt = form.bind("prompt", h("textarea", { rows: 5, required: true }));
+  form.watch(
+    () => form.agents[0].name,
+    (name) => (prompt.placeholder = name === "shell" ? "A bash script" : `What should ${name} do?`),
+  );
+  return field(LABELS.prompt, prompt);
 }
 
 /** Says a refusal in the form's own words, and goes to the field that it is about. @param {unknown} error @param {HTMLFormElement} form */
