@@ -56,7 +56,7 @@ export const test = base.extend({
   },
 
   // Joins `daemon` as the node `desk` and another as `rack`, through a NATS of their own.
-  rack: async ({ daemon }, use) => {
+  rack: async ({ daemon, page }, use) => {
     const [nats, rack] = [await startNats(daemon.path("nats")), new Daemon()];
     await daemon.end("SIGTERM");
     for (const [node, it] of Object.entries({ desk: daemon, rack })) {
@@ -65,8 +65,8 @@ export const test = base.extend({
       await it.launch();
     }
     await use(rack);
+    await page.close();
     await rack.remove();
-    await daemon.end("SIGTERM");
     await nats.end();
   },
 

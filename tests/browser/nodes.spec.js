@@ -19,6 +19,7 @@ test("a node is drained, runs a task, goes away and comes back", async ({
   provoked,
 }) => {
   provoked.push(/status of 503/);
+  rack.teach("from afar", [{ say: "I am on it." }, { hang: true }]);
   await page.setViewportSize(PHONE);
   await open("nodes");
   await expect(card(page, "desk")).toContainText("Serves this page");
@@ -32,8 +33,7 @@ test("a node is drained, runs a task, goes away and comes back", async ({
   await page.getByLabel("Prompt").fill("hello from afar");
   await page.getByRole("combobox", { name: "Node" }).selectOption("rack");
   await button(page, "Start task").click();
-  await expect(conversation(page)).toContainText("Heard: hello from afar");
-  await expect(status(page)).toHaveText("Done");
+  await expect(conversation(page)).toContainText("I am on it.");
   await expect(page.locator(".fact.node")).toHaveText("rack");
 
   await rack.end("SIGKILL");
@@ -43,12 +43,14 @@ test("a node is drained, runs a task, goes away and comes back", async ({
   await page.getByRole("link", { name: "Nodes" }).click();
   await expect(card(page, "rack")).toContainText(/Away.*Last seen/);
   await page.getByRole("link", { name: "Usage" }).click();
-  await expect(page.locator(".callout")).toContainText("nodes that are away: rack");
+  await expect(page.locator(".callout").first()).toContainText("nodes that are away: rack");
   await page.getByRole("link", { name: "Tasks", exact: true }).click();
   await page.locator(".row").click();
   await expect(page.getByRole("heading", { name: "rack is away" })).toBeVisible();
   await rack.launch();
-  await expect(conversation(page)).toContainText("Heard: hello from afar");
+  await expect(conversation(page)).toContainText("I am on it.");
+  await button(page, "Stop").click();
+  await expect(status(page)).toHaveText("Stopped");
 });
 
 test("a task that no node has taken says why, and is followed once one has", async ({

@@ -94,9 +94,13 @@ export const limits = ({ cost_usd, tokens, memory }) =>
     !!memory && `${size(memory)} of memory`,
   );
 
+/** Whether its node is away, so that it may have moved on unseen. @param {Summary} task */
+export const isStale = (task) => !!task.last_seen && !isFinished(task);
+
 /** What it is doing, or why it is not. @param {Summary} task */
-export function doing({ last_seen, node, queued_reason, activity, error }) {
-  if (last_seen) return `${node} has been away for ${age(last_seen)}`;
+export function doing(task) {
+  const { last_seen, node, queued_reason, activity, error } = task;
+  if (last_seen && isStale(task)) return `${node} has been away for ${age(last_seen)}`;
   return queued_reason ? `Queued: ${queued_reason}` : (activity ?? (error && headline(error)));
 }
 

@@ -3,7 +3,17 @@
 /** @import { Store } from "./store.js" */
 /** @import { Summary } from "./types.js" */
 import { arrange, h, refill } from "./dom.js";
-import { age, count, doing, duration, isMerged, joined, spent, STATUS_NAMES } from "./format.js";
+import {
+  age,
+  count,
+  doing,
+  duration,
+  isMerged,
+  isStale,
+  joined,
+  spent,
+  STATUS_NAMES,
+} from "./format.js";
 import { icon } from "./icons.js";
 import { placeNames } from "./model/places.js";
 import { lastActive } from "./model/runs.js";
@@ -125,12 +135,12 @@ class Row {
     const { state, title, who, doing, where, usage } = this.#cells;
     refill(this.#cells.age, age(lastActive(task)));
     refill(where, joined(place, task.node));
-    if (task === this.#task && !task.last_seen) return;
+    if (task === this.#task && !isStale(task)) return;
     this.#task = task;
-    this.link.dataset.tone = task.last_seen ? "queued" : task.status;
+    this.link.dataset.tone = isStale(task) ? "queued" : task.status;
     refill(
       state,
-      task.last_seen
+      isStale(task)
         ? icon("node", "Its node is away")
         : icon(task.status, STATUS_NAMES[task.status]),
     );

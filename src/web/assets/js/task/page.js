@@ -5,7 +5,7 @@
 /** @import { Summary } from "../types.js" */
 import { isRefusal } from "../api.js";
 import { Switcher } from "../controls.js";
-import { h, refill } from "../dom.js";
+import { every, h, refill } from "../dom.js";
 import { count, isFinished, isMerged, joined, moment, STATUS_NAMES } from "../format.js";
 import { icon } from "../icons.js";
 import { changesTab } from "../review/changes.js";
@@ -18,6 +18,8 @@ import { conversationTab } from "./conversation.js";
 import { detailsTab } from "./details.js";
 import { heading } from "./heading.js";
 import { requestCards } from "./requests.js";
+
+const RETRY_MS = 3000;
 
 const TABS = {
   conversation: conversationTab,
@@ -42,9 +44,8 @@ export function taskPage(store, signal) {
       } catch (error) {
         if (isRefusal(error, "not_found")) return [missing(store)];
         if (!isRefusal(error, "node_offline")) throw error;
-        const known = listed();
-        store.addEventListener("change", () => listed() === known || load(), { signal: lifetime });
-        return [away(store, known)];
+        every(RETRY_MS, load, lifetime);
+        return [away(store, listed())];
       }
     });
   return load();
