@@ -73,8 +73,8 @@ for (const [device, viewport] of Object.entries({ phone: PHONE, desktop: DESKTOP
       "name.txt, removed line 1: > shop Why? price.txt, line 1: > 20 Too much",
     );
 
-    daemon.commit({ "price.txt": "10 EUR\n" });
     await page.getByRole("button", { name: /^Review 2 files/ }).click();
+    daemon.commit({ "price.txt": "10 EUR\n" });
     await expect(line(page, "+15")).toBeVisible();
     await expect(page.locator(".comment")).toHaveCount(0);
     await button(page, "Merge").click();
