@@ -57,6 +57,8 @@ class Request(Reply):
     summary: str
     detail: str
     options: list[str]
+    #: The answer may name several of the options, with commas between them.
+    multiple: bool = False
     rules: list[str] = []
     cwd: str | None = None
     why: str | None = None
@@ -125,6 +127,15 @@ class Artifact(Reply):
     turn: int
 
 
+class Pause(Reply):
+    """A gap between two runs of a task."""
+
+    #: What ended the run before it.
+    status: Status
+    from_: datetime = Field(alias="from")
+    to: datetime | None = None
+
+
 class TaskSummary(Reply):
     """A task as lists show it, without its output."""
 
@@ -171,6 +182,7 @@ class TaskSummary(Reply):
     started_at: datetime | None = None
     updated_at: datetime
     finished_at: datetime | None = None
+    pauses: list[Pause] = []
     conversation: str | None = None
     parent: str | None = None
     worktree: Worktree | None = None
