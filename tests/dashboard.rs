@@ -108,3 +108,21 @@ fn depth_is_flattened_and_size_is_bounded() {
         daemon.post("/v1/markdown", &json!({"texts": texts})).refused(413, "too_large", "fewer");
     }
 }
+
+#[test]
+fn a_task_tells_of_a_bounded_number_of_pauses_between_its_runs() {
+    let daemon = Daemon::new("");
+    let start = json!({"agent": "shell", "prompt": "exit 1"});
+    let first = daemon.post("/v1/tasks?wait=60s", &start).expect(202);
+    assert_eq!(first.get("pauses"), None);
+    let path = format!("/v1/tasks/{}/send?wait=60s", first["task_id"].as_str().unwrap());
+    let resume = || daemon.post(&path, &json!({"message": "true"})).expect(202)["pauses"].clone();
+    let pauses = resume();
+    assert_eq!(
+        (&pauses[0]["status"], &pauses[0]["from"]),
+        (&json!("error"), &first["finished_at"])
+    );
+    assert!(pauses[0]["to"].is_string() && pauses.get(1).is_none(), "{pauses}");
+    let last = std::iter::repeat_with(resume).nth(33).unwrap();
+    assert_eq!(last.as_array().unwrap().len(), 32);
+}
