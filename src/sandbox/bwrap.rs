@@ -92,7 +92,14 @@ pub(super) fn await_start(
     Err(io::Error::other("bubblewrap hangs; look for a network mount that no longer answers"))
 }
 
+/// The error is `Interrupted` if another try may work.
 fn explain(said: &str) -> io::Error {
+    let failed = format!("bubblewrap failed ({})", text::one_line(said, 300));
+    // Git replaces `.git/config` whenever it sets a key.
+    if ["Race condition binding", "find source path"].iter().any(|it| said.contains(it)) {
+        let why = "a file was replaced while the sandbox was being made; try again";
+        return io::Error::new(io::ErrorKind::Interrupted, format!("{failed}; {why}"));
+    }
     let is_set = |file: &str, to: &str| {
         std::fs::read_to_string(Path::new("/proc/sys").join(file)).is_ok_and(|it| it.trim() == to)
     };
@@ -109,7 +116,7 @@ fn explain(said: &str) -> io::Error {
         "it needs user namespaces; in a container, allow those and unmask /proc, as with Docker's \
          `--security-opt seccomp=unconfined --security-opt systempaths=unconfined`"
     };
-    io::Error::other(format!("bubblewrap failed ({}); {remedy}", text::one_line(said, 300)))
+    io::Error::other(format!("{failed}; {remedy}"))
 }
 
 /// Runs a program in a real sandbox, with its files in `scratch`. Returns what the sandbox is like

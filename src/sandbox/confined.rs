@@ -26,6 +26,8 @@ use crate::{
     task::{Endpoint, HostPattern},
 };
 
+const TRIES: u32 = 5;
+
 pub struct Confined {
     pub gate: Gate,
     pub permits: Permits,
@@ -50,17 +52,23 @@ impl Sandbox {
         mut self,
         terminal: Option<(u16, u16)>,
     ) -> io::Result<io::Result<(Child, Confined)>> {
-        let (command, channel, watch) =
-            self.command(terminal.map_or(Terminal::None, |_| Terminal::Own))?;
-        let mut child = Child::spawn_wrapper(command, terminal)?;
-        let stream = if terminal.is_some() { Stream::Out } else { Stream::Err };
-        let said = || String::from_utf8_lossy(child.read(stream, &mut [0; 2000])).into_owned();
-        match bwrap::await_start(&channel, said)? {
-            Ok(listeners) => {
-                child.find_wrapped();
-                self.open_gate(listeners, channel, watch).map(|confined| Ok((child, confined)))
+        let mut tries = 0;
+        loop {
+            let (command, channel, watch) =
+                self.command(terminal.map_or(Terminal::None, |_| Terminal::Own))?;
+            let mut child = Child::spawn_wrapper(command, terminal)?;
+            let stream = if terminal.is_some() { Stream::Out } else { Stream::Err };
+            let said = || String::from_utf8_lossy(child.read(stream, &mut [0; 2000])).into_owned();
+            tries += 1;
+            match bwrap::await_start(&channel, said) {
+                Ok(Ok(listeners)) => {
+                    child.find_wrapped();
+                    return Ok(Ok((child, self.open_gate(listeners, channel, watch)?)));
+                }
+                Ok(Err(error)) => return Ok(Err(error)),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted && tries < TRIES => {}
+                Err(error) => return Err(error),
             }
-            Err(error) => Ok(Err(error)),
         }
     }
 
@@ -85,7 +93,7 @@ impl Sandbox {
         })?;
         sync(&self.logins, &self.commits)?;
         let (mut command, channel) = bwrap::command(&self.layout, &self.tree, &self.job)?;
-        command.envs(self.marks.drain(..));
+        command.envs(self.marks.iter().cloned());
         Ok((command, channel, watch))
     }
 

@@ -58,7 +58,6 @@ const ASSETS: &[File] = assets! {
         "js/model/patch.js",
         "js/model/places.js",
         "js/model/runs.js",
-        "js/pages/api.js",
         "js/pages/doctor.js",
         "js/pages/nodes.js",
         "js/pages/race.js",

@@ -100,3 +100,19 @@ fn without_a_working_bubblewrap_a_start_is_refused_with_the_remedy() {
     assert!(check["ok"] == false && check["hint"].is_string(), "{check}");
     assert!(!daemon.path("project/ran").exists());
 }
+
+with_bubblewrap! {
+    fn a_sandbox_is_made_again_if_a_file_was_replaced_meanwhile() {
+        let machine = machine("");
+        fs::rename(machine.path("bin/bwrap"), machine.path("bin/real-bwrap")).unwrap();
+        let fails_once = "#!/bin/sh
+            case \"$*\" in *{root}/project*) [ -e {root}/failed ] || {
+                : > {root}/failed; echo 'bwrap: Race condition binding dirfd' >&2; exit 1; }
+            esac
+            exec {root}/bin/real-bwrap \"$@\"";
+        write(&machine, &[("bin/bwrap", fails_once)]);
+        let daemon = machine.serve();
+        assert_eq!(run(&daemon, "echo inside", json!({})), "inside");
+        assert!(daemon.path("failed").exists());
+    }
+}

@@ -6,11 +6,11 @@ import { fill, h, keyed } from "./dom.js";
 import { capital } from "./format.js";
 import { icon } from "./icons.js";
 import { TaskList } from "./list.js";
-import { apiPage } from "./pages/api.js";
 import { doctorPage } from "./pages/doctor.js";
 import { nodesPage } from "./pages/nodes.js";
 import { racePage } from "./pages/race.js";
 import { racesPage } from "./pages/races.js";
+import { referencePage } from "./pages/reference.js";
 import { UNREACHABLE } from "./pages/signin.js";
 import { timelinePage } from "./pages/timeline.js";
 import { usagePage } from "./pages/usage.js";
@@ -37,7 +37,7 @@ const SECTIONS = [
   { path: "usage", name: "Usage", symbol: "usage", page: usagePage },
   { path: "nodes", name: "Nodes", symbol: "node", page: nodesPage },
   { path: "doctor", name: "Doctor", symbol: "doctor", page: doctorPage },
-  { path: "api", name: "API", symbol: "code", page: apiPage },
+  { path: "api", name: "API", symbol: "code", page: referencePage },
 ];
 
 /** @param {Store} store @param {AbortSignal} signal */

@@ -41,7 +41,10 @@ export function referencePage(_, signal) {
     h("h1", "API reference"),
     h("a.button", { href: "openapi.json" }, "openapi.json"),
   );
-  return h("div.scroller", h("div.page", header, body));
+  const advice =
+    "In the commands below, each `{name}` of a path is a shell variable. Set `$ID` to a task's id first:";
+  const example = codeBox("ID=$(subagentd start -a shell 'echo hello')");
+  return h("div.scroller", h("div.page", header, h("p.lead", sentence(advice)), example, body));
 }
 
 class Reference {
