@@ -49,7 +49,7 @@ fn work_is_kept_apart_across_follow_ups_and_comes_back_as_a_patch() {
 
     daemon.send(&id, r"printf '\0\1' > binary; echo new > c", "now");
     let task = daemon.wait(&id, "success");
-    let changes = json!({"files_changed": 4, "insertions": 2, "deletions": 1});
+    let changes = json!({"files_changed": 4, "insertions": 2, "deletions": 1, "binary_files": 1});
     assert_eq!(task["worktree"]["changes"], changes);
     assert_eq!(sh(&daemon, "git status -s; git log --format=%s"), "?? untracked\nfirst");
 

@@ -82,7 +82,7 @@ fn assert_not_counted(task: &Value) {
 fn a_very_large_file_counts_as_changed_with_no_lines() {
     let daemon = with_repository("");
     let id = finished(&daemon, "yes 'a line of a log' | head -c 17000000 > log; echo two >> a");
-    let changes = json!({"files_changed": 2, "insertions": 1, "deletions": 0});
+    let changes = json!({"files_changed": 2, "insertions": 1, "deletions": 0, "binary_files": 1});
     assert_eq!(daemon.status(&id)["worktree"]["changes"], changes);
 }
 
