@@ -40,7 +40,7 @@ def _sees(node: Subagentd, count: int) -> bool:
     return not reply["problem"] and sum(it["online"] for it in reply["nodes"]) == count
 
 
-def _start(node: Subagentd, script: str, **options: str) -> str:
+def _start(node: Subagentd, script: str, /, **options: str) -> str:
     body = {"agent": "shell", "prompt": script, **options}
     return f"/v1/tasks/{node.http.call('/v1/tasks', body)['task_id']}"
 
