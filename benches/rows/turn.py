@@ -73,5 +73,6 @@ def _direct(ours: Subagentd, headless: list[str]) -> None:
         text=True,
         timeout=PATIENCE,
     )
-    if (ended.returncode, ended.stdout.strip()) != (0, ANSWER):
+    # OpenCode puts the prompt in quotes, and the model then repeats it.
+    if ended.returncode or ANSWER not in ended.stdout:
         raise BenchError(f"{ours.agent} did not answer: {ended.stdout}{ended.stderr}")
