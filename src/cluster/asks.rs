@@ -44,6 +44,8 @@ pub enum Ask {
     /// Give up the claim to the caller's conversation, if that has ended.
     Release(String),
     Drain(bool),
+    /// Write your listings of these tasks again.
+    Relist(Vec<TaskId>),
 }
 
 /// Reads a JSON reply, or the refusal in its place.
@@ -144,6 +146,7 @@ impl Cluster {
             Ask::Yield(name) => json!(self.yield_conversation(caller, name).await?),
             Ask::Release(name) => json!(self.release_conversation(&caller, &name).await?),
             Ask::Drain(drain) => json!(self.drain(&caller, drain).await?),
+            Ask::Relist(ids) => json!(self.publisher.relist(ids)),
         })
         .into_response())
     }

@@ -195,8 +195,16 @@ impl Cluster {
                     Ok(None) | Err(_) => None,
                 };
                 is_busy = matches!(taken, Some(Taking::Done | Taking::Deleted | Taking::Lost(_)));
-                if let Some(Taking::Refused) = taken {
-                    pauses.insert(offer.group, Instant::now() + PAUSE_AFTER_REFUSAL);
+                match taken {
+                    Some(Taking::Refused) => {
+                        pauses.insert(offer.group, Instant::now() + PAUSE_AFTER_REFUSAL);
+                    }
+                    // This node should have heard of that by now.
+                    Some(Taking::Lost(node)) if since.elapsed() > 2 * PATIENCE => {
+                        self.doubt(node, vec![id]);
+                        (overdue, is_busy) = (None, false);
+                    }
+                    _ => {}
                 }
             }
             drop(filling);

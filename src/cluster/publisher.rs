@@ -1,6 +1,11 @@
 //! Keeping the board's listings of this node's tasks up to date.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use futures_util::future::try_join_all;
 use tokio::{
@@ -13,11 +18,12 @@ use tokio::{
 
 use super::{
     Cluster, Trouble,
+    asks::Ask,
     board::{Board, Listing, Place, Written, encode},
     view::hash,
 };
 use crate::{
-    daemon::{Daemon, Listed, Shares, Stage},
+    daemon::{Daemon, Listed, Shares, Stage, lock},
     task::TaskId,
 };
 
@@ -34,6 +40,15 @@ const BATCH: usize = 64;
 pub struct Requests {
     asked: watch::Sender<u64>,
     done: watch::Sender<u64>,
+    /// To be listed even if they have not changed.
+    doubted: Mutex<Vec<TaskId>>,
+}
+
+impl Requests {
+    pub fn relist(&self, ids: Vec<TaskId>) {
+        lock(&self.doubted).extend(ids);
+        self.asked.send_modify(|asked| *asked += 1);
+    }
 }
 
 /// What is to be listed, and when.
@@ -91,6 +106,14 @@ impl Cluster {
         }
     }
 
+    /// For listings that seem out of date. A write that was given up may still land after a later
+    /// one, and a replica of NATS may have missed one.
+    pub(super) fn doubt(self: &Arc<Self>, node: String, ids: Vec<TaskId>) {
+        tracing::info!("asking {node} to list {} tasks again", ids.len());
+        let (cluster, caller) = (self.clone(), self.daemon.tokens.main_caller());
+        tokio::spawn(async move { cluster.ask::<()>(&node, &caller, &Ask::Relist(ids)).await });
+    }
+
     pub(super) async fn publish(self: &Arc<Self>, board: &Board) -> Result<Infallible, Trouble> {
         let (mut changes, mut asked) = (self.daemon.subscribe(), self.publisher.asked.subscribe());
         let mut schedule = Schedule { sweep_at: Some(Instant::now()), ..Schedule::default() };
@@ -112,6 +135,10 @@ impl Cluster {
                 {
                     board.write(&Place::Task(id), None).await?;
                 }
+            }
+            for id in std::mem::take(&mut *lock(&self.publisher.doubted)) {
+                listed.remove(&id);
+                schedule.backlog.push(id);
             }
             let batch = schedule.take_batch(&self.daemon);
             if !batch.is_empty() || shares.is_none() {

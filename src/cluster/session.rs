@@ -37,6 +37,8 @@ struct Pulse {
     epoch: Option<Time>,
     /// How far its node has heard the board, so that one whose watch has died can tell.
     revision: u64,
+    /// How many of its tasks have not finished. The board should show no more.
+    unfinished: usize,
 }
 
 enum End {
@@ -374,7 +376,7 @@ impl Cluster {
                 biased;
                 entry = pulses.next() => entry.ok_or_else(|| failed("the watch has ended"))?.map_err(failed)?,
                 () = tokio::time::sleep_until(due) => {
-                    let pulse = { let it = self.view.borrow(); Pulse { epoch: it.epoch, revision: it.revision } };
+                    let pulse = self.pulse();
                     // A watch dies in silence with the server that it was on.
                     let lags = (board.newest.load(Ordering::Relaxed) > pulse.revision).then_some(pulse.revision);
                     if unheard >= 2 || std::mem::replace(&mut stuck_at, lags).is_some_and(|it| Some(it) == lags) {
@@ -399,8 +401,15 @@ impl Cluster {
             if entry.key == self.name {
                 unheard = 0;
             }
-            self.change_view(|view| view.hear_pulse(&entry.key));
+            let mut doubted = None;
+            self.change_view(|view| doubted = view.hear_pulse(&entry.key, pulse.unfinished));
+            doubted.into_iter().for_each(|ids| self.doubt(entry.key.clone(), ids));
         }
+    }
+
+    fn pulse(&self) -> Pulse {
+        let ((live, queued), view) = (self.daemon.load(), self.view.borrow());
+        Pulse { epoch: view.epoch, revision: view.revision, unfinished: live + queued }
     }
 
     async fn look_around(self: &Arc<Self>, board: &Board) -> Result<(), Trouble> {

@@ -23,6 +23,8 @@ use crate::{
 /// A node is away once so many of our own pulses have come back since its last. Counted so, it does
 /// not seem away because we, or NATS, stood still.
 const PULSES_MISSED: u32 = 3;
+/// A listing is always a little behind, so one pulse proves nothing.
+const PULSES_DISAGREED: u32 = 3;
 /// After NATS has lost its data, the other nodes get this long to show that they are there.
 const TIME_TO_RETURN: Duration = Duration::from_secs(15);
 
@@ -58,6 +60,8 @@ pub struct View {
 #[derive(Debug, Clone, Copy)]
 struct Presence {
     missed: u32,
+    /// For so many pulses, the board has shown more of its tasks as unfinished than it has.
+    disagreed: u32,
     last_seen: Time,
 }
 
@@ -152,11 +156,17 @@ impl View {
         }
     }
 
-    pub fn hear_pulse(&mut self, node: &str) {
+    /// Returns the tasks whose listings that node should write again.
+    pub fn hear_pulse(&mut self, node: &str, unfinished: usize) -> Option<Vec<TaskId>> {
         if node == self.own_name {
             self.presence.values_mut().for_each(|it| it.missed = it.missed.saturating_add(1));
         }
-        self.presence.insert(node.to_owned(), Presence { missed: 0, last_seen: Time::now() });
+        let shown = self.unfinished.get(node).filter(|shown| shown.len() > unfinished);
+        let before = self.presence.get(node).map_or(0, |it| it.disagreed);
+        let disagreed = shown.map_or(0, |_| before.wrapping_add(1));
+        let presence = Presence { missed: 0, disagreed, last_seen: Time::now() };
+        self.presence.insert(node.to_owned(), presence);
+        shown.filter(|_| disagreed % PULSES_DISAGREED == 0).map(|it| it.keys().copied().collect())
     }
 
     /// It has said so, or NATS has.

@@ -15,6 +15,7 @@ with_nats! {
     without_nats_a_node_serves_its_own_tasks_and_refuses_the_rest,
     the_nodes_write_again_what_nats_has_lost,
     a_start_that_a_backup_of_nats_has_as_untaken_does_not_run_again,
+    a_listing_that_lands_late_is_put_right,
 }
 
 fn the_tasks_of_a_node_that_is_away_go_on_and_stay_listed() {
@@ -147,4 +148,17 @@ fn a_start_that_a_backup_of_nats_has_as_untaken_does_not_run_again() {
     signal(b.pid(), Signal::SIGCONT);
     assert_eq!(listed(&a, &task, |it| it["status"] == "success")["node"], "b");
     assert!(!a.file(&task, "session.json").exists());
+}
+
+fn a_listing_that_lands_late_is_put_right() {
+    let nats = Nats::new("");
+    let [a, b] = cluster(&nats, ["", ""]);
+    let task = b.occupy();
+    let mut old = listed(&a, &task, |it| it["status"] == "running");
+    b.open_gate("go");
+    listed(&a, &task, |it| it["status"] == "success");
+    old["title"] = json!("late");
+    nats.request(&format!("$KV.subagentd.task.{task}"), &json!({"task": old}).to_string());
+    listed(&a, &task, |it| it["title"] == "late");
+    listed(&a, &task, |it| it["status"] == "success");
 }

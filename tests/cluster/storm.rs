@@ -19,7 +19,7 @@ use serde_json::{Value, json};
 use crate::{
     await_online,
     hosts::{self, Host},
-    support::{BINARY, Client, Daemon, Machine, Nats, eventually, id, signal, until},
+    support::{BINARY, Client, Daemon, Machine, Nats, PATIENCE, id, signal, until},
 };
 
 with_nats! { a_short_storm_runs_each_task_once, a_long_storm_runs_each_task_once }
@@ -296,16 +296,22 @@ fn storm(tasks: usize, faults: usize) {
 }
 
 fn check(world: &World, told: &[Told], callers: &Callers) {
-    let mut left = usize::MAX;
+    let (mut left, mut changed_at) = (usize::MAX, Instant::now());
     while left > 0 {
-        left = eventually("the tasks to get on, and every node to list them", || {
-            thread::sleep(Duration::from_millis(200));
-            let lists = world.nodes.each_ref().map(|node| all_tasks(node));
-            let is_done = |task: &String| {
-                lists.iter().all(|it| it.get(task).is_some_and(|it| it["finished_at"].is_string()))
-            };
-            Some(told.iter().filter(|(task, _)| !is_done(task)).count()).filter(|now| *now < left)
-        });
+        thread::sleep(Duration::from_millis(200));
+        let lists = world.nodes.each_ref().map(|node| all_tasks(node));
+        let shown = |task| lists.each_ref().map(|it| it.get(task).unwrap_or(&Value::Null));
+        let open = told.iter().map(|(task, _)| (task, shown(task)));
+        let open: Vec<_> = open
+            .filter(|(_, shown)| shown.iter().any(|it| it["finished_at"].is_null()))
+            .map(|(task, shown)| {
+                (task, shown.map(|it| json!([it["node"], it["status"]]).to_string()))
+            })
+            .collect();
+        if open.len() < left {
+            (left, changed_at) = (open.len(), Instant::now());
+        }
+        assert!(changed_at.elapsed() < PATIENCE, "the three lists stay at {open:?}");
     }
     let listed = all_tasks(&world.nodes[0]);
     for (task, marks) in told {
