@@ -48,9 +48,10 @@ def _set_up(lab: Lab, cli: str, url: str) -> tuple[Subagentd, list[str]]:
     ours = Subagentd(lab, cli)
     text = (CONFORMANCE / f"clis/{cli}.toml").read_text()
     text = text.replace("{chatty}", "false")
-    settings = tomllib.loads(text.replace("{url}", url).replace("{root}", str(ours.root)))["base"]
+    sets = tomllib.loads(text.replace("{url}", url).replace("{root}", str(ours.root)))
+    settings, headless = sets["base"], sets.get("headless", {})
     ours.env |= {**settings.get("env", {}), "PATH": f"{TOOLS / 'bin'}:/usr/bin:/bin"}
-    for name, content in settings.get("files", {}).items():
+    for name, content in (settings.get("files", {}) | headless.get("files", {})).items():
         (ours.root / name).parent.mkdir(parents=True, exist_ok=True)
         (ours.root / name).write_text(content)
     return ours, [word.replace("{prompt}", PROMPT) for word in settings["ways"]["headless"]]

@@ -166,7 +166,9 @@ impl View {
         let disagreed = shown.map_or(0, |_| before.wrapping_add(1));
         let presence = Presence { missed: 0, disagreed, last_seen: Time::now() };
         self.presence.insert(node.to_owned(), presence);
-        shown.filter(|_| disagreed % PULSES_DISAGREED == 0).map(|it| it.keys().copied().collect())
+        shown
+            .filter(|_| disagreed.is_multiple_of(PULSES_DISAGREED))
+            .map(|it| it.keys().copied().collect())
     }
 
     /// It has said so, or NATS has.
