@@ -68,7 +68,8 @@ def test_allow_with_other_words_approves_nothing(gateway, daemon, chat):
 
 def test_a_question_takes_a_choice_or_text(gateway, chat):
     chat.say("ASK")
-    assert "Blue" in chat.shows("Which?").text
+    # The progress message has the question too, without its choices.
+    assert "Which?" in chat.shows("Blue").text
     if chat.has_buttons:
         chat.press(chat.offers("Blue"), "Blue")
     else:
