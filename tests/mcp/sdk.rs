@@ -20,7 +20,7 @@ fn the_official_client_lists_and_calls_the_tools() {
             let output = client.env("SUBAGENTD_TOKEN", &daemon.token).output().unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
             let seen: Value = serde_json::from_slice(&output.stdout).unwrap();
-            assert_eq!(seen["tools"], json!(["agents", "send", "start", "status", "stop"]));
+            assert_eq!(seen["tools"], json!(["agents", "race", "send", "start", "status", "stop"]));
             assert_eq!(seen["version"].as_str() >= Some("2026"), mode == "auto", "{seen}");
             assert!(seen["agents"].to_string().contains("shell"));
             assert_has(&seen["start"], json!({"status": "success", "final": "one\n"}));
