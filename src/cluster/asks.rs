@@ -32,7 +32,7 @@ const PATH: &str = "/ask";
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
-    /// Is this task yours?
+    /// Is this task or race yours?
     Has(TaskId),
     Begin(Work, Role),
     /// Take this offer now, with or without a free slot.
@@ -139,7 +139,7 @@ impl Cluster {
             caller.may_write()?;
         }
         Ok(Json(match ask {
-            Ask::Has(id) => json!(self.daemon.find(&caller, &id.to_string()).is_ok()),
+            Ask::Has(id) => json!(self.has(&caller, &id.to_string())),
             Ask::Begin(work, role) => json!(self.begin_here(caller, work, role).await?),
             Ask::Take(id) => json!(self.take_now(id).await?),
             Ask::Point(name, id) => json!(self.point_here(caller, name, id).await?),

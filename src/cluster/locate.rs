@@ -54,17 +54,21 @@ impl Cluster {
         })
     }
 
-    /// For a task that was started while JetStream could not list it.
+    /// For a new race, or a task that was started while JetStream could not list it.
     async fn ask_around(self: &Arc<Self>, caller: &Caller, id: TaskId) -> Option<String> {
         let (nodes, ask) = (self.other_nodes(), Ask::Has(id));
         let answers = join_all(nodes.iter().map(|node| self.ask(node, caller, &ask))).await;
         nodes.into_iter().zip(answers).find(|(_, has)| *has == Ok(true)).map(|(node, _)| node)
     }
 
+    /// Any other refusal, such as for a race with no winner yet, is this node's to give.
+    pub(super) fn has(&self, caller: &Caller, id: &str) -> bool {
+        self.daemon.find(caller, id).map_or_else(|it| it.code != Code::NotFound, |_| true)
+    }
+
     fn look_up(&self, caller: &Caller, id: &str) -> Result<Whereabouts, Refusal> {
         let remotes = self.daemon.find_remotes(caller, id);
-        let is_own =
-            self.daemon.find(caller, id).map_or_else(|it| it.code != Code::NotFound, |_| true);
+        let is_own = self.has(caller, id);
         let view = self.view.borrow();
         Ok(match (is_own, &remotes[..]) {
             (true, []) => Whereabouts::On(self.name.clone()),
