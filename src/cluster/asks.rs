@@ -6,9 +6,10 @@ use axum::{
     Json,
     body::{Body, to_bytes},
     extract::Request,
-    http::{Method, Uri},
+    http::{Method, Uri, request::Parts},
     response::{IntoResponse, Response},
 };
+use bytes::Bytes;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tower::ServiceExt;
@@ -21,8 +22,8 @@ use super::{
 };
 use crate::{
     api::{Code, ProblemDetails, Refusal},
-    daemon::{Caller, to_the_end},
-    http::Peer,
+    daemon::{Caller, Daemon, to_the_end},
+    http::{self, Peer},
     task::TaskId,
 };
 
@@ -69,6 +70,14 @@ pub fn request(method: Method, uri: Uri, body: impl Into<Body>) -> Request {
     let mut request = Request::new(body.into());
     (*request.method_mut(), *request.uri_mut()) = (method, uri);
     request
+}
+
+/// For a call that may be passed on more than once. The body is a copy, since the node that carries
+/// it out needs room for it too.
+pub async fn read_whole(request: Request, daemon: &Arc<Daemon>) -> Result<(Parts, Bytes), Refusal> {
+    let (parts, body) = request.into_parts();
+    let body = http::body::read(Request::from_parts(parts.clone(), body), daemon).await?;
+    Ok((parts, Bytes::copy_from_slice(&body)))
 }
 
 impl Cluster {

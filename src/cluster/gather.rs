@@ -25,7 +25,7 @@ use crate::{
         Equipment, OnNode, Pruned, Races, Refusal, UsageQuery, UsageReport, UsageRow, UsageTotal,
     },
     daemon::{Caller, Daemon},
-    http::{self, extract::Params},
+    http::extract::Params,
 };
 
 const MOST_RACES: usize = 50;
@@ -158,10 +158,7 @@ pub async fn prune(
     caller: Caller,
     request: Request,
 ) -> Reply {
-    let (parts, body) = request.into_parts();
-    let body = Bytes::copy_from_slice(
-        &http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?,
-    );
+    let (parts, body) = asks::read_whole(request, &daemon).await?;
     let Gathered::<Pruned> { replies, .. } =
         cluster.gather(&caller, cluster.other_nodes(), (parts, body)).await?;
     let mut all = Pruned::default();

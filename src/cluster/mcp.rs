@@ -7,11 +7,10 @@ use axum::{
     extract::{Request, State},
     response::IntoResponse,
 };
-use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{
-    Cluster,
+    Cluster, asks,
     front::{Front, Reply},
     locate::Whereabouts,
     placement::{Wishes, draining},
@@ -19,7 +18,6 @@ use super::{
 use crate::{
     api::Refusal,
     daemon::{Caller, Daemon, lock},
-    http,
     mcp::{AllowedOrigin, Origin},
 };
 
@@ -30,11 +28,7 @@ pub async fn call(
     caller: Caller,
     request: Request,
 ) -> Reply {
-    let (parts, body) = request.into_parts();
-    // A copy, since the node that carries it out needs room for it too.
-    let body = Bytes::copy_from_slice(
-        &http::body::read(Request::from_parts(parts.clone(), body), &daemon).await?,
-    );
+    let (parts, body) = asks::read_whole(request, &daemon).await?;
     let (message, origin) =
         (serde_json::from_slice::<Value>(&body).unwrap_or_default(), Origin::of(&parts));
     // Only its own node can hold a task's calls to that task's rights.
