@@ -153,15 +153,16 @@ def test_a_deleted_progress_message_is_not_edited_for_ever(gateway, daemon, chat
 
 @pytest.mark.only("wechat")
 def test_wechats_sends_are_kept_for_the_answer(gateway, daemon, chat):
-    files = "for n in $(seq 8); do echo >$SUBAGENTD_ARTIFACTS/$n.txt; done"
+    # One less than two allowances hold: a send that crosses the user's message counts against both.
+    files = "for n in $(seq 7); do echo >$SUBAGENTD_ARTIFACTS/$n.txt; done"
     chat.say(f"RUN {files}\nRUN {daemon.gate()}")
     eventually("typing", lambda: chat.typing)
     assert not chat.shown
     daemon.open()
     eventually("half of the sends", lambda: len(chat.shown) == 5)
-    assert "8.txt" in chat.shown[0].text
+    assert "7.txt" in chat.shown[0].text
     chat.reply_to("/whoami", "an admin")
-    chat.sends_file("8.txt")
+    chat.sends_file("7.txt")
 
 
 @pytest.mark.only("wechat")
