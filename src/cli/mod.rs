@@ -143,8 +143,8 @@ pub fn main() -> ExitCode {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     // The daemon's own helpers come first: they start often, and must fork before any thread.
     let outcome = match arguments.get(1..).unwrap_or_default() {
-        [role, dir] if role == "keep" => {
-            keeper::main(dir.into()).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+        [role, _room] if role == keeper::ROLE => {
+            keeper::main().map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         [role, program, rest @ ..]
             if role == "contain" || role == "contain-gently" || role == "relay" =>

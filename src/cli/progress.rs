@@ -31,7 +31,7 @@ impl Progress {
     pub fn event(&mut self, mut event: Event) {
         let style = match &mut event.kind {
             _ if self.quiet => return,
-            EventKind::Notice { text } => return self.notice(DIM, text),
+            EventKind::Notice { text, .. } => return self.notice(DIM, text),
             EventKind::Check { state: ScriptState::Failed, output } => {
                 return self
                     .notice(YELLOW, &format!("{}\nThe check has failed", last_lines(output)));

@@ -128,9 +128,7 @@ impl Daemon {
 
     /// Does the next thing that is due.
     fn review(self: &Arc<Self>) -> Again {
-        if !*lock(&self.launching) {
-            return None;
-        }
+        lock(&self.nursery).as_ref()?;
         let (mut days, agenda) = (Days::new(), lock(&self.agenda).clone());
         let mut again = self.review_ceilings(&mut days).err().map(|_| Time::now().plus(RETRY));
         let (queued, mut ready) = (lock(&self.queue).queued(), Vec::new());
@@ -206,9 +204,8 @@ impl Daemon {
             lock(&self.agenda).unfit.push((entry.id, claim.agent));
             return Ok(());
         }
-        let may_launch = lock(&self.launching);
-        if *may_launch {
-            change.launch()?;
+        if let Some(nursery) = &mut *lock(&self.nursery) {
+            change.launch(nursery)?;
             let mut agenda = lock(&self.agenda);
             agenda.unfit.retain(|(id, _)| *id != entry.id);
             agenda.last_starts.insert(claim.agent, Time::now());

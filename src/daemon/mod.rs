@@ -80,6 +80,7 @@ pub use webhook::most_webhooks;
 use crate::{
     api::{Code, Refusal},
     config::{Config, Live},
+    keeper::Nursery,
     store::{Claim, Home},
     task::Time,
 };
@@ -108,8 +109,8 @@ pub struct Daemon {
     races: race::Races,
     /// Wakes the thread that starts keepers.
     dispatcher: mpsc::SyncSender<()>,
-    /// Whether keepers may be started. Locked while one is, so that a shutdown misses none.
-    launching: Mutex<bool>,
+    /// `None` once no keeper may be started. Locked while one is, so that a shutdown misses none.
+    nursery: Mutex<Option<Nursery>>,
     watcher: watcher::Watcher,
     webhooks: webhook::Webhooks,
     readers: Arc<Semaphore>,
@@ -165,7 +166,7 @@ impl Daemon {
                 accounts: accounts::Accounts::default(),
                 races: race::Races::default(),
                 dispatcher,
-                launching: Mutex::new(true),
+                nursery: Mutex::new(Some(Nursery::default())),
                 watcher: watcher::Watcher::new(daemon.clone()),
                 webhooks: webhook::Webhooks::new(),
                 readers: Arc::new(Semaphore::new(READERS)),
@@ -211,7 +212,7 @@ impl Daemon {
     pub async fn stop_launching(self: &Arc<Self>) {
         let _ = self
             .blocking(|daemon| {
-                *lock(&daemon.launching) = false;
+                *lock(&daemon.nursery) = None;
                 Ok(())
             })
             .await;

@@ -9,7 +9,7 @@ use super::{
     lock,
 };
 use crate::{
-    keeper::{self, Launch},
+    keeper::{self, Launch, Nursery},
     life::recovery::Order,
     os::{self, FifoWriter, Process},
     store::{Journal, RecordError, TaskDir},
@@ -113,8 +113,8 @@ impl Daemon {
 
 impl ChangeLock {
     /// Fails only if trying again soon may help.
-    pub(super) fn launch(&self) -> io::Result<()> {
-        let failure = match self.spawn_keeper() {
+    pub(super) fn launch(&self, nursery: &mut Nursery) -> io::Result<()> {
+        let failure = match self.spawn_keeper(nursery) {
             Ok(()) => return Ok(()),
             Err(error) if os::is_shortage(&error) => return Err(error),
             Err(error) if error.kind() == io::ErrorKind::Other => {
@@ -134,7 +134,7 @@ impl ChangeLock {
         self.settle(None, Some(Order::Finish { outcome, unsent }))
     }
 
-    fn spawn_keeper(&self) -> io::Result<()> {
+    fn spawn_keeper(&self, nursery: &mut Nursery) -> io::Result<()> {
         let Self { daemon, entry, .. } = self;
         let held = self.lock_directory()?;
         let (_, record) = Journal::open(&entry.dir)?;
@@ -154,16 +154,9 @@ impl ChangeLock {
         })?;
         let ceilings = daemon.ceilings(&record, &mut Days::new())?;
         let (fifo, keepers_end) = FifoWriter::create(&entry.dir.file(TaskDir::FIFO))?;
-        let command = Launch::new(
-            [&daemon.config, &config],
-            record.spec(),
-            (profile, found),
-            ceilings.clone(),
-        )
-        .keeper_command(&entry.dir, held, keepers_end)?;
-        // The runtime reaps the guard once this handle is dropped.
-        let spawned = tokio::process::Command::from(command).spawn();
-        spawned.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))?;
+        let configs = [&*daemon.config, &config];
+        let launch = Launch::new(configs, record.spec(), (profile, found), ceilings.clone());
+        nursery.start_keeper(&entry.dir, &launch, [held, keepers_end])?;
         tracing::info!(task = %entry.id, agent = %record.spec().agent, "started");
         self.supervise(fifo, Some(record.seq()), ceilings);
         daemon.warn_of_sharing(entry);

@@ -12,13 +12,13 @@ use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{
+    flusher::Flusher,
     framing::{Framer, Line},
     mask::Mask,
 };
 use crate::{
     config::Limits,
     life::Output,
-    os,
     store::{self, TaskDir},
     task::{
         Failure, Pointer, PrivateOptions, Reason,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 const PIECE_BYTES: usize = 64 * 1024;
-const WRITE_BEHIND_BYTES: u64 = 8 * 1024 * 1024;
+const FLUSH_BYTES: u64 = 8 * 1024 * 1024;
 /// What a line over `limits.line_bytes` keeps of each string.
 const LONGEST_STRING: usize = 1024 * 1024;
 /// A CLI that prints nothing but lines to skip must cost little more than storing them.
@@ -48,6 +48,7 @@ pub struct Capture {
     skipped: u32,
     /// The lines of one read, which are written together.
     unwritten: Vec<u8>,
+    flusher: Flusher,
 }
 
 impl Capture {
@@ -71,6 +72,7 @@ impl Capture {
             joiner: Joiner::default(),
             skipped: 0,
             unwritten: Vec::new(),
+            flusher: Flusher::default(),
         })
     }
 
@@ -102,11 +104,11 @@ impl Capture {
     }
 
     /// Stores part of the stream, and returns what it completes.
-    pub fn stdout(&mut self, bytes: &[u8]) -> io::Result<Vec<Output>> {
+    pub fn stdout(&mut self, bytes: Vec<u8>) -> io::Result<Vec<Output>> {
         let outputs = match &mut self.framer {
-            Some(framer) => framer.push(bytes).and_then(|lines| self.lines(lines))?,
+            Some(framer) => framer.push(&bytes).and_then(|lines| self.lines(lines))?,
             None => {
-                let whole = self.joiner.join(bytes).into_owned();
+                let whole = self.joiner.join(bytes);
                 self.plain(whole)
             }
         };
@@ -124,6 +126,7 @@ impl Capture {
         };
         self.write()?;
         self.stderr.write_all(&self.mask.finish())?;
+        self.flusher.finish()?;
         self.stdout.sync_data().and(self.stderr.sync_data()).map(|()| outputs)
     }
 
@@ -217,7 +220,7 @@ impl Capture {
 
     fn pieces(&mut self, source: impl Read) -> io::Result<()> {
         let mut joiner = Joiner::default();
-        self.in_pieces(source, |capture, piece| _ = capture.piece(&joiner.join(piece)))?;
+        self.in_pieces(source, |capture, piece| _ = capture.piece(&joiner.join(piece.to_vec())))?;
         self.piece(&joiner.finish());
         Ok(())
     }
@@ -244,8 +247,8 @@ impl Capture {
         self.stdout_bytes += self.unwritten.len() as u64;
         self.unwritten.clear();
         self.unwritten.shrink_to(8 * PIECE_BYTES);
-        if before / WRITE_BEHIND_BYTES != self.stdout_bytes / WRITE_BEHIND_BYTES {
-            os::write_behind(&self.stdout);
+        if before / FLUSH_BYTES != self.stdout_bytes / FLUSH_BYTES {
+            self.flusher.begin(&self.stdout)?;
         }
         Ok(())
     }

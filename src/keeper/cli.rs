@@ -37,7 +37,6 @@ pub struct CliProcess {
     capture: Option<Capture>,
     /// How long `stderr.log` was before this run.
     stderr_before: u64,
-    buffer: Vec<u8>,
     _reserve: Option<File>,
 }
 
@@ -98,7 +97,6 @@ impl CliProcess {
             abilities,
             stderr_before: capture.stderr_bytes(),
             capture: Some(capture),
-            buffer: vec![0; EventKind::TEXT_BYTES],
             _reserve: os::reserve_space(dir.path(), RESERVE_BYTES).ok(),
         };
         Ok((Some(process), Cli::Spawned(processes)))
@@ -116,7 +114,7 @@ impl CliProcess {
 
     /// Reads once and stores what came. `None` if nothing was there.
     pub fn read(&mut self, stream: Stream) -> Option<Result<Vec<Output>, Failure>> {
-        let bytes = self.child.read(stream, &mut self.buffer);
+        let bytes = self.child.read(stream, EventKind::TEXT_BYTES);
         if bytes.is_empty() {
             return None;
         } else if self.abilities.on_terminal() {
@@ -125,7 +123,7 @@ impl CliProcess {
         let Some(capture) = &mut self.capture else { return Some(Ok(Vec::new())) };
         let stored = match stream {
             Stream::Out => capture.stdout(bytes),
-            Stream::Err => capture.stderr(bytes).map(|masked| vec![Output::Stderr(masked)]),
+            Stream::Err => capture.stderr(&bytes).map(|masked| vec![Output::Stderr(masked)]),
         };
         Some(stored.map_err(|error| Failure::storage(&error)))
     }

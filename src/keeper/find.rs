@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::launch::SUBCOMMAND;
+use super::nursery::SUBCOMMAND;
 use crate::{
     os::{self, Process},
     store::{Home, TaskDir},

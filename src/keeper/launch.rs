@@ -1,12 +1,6 @@
 //! What the daemon hands to a new keeper, and the CLI's command line that follows from it.
 
-use std::{
-    collections::BTreeMap,
-    io,
-    path::PathBuf,
-    process::{Command, Stdio},
-    time::Duration,
-};
+use std::{collections::BTreeMap, io, path::PathBuf, process::Command, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,13 +12,9 @@ use crate::{
     policy::Policy,
     profile::{Profile, locate::Found, users_rules},
     sandbox::{Rules, briefing},
-    store::{self, Home, TaskDir},
+    store::{Home, TaskDir},
     task::{Ceiling, OnLimit, Price, PrivateOptions, Record, Spec, Tool},
 };
-
-pub(super) const SUBCOMMAND: &str = "keep";
-/// The environment carries it, since a profile may hold secrets and the disk must not.
-const VARIABLE: &str = "SUBAGENTD_LAUNCH";
 
 /// A keeper runs the binary of the daemon that started it, so this is no versioned format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,30 +52,6 @@ impl Launch {
             prices: current.prices.clone(),
             ceilings,
         }
-    }
-
-    /// The command that starts guard and keeper, and hands them the held lock and the FIFO.
-    pub fn keeper_command(
-        &self,
-        dir: &TaskDir,
-        lock: fs_err::File,
-        fifo: fs_err::File,
-    ) -> io::Result<Command> {
-        let mut command = os::own_binary();
-        environment::clean(&mut command);
-        command.arg(SUBCOMMAND).arg(dir.path()).env(VARIABLE, serde_json::to_string(self)?);
-        // Not the daemon's stderr: whoever reads that must see it end when the daemon does.
-        let log =
-            store::private().write(true).truncate(true).open(dir.file(TaskDir::KEEPER_LOG))?;
-        let [lock, fifo, log] = [lock, fifo, log].map(|file| Stdio::from(file.into_file()));
-        command.current_dir("/").stdin(lock).stdout(fifo).stderr(log);
-        Ok(command)
-    }
-
-    pub(super) fn inherited() -> io::Result<Self> {
-        let json = std::env::var(VARIABLE)
-            .map_err(|_| io::Error::other("`keep` is for the daemon's own use; try `serve`"))?;
-        Ok(serde_json::from_str(&json)?)
     }
 
     pub(super) fn policy(&self, dir: &TaskDir, record: &Record) -> Policy {

@@ -22,7 +22,7 @@ use crate::{
     policy::{Disk, Policy, Verdict},
     script::{Script, Site},
     store::{Journal, TaskDir},
-    task::{Command, Failure, Mode, Operation, PrivateOptions, Reason, Time},
+    task::{Command, EventKind, Failure, Mode, Operation, PrivateOptions, Reason, Time},
 };
 
 /// Reads between two looks at the inbox and the deadlines.
@@ -277,13 +277,12 @@ impl<'a> Runner<'a> {
         None
     }
 
-    /// A script's helper writes each line at once.
+    /// A script's helper writes whole lines, and few enough for a pipe to keep them together.
     fn read_progress(&mut self) {
-        let (buffer, Some(helper)) = (&mut [0; 4096], &mut self.helper) else { return };
-        if let Some(line) =
-            String::from_utf8_lossy(helper.child.read(Stream::Out, buffer)).lines().next_back()
-        {
-            self.feed(Input::Progress(line.to_owned()));
+        let Some(helper) = &mut self.helper else { return };
+        let lines = helper.child.read(Stream::Out, EventKind::TEXT_BYTES);
+        if !lines.is_empty() {
+            self.feed(Input::Progress(String::from_utf8_lossy(&lines).into_owned()));
         }
     }
 
@@ -356,7 +355,7 @@ impl<'a> Runner<'a> {
         }
         let input = match self.helper.take() {
             Some(Helper { mut child, report }) => {
-                report(child.read(Stream::Err, &mut vec![0; Job::REPLY_BYTES]))
+                report(&child.read(Stream::Err, Job::REPLY_BYTES))
             }
             None => {
                 let doors = self.cli.as_mut().and_then(|cli| cli.doors.take());

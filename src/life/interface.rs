@@ -48,7 +48,7 @@ pub enum Input {
     Cli(Cli),
     /// Git is done, and none of its processes is left.
     Git(Git),
-    /// A line that a script has printed.
+    /// Whole lines that a script has printed.
     Progress(String),
     /// A script is done, and none of its processes is left.
     Script(Ran),

@@ -272,8 +272,8 @@ impl Life {
 
             (Scripting(Script::Setup, _), Input::Script(ran)) => self.was_set_up(ran),
             (Scripting(Script::Check, job), Input::Script(ran)) => self.checked(&job, ran),
-            (Scripting(it, job), Input::Progress(line)) => {
-                self.recorder.notice(&format!("{it:?}: {line}"));
+            (Scripting(it, job), Input::Progress(lines)) => {
+                self.show_progress(it, lines);
                 Scripting(it, job)
             }
             (Scripting(it, job), Input::Tick) => Scripting(it, self.cancel_if_late(job)),

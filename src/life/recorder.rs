@@ -137,7 +137,7 @@ impl Recorder {
     }
 
     pub fn notice(&mut self, text: &str) {
-        self.emit(EventKind::Notice { text: text::plain(text::head(text, 2000)) });
+        self.emit(EventKind::Notice { text: text::plain(text::head(text, 2000)), output: None });
     }
 
     /// Adds a warning, once.

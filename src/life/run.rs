@@ -177,11 +177,11 @@ impl Life {
                 run.drive(|driver, out| driver.line(line, out));
             }
             Output::Bytes(bytes, stored) => {
-                // Many times quicker than the lossy way, for the usual case.
-                let text = str::from_utf8(&bytes)
-                    .map_or_else(|_| String::from_utf8_lossy(&bytes), Into::into);
-                self.turn.text(&text, stored, &mut self.recorder);
                 run.drive(|driver, out| driver.terminal_output(&bytes, out));
+                // Many times quicker than the lossy way, for the usual case.
+                let text = String::from_utf8(bytes)
+                    .unwrap_or_else(|mixed| String::from_utf8_lossy(mixed.as_bytes()).into_owned());
+                self.turn.text(text, stored, &mut self.recorder);
             }
             Output::Skipped(notice) => return self.recorder.notice(&notice),
             // A protocol's CLI logs there while it hangs, too.

@@ -45,6 +45,12 @@ impl Life {
         Phase::Scripting(script, Helper::Running { until })
     }
 
+    pub(super) fn show_progress(&mut self, script: Script, lines: String) {
+        let newest = lines.lines().rfind(|line| line.contains(char::is_alphanumeric));
+        let text = format!("{script:?}: {}", text::one_line(newest.unwrap_or_default(), 200));
+        self.recorder.emit(EventKind::Notice { text, output: Some(lines) });
+    }
+
     pub(super) fn set_up(&mut self) -> Phase {
         self.recorder.set_status(Status::Running);
         let (output, hosts) = Default::default();

@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, VecDeque},
 };
 
 use super::recorder::{Recorder, TurnSummary};
@@ -25,7 +25,7 @@ pub struct Turn {
     /// The CLI's running total, if it has given one since the last turn ended.
     session_usage: Option<Usage>,
     /// The text since the last tool call.
-    answer: String,
+    answer: Tail,
     open_calls: BTreeSet<String>,
     /// Why, by call id.
     denied_calls: HashMap<String, String>,
@@ -39,28 +39,27 @@ impl Turn {
 
     /// Whether the last that the model has given is text, as at the end of a turn.
     pub fn ends_in_text(&self) -> bool {
-        !self.answer.is_empty()
+        self.answer.bytes > 0
     }
 
     /// What was said between turns is no part of the next one's answer.
     pub fn forget_text(&mut self) {
-        self.answer.clear();
+        self.answer = Tail::default();
     }
 
     /// `stored` is where `raw` lies in `stdout.jsonl`.
-    pub fn text(&mut self, raw: &str, stored: Option<Pointer>, recorder: &mut Recorder) {
-        let plain = self.stripper.strip(raw);
-        if self.answer.len() > 4 * EventKind::ANSWER_BYTES {
-            let cut = self.answer.len() - text::tail(&self.answer, EventKind::ANSWER_BYTES).len();
-            self.answer.drain(..cut);
+    pub fn text(&mut self, raw: String, stored: Option<Pointer>, recorder: &mut Recorder) {
+        let (plain, stored) = match self.stripper.strip(&raw) {
+            Cow::Borrowed(_) => (raw, stored),
+            Cow::Owned(stripped) => (stripped, None),
+        };
+        match stored {
+            Some(stored) => recorder.emit_text_at(stored),
+            None => {
+                pieces(&plain).for_each(|it| recorder.emit(EventKind::Text { text: it.into() }))
+            }
         }
-        self.answer += &plain;
-        if let (Some(stored), Cow::Borrowed(_)) = (stored, &plain) {
-            return recorder.emit_text_at(stored);
-        }
-        for piece in pieces(&plain) {
-            recorder.emit(EventKind::Text { text: piece.to_owned() });
-        }
+        self.answer.push(plain);
     }
 
     pub fn thinking(raw: &str, recorder: &mut Recorder) {
@@ -77,7 +76,7 @@ impl Turn {
         summary: &str,
         recorder: &mut Recorder,
     ) {
-        self.answer.clear();
+        self.answer = Tail::default();
         self.open_calls.insert(id.clone());
         let summary = text::plain(text::head(summary, SUMMARY_BYTES));
         recorder.emit(EventKind::ToolCall {
@@ -117,7 +116,7 @@ impl Turn {
 
     /// The driver's answer, or else the text since the last tool call.
     pub fn take_answer(&mut self, given: Option<String>) -> String {
-        given.unwrap_or_else(|| text::tail(&self.answer, EventKind::ANSWER_BYTES).to_owned())
+        given.unwrap_or_else(|| self.answer.text())
     }
 
     pub fn spend(&mut self, usage: Usage) {
@@ -189,6 +188,36 @@ impl Turn {
     pub fn report_late_usage(&mut self, recorder: &mut Recorder) {
         let usage = self.spent(recorder);
         recorder.spend_outside_turn(usage, std::mem::take(self).session_usage);
+    }
+}
+
+/// The end of a text, as long as an answer may be. Large pieces are kept as they come, since
+/// copying them would slow a flood.
+#[derive(Debug, Default)]
+struct Tail {
+    pieces: VecDeque<String>,
+    bytes: usize,
+}
+
+impl Tail {
+    const SMALL_BYTES: usize = 4096;
+
+    fn push(&mut self, piece: String) {
+        self.bytes += piece.len();
+        match self.pieces.back_mut() {
+            Some(last) if last.len() + piece.len() <= Self::SMALL_BYTES => *last += &piece,
+            _ => self.pieces.push_back(piece),
+        }
+        while let Some(old) =
+            self.pieces.pop_front_if(|old| self.bytes - old.len() >= EventKind::ANSWER_BYTES)
+        {
+            self.bytes -= old.len();
+        }
+    }
+
+    fn text(&self) -> String {
+        let kept: String = self.pieces.iter().map(String::as_str).collect();
+        text::tail(&kept, EventKind::ANSWER_BYTES).to_owned()
     }
 }
 

@@ -20,8 +20,10 @@ use rustix::{
 use serde::{Serialize, de::DeserializeOwned};
 
 const MESSAGE_BYTES: usize = 8 * 1024;
+const DESCRIPTOR_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
 
-/// One end of a pair of sockets. Each message is JSON, and may carry a descriptor. No call blocks.
+/// One end of a pair of sockets. Each message is JSON, and may carry up to four descriptors.
+/// No call blocks.
 #[derive(Debug)]
 pub struct Channel(OwnedFd);
 
@@ -33,11 +35,11 @@ impl Channel {
         Ok((Self(ours), theirs))
     }
 
-    pub fn send(&self, message: &impl Serialize, with: Option<BorrowedFd<'_>>) -> io::Result<()> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    pub fn send(&self, message: &impl Serialize, with: &[BorrowedFd<'_>]) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); DESCRIPTOR_BYTES];
         let mut extra = SendAncillaryBuffer::new(&mut space);
-        if with.is_some() {
-            extra.push(SendAncillaryMessage::ScmRights(with.as_slice()));
+        if !with.is_empty() {
+            extra.push(SendAncillaryMessage::ScmRights(with));
         }
         let json = serde_json::to_vec(message)?;
         sendmsg(&self.0, &[IoSlice::new(&json)], &mut extra, SendFlags::NOSIGNAL)?;
@@ -45,8 +47,8 @@ impl Channel {
     }
 
     /// `None` if no message is waiting. It fails once the other end is closed.
-    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Option<OwnedFd>)>> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<(T, Vec<OwnedFd>)>> {
+        let mut space = [MaybeUninit::uninit(); DESCRIPTOR_BYTES];
         let (mut extra, mut json) = (RecvAncillaryBuffer::new(&mut space), [0; MESSAGE_BYTES]);
         let into = &mut [IoSliceMut::new(&mut json)];
         let length = match recvmsg(&self.0, into, &mut extra, RecvFlags::CMSG_CLOEXEC) {
@@ -55,11 +57,11 @@ impl Channel {
             Err(rustix::io::Errno::AGAIN) => return Ok(None),
             received => received?.bytes,
         };
-        let descriptor = extra.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut all) => all.next(),
+        let descriptors = extra.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(all) => Some(all.collect()),
             _ => None,
         });
-        Ok(Some((serde_json::from_slice(&json[..length])?, descriptor)))
+        Ok(Some((serde_json::from_slice(&json[..length])?, descriptors.unwrap_or_default())))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::VecDeque,
     fs::File,
-    io::{self, Read, Write},
+    io::{self, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::process::CommandExt,
@@ -17,6 +17,7 @@ use nix::{
     sys::signal::{SigHandler, SigSet, Signal, signal},
     unistd::setsid,
 };
+use rustix::{buffer::spare_capacity, io::Errno};
 
 use super::{
     process::{Process, descendants},
@@ -146,16 +147,16 @@ impl Child {
         }
     }
 
-    /// Reads what is there, which may be nothing.
-    pub fn read<'a>(&mut self, stream: Stream, buffer: &'a mut [u8]) -> &'a [u8] {
-        let source = &mut self.outputs[stream as usize];
-        match source.as_mut().map(|file| file.read(buffer)) {
-            Some(Ok(count)) if count > 0 => return &buffer[..count],
-            Some(Err(error)) if error.kind() == io::ErrorKind::WouldBlock => {}
+    /// Reads up to `most` bytes of what is there, which may be nothing.
+    pub fn read(&mut self, stream: Stream, most: usize) -> Vec<u8> {
+        let (source, mut bytes) = (&mut self.outputs[stream as usize], Vec::with_capacity(most));
+        match source.as_ref().map(|file| rustix::io::read(file, spare_capacity(&mut bytes))) {
+            Some(Ok(1..) | Err(Errno::AGAIN)) => {}
             // The end of a pipe, or EIO from a terminal that nobody has open.
             _ => *source = None,
         }
-        &[]
+        bytes.shrink_to_fit();
+        bytes
     }
 
     /// Makes room in the stdout pipe, and returns whether there is. Not for every task: Linux

@@ -7,7 +7,7 @@
 use std::{
     io::{self, Read, Write},
     mem::ManuallyDrop,
-    os::fd::{AsFd, BorrowedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::Path,
 };
 
@@ -16,7 +16,7 @@ use nix::{
     errno::Errno,
     fcntl::OFlag,
     sys::stat::Mode,
-    unistd::{dup2_stdin, dup2_stdout, mkfifo},
+    unistd::{dup2_stderr, dup2_stdin, dup2_stdout, mkfifo},
 };
 use tokio::io::{Interest, unix::AsyncFd};
 
@@ -101,13 +101,14 @@ impl AsFd for FifoReader {
     }
 }
 
-/// Takes the task's lock from stdin and the FIFO from stdout, where the daemon put them, and
-/// moves them to descriptors that no child inherits.
-pub fn inherit_from_daemon() -> io::Result<(std::fs::File, FifoReader)> {
-    let lock = io::stdin().as_fd().try_clone_to_owned()?;
-    let fifo = io::stdout().as_fd().try_clone_to_owned()?;
-    close_standard_streams()?;
-    Ok((lock.into(), FifoReader(ManuallyDrop::new(fifo.into()))))
+impl From<OwnedFd> for FifoReader {
+    fn from(end: OwnedFd) -> Self {
+        Self(ManuallyDrop::new(end.into()))
+    }
+}
+
+pub fn redirect_stderr(to: OwnedFd) -> io::Result<()> {
+    Ok(dup2_stderr(to)?)
 }
 
 /// Puts `/dev/null` in the place of stdin and stdout.

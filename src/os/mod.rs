@@ -7,6 +7,7 @@ pub mod environment;
 mod fifo;
 mod guard;
 mod memory;
+mod nursery;
 mod pinned;
 mod process;
 mod resources;
@@ -17,12 +18,13 @@ mod waiting;
 
 pub use channel::{Channel, memory_file, pass_descriptor, take_descriptors};
 pub use child::{Child, Stream, ignore_keyboard, lead_session, reset_inheritance};
-pub use fifo::{FifoReader, FifoWriter, Wake, close_standard_streams, inherit_from_daemon};
+pub use fifo::{FifoReader, FifoWriter, Wake, close_standard_streams, redirect_stderr};
 pub use guard::{
     Overdue, Role, Supervised, TimeLimits, contain, contained, contained_with_grace,
     contained_with_input, fork_guard, fork_supervised, own_binary,
 };
 pub use memory::limit_memory;
+pub use nursery::{Birth, Nursery, retitle, serve_forks};
 pub use pinned::{Pinned, Watch, open_beneath, path_of};
 pub use process::{
     Process, all_processes, ancestors, boot_id, end_strays, name_some, unkillable, user_id,

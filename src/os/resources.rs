@@ -82,7 +82,7 @@ pub fn reserve_space(dir: &Path, bytes: u64) -> io::Result<std::fs::File> {
 }
 
 /// Starts writing a file to the disk, and drops what is there already from memory. A flood then
-/// neither pushes out the user's cached files nor leaves one long sync for the end.
+/// does not push out the user's cached files.
 pub fn write_behind(file: &File) {
     let _ = fadvise(file, 0, None, Advice::DontNeed);
 }

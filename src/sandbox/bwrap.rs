@@ -77,8 +77,8 @@ pub(super) fn await_start(
     let (deadline, mut listeners) = (Instant::now() + SETUP_TIME, Vec::new());
     while Instant::now() < deadline {
         match channel.receive() {
-            Ok(Some((Report::Listening, socket))) => {
-                listeners.extend(socket.map(TcpListener::from))
+            Ok(Some((Report::Listening, sockets))) => {
+                listeners.extend(sockets.into_iter().map(TcpListener::from))
             }
             Ok(Some((Report::Started, _))) => return Ok(Ok(listeners)),
             Ok(Some((Report::NotStarted(errno), _))) => {

@@ -58,7 +58,7 @@ impl Sandbox {
                 self.command(terminal.map_or(Terminal::None, |_| Terminal::Own))?;
             let mut child = Child::spawn_wrapper(command, terminal)?;
             let stream = if terminal.is_some() { Stream::Out } else { Stream::Err };
-            let said = || String::from_utf8_lossy(child.read(stream, &mut [0; 2000])).into_owned();
+            let said = || String::from_utf8_lossy(&child.read(stream, 2000)).into_owned();
             tries += 1;
             match bwrap::await_start(&channel, said) {
                 Ok(Ok(listeners)) => {

@@ -68,15 +68,15 @@ pub fn main(numbers: [&OsStr; 2]) -> io::Result<ExitCode> {
         Err(error) => Err(Report::NotConfined(text::one_line(&error.to_string(), 1000))),
     };
     let cli = match started {
-        Ok(cli) => channel.send(&Report::Started, None).map(|()| cli)?,
-        Err(report) => return channel.send(&report, None).map(|()| ExitCode::FAILURE),
+        Ok(cli) => channel.send(&Report::Started, &[]).map(|()| cli)?,
+        Err(report) => return channel.send(&report, &[]).map(|()| ExitCode::FAILURE),
     };
     os::close_standard_streams()?;
     // When this process ends, Linux kills the rest at once. They are owed their grace period.
     loop {
         let mut status = None;
         let any_left = os::reap(|pid, ended| status = status.or((pid == cli).then_some(ended)));
-        status.map(|status| channel.send(&Report::Exited(status.into_raw()), None));
+        status.map(|status| channel.send(&Report::Exited(status.into_raw()), &[]));
         if !any_left || status.is_some() && terminal == Terminal::Shared {
             return Ok(ExitCode::SUCCESS);
         }
@@ -95,7 +95,7 @@ fn confine(job: &Job, keeper: &Channel) -> io::Result<()> {
         })?;
         // A machine may have IPv6 turned off.
         for listener in [first].into_iter().chain(bind(Ipv6Addr::LOCALHOST.into())) {
-            keeper.send(&Report::Listening, Some(listener.as_fd()))?;
+            keeper.send(&Report::Listening, &[listener.as_fd()])?;
         }
     }
     let by_landlock = job.unix_sockets == UnixSockets::Own && confine::tells_sockets_apart();

@@ -26,8 +26,10 @@ const SIGNS: [&str; 12] = [
 
 #[derive(Debug, Default)]
 pub struct Excerpt {
-    /// The last line that has not been shown as progress.
-    pub news: Option<String>,
+    /// How many lines have not been shown as progress.
+    unshown: usize,
+    /// Whether one of them has more than a rule or a spinner.
+    pub has_news: bool,
     partial: Vec<u8>,
     tail: VecDeque<String>,
     tail_bytes: usize,
@@ -55,15 +57,22 @@ impl Excerpt {
         // A progress bar redraws its line.
         let last = text::plain(whole.trim_end().rsplit('\r').next().unwrap_or_default());
         let line = format!("{}\n", text::head(&last, LINE_BYTES));
-        self.news = Some(text::one_line(&line, 200))
-            .filter(|it| it.contains(char::is_alphanumeric))
-            .or(self.news.take());
+        self.unshown += 1;
+        self.has_news |= line.contains(char::is_alphanumeric);
         self.tail_bytes += line.len();
         self.tail.push_back(line);
         while let Some(old) = self.tail.pop_front_if(|_| self.tail_bytes > PART_BYTES) {
             self.tail_bytes -= old.len();
             self.consider(&old);
         }
+    }
+
+    /// The lines since the last call, or the end of them.
+    pub fn take_news(&mut self) -> String {
+        let (unshown, kept) = (std::mem::take(&mut self.unshown), self.tail.len());
+        self.has_news = false;
+        let lines = self.tail.range(kept.saturating_sub(unshown)..).map(String::as_str);
+        (unshown > kept).then_some("…\n").into_iter().chain(lines).collect()
     }
 
     fn consider(&mut self, line: &str) {
@@ -101,4 +110,17 @@ fn an_early_failure_and_the_end_outlast_the_noise_between() {
         "{kept}"
     );
     assert!(kept.len() < 2 * PART_BYTES);
+}
+
+#[test]
+fn each_line_is_news_once_and_a_gap_is_marked() {
+    let mut excerpt = Excerpt::default();
+    excerpt.add(b"\n----\n");
+    assert!(!excerpt.has_news);
+    excerpt.add(b"one\ntwo\nthr");
+    assert_eq!(excerpt.take_news(), "\n----\none\ntwo\n");
+    excerpt.add(b"ee\n");
+    assert_eq!(excerpt.take_news(), "three\n");
+    excerpt.add("much\n".repeat(5000).as_bytes());
+    assert_eq!(excerpt.take_news(), format!("…\n{}", "much\n".repeat(PART_BYTES / 5)));
 }

@@ -28,7 +28,7 @@ use crate::{
 pub const ROLE: &str = "script";
 /// Every child of ours has it removed.
 const VARIABLE: &str = "SUBAGENTD_LAUNCH";
-const PROGRESS_PAUSE: Duration = Duration::from_secs(2);
+const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 const MOST_HOSTS: usize = 32;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -147,8 +147,7 @@ impl Script {
                 status = status.or(reported).or(child.note_exit(pid).then_some(ended));
             });
             // Bounded, since what it has left running may go on printing.
-            let buffer = &mut [0; 16 * 1024];
-            (0..16).take_while(|_| output.add(child.read(Stream::Out, buffer))).for_each(drop);
+            (0..16).take_while(|_| output.add(&child.read(Stream::Out, 16 * 1024))).for_each(drop);
             let now = Instant::now();
             if let Some(status) = status {
                 break describe(status);
@@ -156,9 +155,9 @@ impl Script {
                 break Some("was cut off".to_owned());
             } else if deadline.is_some_and(|deadline| deadline <= now) {
                 break Some(format!("took over {}", self.timeout));
-            } else if let Some(line) = output.news.take_if(|_| tell_at <= now) {
+            } else if output.has_news && tell_at <= now {
                 tell_at = now + PROGRESS_PAUSE;
-                writeln!(io::stdout(), "{line}")?;
+                io::stdout().write_all(output.take_news().as_bytes())?;
             }
             let mut unlisted = |to: &Endpoint| {
                 let pattern = to.usual_pattern();
@@ -171,8 +170,7 @@ impl Script {
             };
             sandbox.iter().for_each(|sandbox| sandbox.tend_alone(&self.hosts, &mut unlisted));
             let [launcher, files, gate] = sandbox.as_ref().map_or([None; 3], Confined::wakers);
-            let wake_at =
-                deadline.into_iter().chain(output.news.is_some().then_some(tell_at)).min();
+            let wake_at = deadline.into_iter().chain(output.has_news.then_some(tell_at)).min();
             os::wait_for(
                 [Some(signals.as_fd()), child.output(Stream::Out), launcher, files, gate],
                 None,

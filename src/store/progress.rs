@@ -178,7 +178,8 @@ impl Reading {
         if needs_line && !piece.text.is_empty() && !piece.text.ends_with('\n') {
             self.tail.push_front(b'\n');
         }
-        piece.text.bytes().rev().for_each(|byte| self.tail.push_front(byte));
+        self.tail.extend(piece.text.as_bytes());
+        self.tail.rotate_right(piece.text.len());
         let apart = piece.apart || (needs_line && piece.text.is_empty());
         self.front = Some(Piece { text: "".into(), turn: piece.turn, apart });
     }
@@ -194,7 +195,7 @@ fn activity(event: &Event) -> Option<String> {
         }
         EventKind::ToolCall { name, summary, .. } => format!("{}: {}", line(name), line(summary)),
         EventKind::ToolResult { .. } | EventKind::TurnEnd { .. } => "Working".to_owned(),
-        EventKind::Notice { text } => line(text),
+        EventKind::Notice { text, .. } => line(text),
         _ => return None,
     })
 }

@@ -93,6 +93,9 @@ pub enum EventKind {
     },
     Notice {
         text: String,
+        /// What a running setup or check has printed since its last notice.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        output: Option<String>,
     },
     Warning {
         text: String,

@@ -65,16 +65,10 @@ pub struct Joiner {
 
 impl Joiner {
     /// Returns what was held back and `bytes`, less a last character that is not whole yet.
-    pub fn join<'a>(&mut self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
-        if self.held.is_empty() {
-            let (whole, rest) = bytes.split_at(whole_characters(bytes));
-            self.held.extend_from_slice(rest);
-            return Cow::Borrowed(whole);
-        }
-        let mut joined = std::mem::take(&mut self.held);
-        joined.extend_from_slice(bytes);
-        self.held = joined.split_off(whole_characters(&joined));
-        Cow::Owned(joined)
+    pub fn join(&mut self, mut bytes: Vec<u8>) -> Vec<u8> {
+        bytes.splice(..0, self.held.drain(..));
+        self.held = bytes.split_off(whole_characters(&bytes));
+        bytes
     }
 
     /// What is left when the stream ends.
@@ -223,7 +217,7 @@ mod tests {
         ) {
             let bytes = parts.concat();
             let (mut joiner, mut stripper) = (Joiner::default(), Stripper::default());
-            let mut pieces: Vec<_> = bytes.chunks(size).map(|b| joiner.join(b).into_owned()).collect();
+            let mut pieces: Vec<_> = bytes.chunks(size).map(|b| joiner.join(b.to_vec())).collect();
             pieces.push(joiner.finish());
             prop_assert_eq!(&pieces.concat(), &bytes);
             let text: String =

@@ -17,6 +17,7 @@ use crate::support::{Daemon, SmallDisk, with_descriptor_limit};
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Target {
     Daemon,
+    Nursery,
     Guard,
     Keeper,
     GuardAndKeeper,
@@ -65,11 +66,12 @@ fn leads_its_session(pid: u64) -> Option<bool> {
 
 impl Faults {
     pub fn new(small_disk: bool) -> Self {
-        use Target::{Cli, Daemon, Guard, GuardAndKeeper, Keeper};
+        use Target::{Cli, Daemon, Guard, GuardAndKeeper, Keeper, Nursery};
         let mut kinds = vec![Fault::NoDescriptors];
         for target in [Daemon, Guard, Keeper, GuardAndKeeper, Cli] {
             kinds.extend([SIGKILL, SIGTERM, SIGSTOP].map(|signal| Fault::Signal(target, signal)));
         }
+        kinds.push(Fault::Signal(Nursery, SIGKILL));
         if small_disk {
             // Several times, so that the disk is full for a good part of the storm.
             kinds.extend([Fault::NoSpace, Fault::NoInodes].repeat(3));
@@ -102,6 +104,9 @@ impl Faults {
                 }
                 daemon.launch();
                 true
+            }
+            Fault::Signal(Target::Nursery, signal) => {
+                send(daemon.nursery().as_slice(), signal, random)
             }
             Fault::Signal(target, signal) => self.signal_a_task(daemon, target, signal, random),
             Fault::NoDescriptors => {
@@ -155,7 +160,7 @@ impl Faults {
                 Target::Keeper => ours && leads_its_session(*pid) == Some(false),
                 Target::GuardAndKeeper => ours,
                 Target::Cli => command.contains("bash"),
-                Target::Daemon => unreachable!(),
+                Target::Daemon | Target::Nursery => unreachable!(),
             }
         });
         let Some((chosen, command)) = random.choice(&candidates) else { return false };

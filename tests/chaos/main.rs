@@ -18,7 +18,7 @@ use clients::{Clients, Played};
 use fastrand::Rng;
 use faults::Faults;
 use serde_json::json;
-use support::{Daemon, PUPPET, has_children, until};
+use support::{Daemon, PUPPET, until};
 
 const CLIENTS: usize = 4;
 
@@ -84,7 +84,7 @@ impl World {
         assert!(unknown.is_empty(), "no caller was told of {}", json!(unknown));
         daemon.get("/v1/agents");
         assert_eq!(daemon.task_processes(), []);
-        until("zombies to be reaped", || !has_children(daemon.pid()));
+        until("zombies to be reaped", || daemon.is_childless());
         assert_eq!(daemon.post("/v1/prune", &json!({"keep": 0})).expect(200)["failed"], json!([]));
         let counted = &daemon.get("/v1/usage").expect(200)["total"]["turns"];
         assert_eq!(counted, turns, "the ledger has each turn once");

@@ -5,7 +5,7 @@ use std::{fs, sync::Barrier, thread};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Daemon, GATE, PUPPET, Receiver, bytes_read, has_children, peak_memory, until, wait_until_asleep,
+    Daemon, GATE, PUPPET, Receiver, bytes_read, peak_memory, until, wait_until_asleep,
 };
 
 const KIB: u64 = 1024;
@@ -16,7 +16,7 @@ const MIB_OF_MEMORY: u64 = 1024;
 fn restart(daemon: &mut Daemon) {
     daemon.crash_and_restart();
     daemon.get("/v1/agents");
-    until("the probes to be reaped", || !has_children(daemon.pid()));
+    until("the probes to be reaped", || daemon.is_childless());
     wait_until_asleep(daemon.pid());
 }
 

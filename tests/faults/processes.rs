@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use nix::sys::signal::Signal::{SIGSTOP, SIGTERM, SIGUSR2};
+use nix::sys::signal::Signal::{SIGKILL, SIGSTOP, SIGTERM, SIGUSR2};
 use serde_json::json;
 
 use crate::support::{
@@ -69,6 +69,36 @@ fn a_request_that_comes_while_descriptors_are_used_up_shows_afterwards() {
     });
     assert_eq!(daemon.wait(&id, "waiting")["requests"][0]["detail"], "make");
     daemon.answer(&id, 1, &json!({"decision": "allow"})).expect(200);
+    daemon.wait(&id, "success");
+}
+
+#[test]
+fn no_task_depends_on_the_nursery() {
+    let daemon = Daemon::new(PUPPET);
+    let live = daemon.occupy();
+    for harm in [SIGSTOP, SIGKILL] {
+        signal(daemon.nursery().unwrap(), harm);
+        let next = daemon.shell("echo next", json!({}));
+        assert_eq!(daemon.wait(&next, "success")["final"], "next\n");
+    }
+    daemon.open_gate("go");
+    assert_eq!(daemon.wait(&live, "success")["final"], "up\n");
+    until("the guards to be reaped", || daemon.is_childless());
+}
+
+#[test]
+fn the_nursery_leaves_with_the_daemon_and_the_keepers_stay() {
+    let mut daemon = daemon();
+    let id = daemon.occupy();
+    let nursery = daemon.nursery().unwrap();
+    daemon.end(SIGKILL);
+    until("the nursery to leave", || daemon.machine.processes().iter().all(|it| it.0 != nursery));
+    let title = format!("subagentd keep {}", daemon.file(&id, "").display());
+    let mut kept = daemon.task_processes();
+    kept.retain(|(_, command)| command == title.trim_end_matches('/'));
+    assert_eq!(kept.len(), 2, "guard and keeper");
+    daemon.launch();
+    daemon.open_gate("go");
     daemon.wait(&id, "success");
 }
 

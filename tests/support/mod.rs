@@ -26,7 +26,7 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
-pub use process::{bytes_read, has_children, parent_of, wait_until_asleep, with_descriptor_limit};
+pub use process::{bytes_read, children, parent_of, wait_until_asleep, with_descriptor_limit};
 pub use receiver::{Attempt, Receiver};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -265,6 +265,8 @@ impl Drop for Machine {
     }
 }
 
+const NURSERY: &str = "subagentd nursery";
+
 /// Derefs to a [`Client`] with the main token.
 pub struct Daemon {
     pub machine: Machine,
@@ -389,7 +391,7 @@ impl Daemon {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// Everything of the machine's that runs, but the daemon and its probes.
+    /// Everything of the machine's that runs, but the daemon, its nursery and its probes.
     pub fn task_processes(&self) -> Vec<(u64, String)> {
         let mut all = self.machine.processes();
         let daemon = self.child.as_ref().map(|child| u64::from(child.id()));
@@ -397,9 +399,22 @@ impl Daemon {
             // A probe has the daemon's command line before its `exec`, and none while it exits.
             let may_be_probe =
                 command.ends_with("--version") || command.ends_with(" serve") || command.is_empty();
-            Some(*pid) != daemon && !may_be_probe
+            Some(*pid) != daemon && !may_be_probe && !command.starts_with(NURSERY)
         });
         all
+    }
+
+    /// There is none before the first task.
+    pub fn nursery(&self) -> Option<u64> {
+        let mut children = children(self.pid()).into_iter();
+        children.find(|pid| command_line(*pid as i32).starts_with(NURSERY))
+    }
+
+    /// Whether the daemon and its nursery have no other child, and no zombie.
+    pub fn is_childless(&self) -> bool {
+        let nursery = self.nursery();
+        children(self.pid()) == nursery.as_slice()
+            && nursery.is_none_or(|it| children(it).is_empty())
     }
 }
 

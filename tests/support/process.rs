@@ -19,9 +19,9 @@ pub fn parent_of(pid: u64) -> u64 {
 }
 
 /// Zombies count too.
-pub fn has_children(pid: u64) -> bool {
-    let mut threads = process(pid).tasks().unwrap().flatten();
-    threads.any(|thread| thread.children().is_ok_and(|children| !children.is_empty()))
+pub fn children(pid: u64) -> Vec<u64> {
+    let threads = process(pid).tasks().unwrap().flatten();
+    threads.flat_map(|thread| thread.children().unwrap_or_default()).map(u64::from).collect()
 }
 
 /// Waits until it has done what it can about all that has reached it: every thread is asleep.

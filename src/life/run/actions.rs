@@ -58,7 +58,7 @@ impl Life {
             }
             Action::Delivered(prompt) => self.delivered(run, prompt),
             Action::Returned(prompt) => self.returned(prompt),
-            Action::Text(text) => self.turn.text(&text, None, recorder),
+            Action::Text(text) => self.turn.text(text, None, recorder),
             Action::Thinking(text) => Turn::thinking(&text, recorder),
             Action::ToolCall { call_id, tool, name, summary } => {
                 self.turn.call(call_id, tool, &name, &summary, recorder);
