@@ -89,6 +89,14 @@ const STORIES = {
     [check("running"), notice("Check: make"), notice("Check: 1")],
     ["make running 1\n"],
   ],
+  "and keeps the last of many": [
+    [
+      check("running"),
+      notice("Check: make"),
+      { ...notice("Check: 2"), output: `0\n${"1\n".repeat(19)}2\n` },
+    ],
+    [`make running ${"1\n".repeat(19)}2\n`],
+  ],
   "and then has its output": [
     [check("running"), notice("Check: make"), check("failed", "1 2")],
     ["make failed 1 2"],

@@ -11,9 +11,15 @@ use crate::{
 #[test]
 fn the_setup_runs_once_before_the_agent_and_shows_its_progress() {
     let daemon = daemon();
-    let setup = format!("echo fetching; {}; mkdir deps; echo x >> deps/m", gate(&daemon, "setup"));
+    let setup = format!(
+        "printf 'one\\nfetching\\n---\\n'; {}; mkdir deps; echo x >> deps/m",
+        gate(&daemon, "setup")
+    );
     let id = start(&daemon, "touch b; cat deps/m", json!({"setup": setup}));
     daemon.wait_until(&id, "progress", |task| task["activity"] == "Setup: fetching");
+    let shown = |notice: &serde_json::Value| notice["output"].as_str().unwrap_or("").to_owned();
+    let so_far = || daemon.events_of(&id, "notice").iter().map(shown).collect::<String>();
+    assert!(so_far().starts_with("one\nfetching\n"), "{}", so_far());
     open(&daemon, "setup");
     daemon.wait(&id, "success");
     daemon.send(&id, "touch b; cat deps/m", "now");

@@ -92,6 +92,8 @@ class TurnEndEvent(Event):
 
 class NoticeEvent(Event):
     text: str
+    #: What a running setup or check has printed since its last notice.
+    output: str | None = None
 
 
 class WarningEvent(Event):

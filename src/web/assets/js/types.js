@@ -105,7 +105,7 @@
  *   | { type: "message", message_id: number, state: string, text: string, truncated: boolean }
  *   | { type: "text", text: string }
  *   | { type: "thinking", text: string }
- *   | { type: "notice", text: string }
+ *   | { type: "notice", text: string, output?: string }
  *   | { type: "tool_call", call_id: string, tool: Tool, name: string, summary: string }
  *   | { type: "tool_result", call_id: string, outcome: "ok" | "failed" | "denied", output: string, truncated: boolean }
  *   | { type: "request" } & Request

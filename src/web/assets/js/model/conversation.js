@@ -24,6 +24,9 @@
  * @typedef {Extract<Block, { kind: K }>} BlockOf
  */
 
+/** Of a script that is still running, as many are shown. */
+const RUNNING_LINES = 20;
+
 /**
  * Each thing that was said appears once and whole, and a message stands where it was delivered.
  * Open requests and the task's present failure are left out, as the page has them from the task.
@@ -185,7 +188,10 @@ class Reader {
     if (!this.#script || line === undefined)
       this.#add({ kind: "notice", key: `${event.seq}`, event });
     else if (this.#script.command === undefined) this.#script.command = line;
-    else this.#script.output += `${line}\n`;
+    else {
+      const lines = (this.#script.output + (event.output ?? `${line}\n`)).split(/^/m);
+      this.#script.output = lines.slice(-RUNNING_LINES).join("");
+    }
   }
 
   /** @param {EventOf<"turn_end">} event */

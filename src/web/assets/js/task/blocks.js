@@ -163,11 +163,7 @@ function script({ name, state, command, output }) {
     h("code", command),
   ];
   const isRunning = state === "running";
-  const shown = isRunning ? output.split("\n").slice(-13).join("\n") : output;
-  const remark = isRunning
-    ? "Its newest line is added every two seconds."
-    : !output.trim() && "No output.";
-  const body = () => [shown.trim() && codeBox(shown), remark && h("small", remark)];
+  const body = () => [output.trim() ? codeBox(output) : !isRunning && h("small", "No output.")];
   return fold("call.script", summary, body, isRunning || state === "failed");
 }
 
