@@ -186,25 +186,17 @@ impl Cluster {
                 let since =
                     overdue.filter(|(known, _)| *known == id).map_or_else(Instant::now, |it| it.1);
                 overdue = Some((id, since));
-                let taken = match self.pull(board, &offer.group, &mut consumers).await {
-                    Ok(Some(message)) => Some(self.take_message(board, &message).await?),
-                    // A consumer may hold a start back for long after its server has failed.
-                    Ok(None) | Err(_) if since.elapsed() > PATIENCE => {
-                        Some(self.take(board, id, false).await?)
-                    }
-                    Ok(None) | Err(_) => None,
-                };
-                is_busy = matches!(taken, Some(Taking::Done | Taking::Deleted | Taking::Lost(_)));
-                match taken {
+                match self.take_next(board, (id, &offer.group), since, &mut consumers).await? {
                     Some(Taking::Refused) => {
                         pauses.insert(offer.group, Instant::now() + PAUSE_AFTER_REFUSAL);
                     }
                     // This node should have heard of that by now.
                     Some(Taking::Lost(node)) if since.elapsed() > 2 * PATIENCE => {
                         self.doubt(node, vec![id]);
-                        (overdue, is_busy) = (None, false);
+                        overdue = None;
                     }
-                    _ => {}
+                    Some(Taking::Done | Taking::Deleted | Taking::Lost(_)) => is_busy = true,
+                    Some(Taking::NotListed) | None => {}
                 }
             }
             drop(filling);
@@ -215,6 +207,22 @@ impl Cluster {
                 _ = changes.recv(), if has_offers => {}
                 () = tokio::time::sleep(LOOK_AGAIN), if has_offers => {}
             }
+        }
+    }
+
+    /// Takes the group's next start, which should be the one that has been on offer `since`.
+    async fn take_next(
+        self: &Arc<Self>,
+        board: &Board,
+        (id, group): (TaskId, &str),
+        since: Instant,
+        consumers: &mut HashMap<String, PullConsumer>,
+    ) -> Result<Option<Taking>, Trouble> {
+        match self.pull(board, group, consumers).await {
+            Ok(Some(message)) => self.take_message(board, &message).await.map(Some),
+            // A consumer may hold a start back for long after its server has failed.
+            _ if since.elapsed() > PATIENCE => self.take(board, id, false).await.map(Some),
+            _ => Ok(None),
         }
     }
 
