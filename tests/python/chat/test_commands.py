@@ -37,6 +37,7 @@ def test_the_bot_answers_in_the_users_language(unlaunched, chat):
 @once
 def test_a_slip_is_no_prompt_and_a_path_is_no_command(gateway, chat):
     chat.reply_to("/stauts", "Did you mean /status?")
+    chat.reply_to("/new修复", "Did you mean /new 修复?")
     for command in ("/status", "/stop", "/diff", "/merge"):
         chat.reply_to(command, "Nothing has been started")
     chat.reply_to("/allow", "Nothing waits")

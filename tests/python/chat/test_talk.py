@@ -99,6 +99,11 @@ def test_each_thread_is_a_conversation(gateway, daemon, chat):
     assert len(daemon.tasks()) == 2
 
 
+def test_a_file_that_comes_with_new_goes_to_the_new_task(gateway, chat):
+    chat.say("/new", file=("shot.png", PICTURE))
+    chat.shows(digest(PICTURE))
+
+
 def test_pictures_files_and_quotes_reach_the_agent(gateway, chat):
     chat.say("what is wrong here?", file=("shot.png", PICTURE))
     assert "what is wrong here?" in chat.shows(digest(PICTURE)).text

@@ -118,7 +118,7 @@ class Inbox:
         with self._store.transaction():
             for received in batch:
                 self._store.handled(received.id)
-            if outcome.command:
+            if outcome.command is not None:
                 lane = chat + ASIDE * outcome.aside
                 content = replace(exchange.message.content, text=outcome.command)
                 self._store.rewrite(batch[0].id, replace(exchange.message, content=content), lane)

@@ -65,6 +65,8 @@ COMMANDS = (
 _BY_NAME = {name: command for command in COMMANDS for name in (command.name, *command.aliases)}
 # A path, as in `/etc/hosts is broken`, is no command. A phone may end a word with a full stop.
 _SHAPE = re.compile(r"\s*[/／](\w+)(?:[.。!\uff01?？]+\s*|[\s：，](.*))?", re.DOTALL)
+# Chinese is typed without spaces.
+_JOINED = re.compile(r"([a-z]+)([\u4e00-\u9fff]\w*)")
 
 
 def parse(message: Message) -> tuple[str, str] | None:
@@ -83,6 +85,9 @@ async def obey(exchange: Exchange) -> None:
         await command.run(exchange, rest)
     elif exchange.message.pressed:
         exchange.say(words.CLOSED)
+    elif (joined := _JOINED.fullmatch(name)) and joined[1] in _BY_NAME:
+        # Not obeyed: `/merge是什么` is a question.
+        exchange.say(words.DID_YOU_MEAN, typed=name, meant=" ".join(joined.groups()))
     elif not rest and (near := difflib.get_close_matches(name, _BY_NAME, 1, cutoff=0.7)):
         exchange.say(words.DID_YOU_MEAN, typed=name, meant=near[0])
     else:

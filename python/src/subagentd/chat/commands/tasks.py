@@ -16,7 +16,7 @@ LISTED = 10
 
 async def new(exchange: Exchange, prompt: str) -> None:
     await exchange.close_conversation()
-    if prompt:
+    if prompt or exchange.message.content.attachments:
         # In a step of its own, or a crash after the start would close the new task too.
         exchange.outcome.command = prompt
     else:
