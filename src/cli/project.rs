@@ -91,6 +91,9 @@ struct Add {
     /// What a task's work must pass; "" for none [default: from the lock files]
     #[arg(long, value_name = "SCRIPT")]
     check: Option<String>,
+    /// A change to these files fails the check (repeatable)
+    #[arg(long, value_name = "PATTERN")]
+    protect: Vec<String>,
     /// Ignored files that each worktree gets (repeatable)
     #[arg(long, value_name = "PATTERN")]
     copy: Vec<String>,
@@ -191,6 +194,15 @@ impl Add {
         );
         entries
             .extend((!self.copy.is_empty()).then(|| ("copy", value(Array::from_iter(self.copy)))));
+        if !self.protect.is_empty() {
+            let had_check = config.projects.get(&name).is_some_and(|it| it.check.is_some());
+            let new_check = entries.iter().find(|(key, _)| *key == "check");
+            ensure!(
+                new_check.map_or(had_check, |(_, check)| !check.is_none()),
+                "--protect is part of a check; give one with --check"
+            );
+            entries.push(("check.protect", value(Array::from_iter(self.protect))));
+        }
         config::set_in_project(&config.path, (&name, &dir), entries)?;
 
         let stored = Config::load(Some(&config.path))?;

@@ -128,7 +128,7 @@ pub fn check(task::CheckReport { state, runs, output }: &task::CheckReport) -> S
     match state {
         task::ScriptState::Skipped => format!("skipped, as {output}"),
         task::ScriptState::Passed | task::ScriptState::Failed if *runs > 1 => {
-            format!("{state} on run {runs}")
+            format!("{state} (it has run {runs} times in this task)")
         }
         _ => state.to_string(),
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fs_err as fs;
-use toml_edit::{Array, DocumentMut, Item, Table, value};
+use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use super::{Config, load::decode};
 use crate::{api::Project, os};
@@ -76,7 +76,7 @@ pub fn add_to_project(
     })
 }
 
-/// The same for whole keys. [`Item::None`] removes one.
+/// The same for whole keys, or a check's settings as in `check.protect`. [`Item::None`] removes a key.
 pub fn set_in_project(
     file: &Path,
     place: (&str, &Path),
@@ -87,10 +87,10 @@ pub fn set_in_project(
         for (key, mut new) in entries {
             // A check keeps its settings.
             let has_command = project.get(key).is_some_and(|it| it.get("command").is_some());
-            let slot = if has_command && !new.is_none() {
-                &mut project[key]["command"]
-            } else {
-                &mut project[key]
+            let slot = match key.split_once('.') {
+                Some((check, setting)) => &mut with_settings(&mut project[check])[setting],
+                None if has_command && !new.is_none() => &mut project[key]["command"],
+                None => &mut project[key],
             };
             if let Some((old, new)) = slot.as_value().zip(new.as_value_mut()) {
                 *new.decor_mut() = old.decor().clone();
@@ -98,6 +98,17 @@ pub fn set_in_project(
             *slot = new;
         }
     })
+}
+
+/// Turns a check that is only a script into a table.
+fn with_settings(check: &mut Item) -> &mut Item {
+    if let Some((script, decor)) = check.as_value().and_then(|it| Some((it.as_str()?, it.decor())))
+    {
+        let mut table = InlineTable::from_iter([("command", script)]);
+        *table.decor_mut() = decor.clone();
+        *check = value(table);
+    }
+    check
 }
 
 pub fn remove_project(file: &Path, name: &str) -> io::Result<()> {

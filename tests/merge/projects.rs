@@ -44,6 +44,12 @@ fn adding_suggests_from_lock_files_and_keeps_the_comments() {
         (&listed()[0]["check"]["command"], &listed()[0]["setup"]),
         (&json!("say \"it\""), &json!(null))
     );
+    machine.cli_ok(&["project", "add", "--protect", "a"]);
+    machine.cli_ok(&["project", "add", "--protect", "tests/", "--protect", "*.snap"]);
+    machine.cli_ok(&["project", "add", "--check", "make"]);
+    assert_has(&listed()[0]["check"], json!({"command": "make", "protect": ["tests/", "*.snap"]}));
+    let refused = machine.cli(&["project", "add", "--check", "", "--protect", "a"]);
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("give one with --check"));
     machine.cli_ok(&["project", "rm", "project"]);
     assert_eq!(machine.run_script("cat ../config.toml"), "# my settings\nmax_running = 3 # few");
 }
