@@ -199,6 +199,8 @@ test("a refused merge says why, a failed check goes to the agent, and a branch i
   await open(`tasks/${id}?tab=changes`);
   await button(page, "Push").click();
   await expect(landing(page)).toContainText(/Pushed subagentd.* to origin/);
+  await page.reload();
+  await expect(landing(page)).toContainText(/Pushed subagentd.* to origin/);
   expect(daemon.git("ls-remote", "origin")).toContain(id.slice(0, 8));
 
   daemon.write("storefront/a", "unsaved");
@@ -219,7 +221,29 @@ test("a refused merge says why, a failed check goes to the agent, and a branch i
   await page.getByLabel("Branch to merge into").fill("release");
   await page.getByLabel("Commit message").fill("Make it two");
   await page.getByLabel("Squash").check();
+  await page.reload();
+  await expect(page.getByLabel("Squash")).toBeVisible();
+  await line(page, "+2").click();
+  await page.getByLabel("a, line 1").fill("Is it?");
+  const questions = [];
+  page.on("dialog", (dialog) => questions.push(dialog.message()));
   await button(page, "Merge").click();
   await expect(landing(page)).toContainText("The work is now in release.");
   expect(daemon.git("log", "-1", "--format=%s", "release")).toBe("Make it two");
+  expect(questions).toEqual(["Merge without sending your 1 comment?"]);
+});
+
+test("a failed check's output opens at its end @firefox", async ({ page, daemon, open }) => {
+  daemon.commit({ a: "" });
+  const options = { worktree: true, check: "printf '%s\\n' {1..100} FAILED; false" };
+  await open(`tasks/${await daemon.settled(daemon.shell("echo > b", options))}`);
+  const output = page.locator(".script pre");
+  await expect(output).toContainText("FAILED");
+  const hidden = await output.evaluate((box) => {
+    const [range, frame] = [document.createRange(), box.getBoundingClientRect()];
+    range.selectNodeContents(box);
+    const text = range.getBoundingClientRect();
+    return { above: text.top < frame.top, below: text.bottom > frame.bottom };
+  });
+  expect(hidden).toEqual({ above: true, below: false });
 });

@@ -32,6 +32,27 @@ test("a mode never widens by itself", async ({ page, daemon, open }) => {
   await expect(mode(page, "Read-only")).toBeChecked();
 });
 
+test("a project's defaults fill in only what was not chosen", async ({ page, daemon, open }) => {
+  daemon.configure(`[projects.a]\npath = "${daemon.path("user")}"\nagent = "codex"\n`);
+  daemon.addProject({ agent: "claude", worktree: true });
+  const project = page.getByRole("combobox", { name: "Project" });
+  const worktree = page.getByLabel("Work in a new git worktree");
+  await open("new");
+  await project.selectOption("storefront");
+  await expect(agent(page)).toHaveValue("claude");
+  await expect(worktree).toBeChecked();
+  await project.selectOption("a");
+  await expect(agent(page)).toHaveValue("codex");
+  await expect(worktree).not.toBeChecked();
+
+  await agent(page).selectOption("shell");
+  await worktree.check();
+  for (const name of ["storefront", "a"]) await project.selectOption(name);
+  await expect(page.getByText(daemon.path("user"), { exact: true })).toBeVisible();
+  await expect(agent(page)).toHaveValue("shell");
+  await expect(worktree).toBeChecked();
+});
+
 test("the whole draft outlasts another page and a reload @firefox", async ({
   page,
   daemon,
@@ -156,7 +177,10 @@ test("a race is started, compared side by side and merged, on a phone @firefox",
   daemon.addProject({ check: "grep right a" });
   daemon.teach(
     "mend it",
-    [{ run: "echo right > a; seq 5 > extra" }, { say: "The **long** way." }],
+    [
+      { run: "echo right > a; seq 5 > extra" },
+      { say: `The **long** way.${" On and on.".repeat(500)}` },
+    ],
     "claude",
   );
   daemon.teach(
@@ -175,11 +199,12 @@ test("a race is started, compared side by side and merged, on a phone @firefox",
   await expect(page.locator("header .pill")).toHaveText("codex won");
   const cards = page.locator(".entry-card");
   await expect(cards).toHaveText([
-    /^claudeDoneCheckpassedChanges2 files \+6 −1/,
     /^codexWinnerCheckpassedChanges1 file \+1 −1/,
+    /^claudeDoneCheckpassedChanges2 files \+6 −1/,
   ]);
   for (const card of await cards.all()) await expect(card).toBeInViewport({ ratio: 0.99 });
-  await expect(page.locator(".work .markdown strong")).toHaveText(["long", "short"]);
+  await expect(page.locator(".work .markdown strong")).toHaveText(["short", "long"]);
+  await expect(page.getByRole("link", { name: "Read the whole answer" })).toHaveCount(1);
   await expect(
     page.getByRole("region", { name: "Work of codex" }).locator("[data-change=added]"),
   ).toHaveText("+all right");

@@ -129,6 +129,7 @@ test("questions are answered from the composer, by a message, and with several o
   await expect(composer(page)).toHaveValue("");
   await daemon.call("POST", `/v1/tasks/${id}/send`, { message: "large" });
   await page.getByLabel("Red").check();
+  await page.reload();
   await page.getByLabel("Blue").check();
   await button(page.locator(".request"), "Answer").click();
   await expect(page.locator(".settled .gist")).toHaveText(["limiter", "large", "Red, Blue"]);
@@ -188,6 +189,29 @@ test("when someone else answers first, the page says who, and keeps the text and
   await expect(page.locator(".request")).toBeHidden();
   await page.keyboard.type("now");
   await expect(composer(page)).toHaveValue("not now");
+});
+
+test("the note of an Allow that comes too late is not sent", async ({
+  page,
+  daemon,
+  open,
+  provoked,
+}) => {
+  provoked.push(/status of 409/);
+  const id = await daemon.scripted("clean", [bash("make clean"), { hang: true }], { cwd: null });
+  await open(`tasks/${id}`);
+  await expect(button(page, "for this task")).toBeVisible();
+  await expect(button(page, "for this project")).toBeHidden();
+  await page.route("**/requests/1", async (route) => {
+    await answer(daemon, id, 1, { decision: "deny" });
+    await expect(page.locator(".request")).toBeHidden();
+    await route.continue();
+  });
+  await page.getByLabel("Reason or note").fill("yes, delete it");
+  await button(page, "Allow").click();
+  await expect(page.locator(".notices")).toContainText("too late");
+  await expect(composer(page)).toHaveValue("yes, delete it");
+  expect(new Set((await daemon.events(id, "message")).map((it) => it.text)).size).toBe(1);
 });
 
 test("an approval shows its directory and its end on a phone, and a note with Allow arrives", async ({

@@ -109,6 +109,13 @@ export function codeBox(text) {
   return h("div.code", h("pre.box", { tabindex: 0 }, text), isSecureContext && copy);
 }
 
+/** The same for output whose end matters most: it opens there. @param {string} text */
+export function tailBox(text) {
+  const box = codeBox(text);
+  box.classList.add("tail");
+  return box;
+}
+
 /**
  * A section that opens. Its body is built when it does, so a closed one costs little.
  * @param {string} kind

@@ -65,7 +65,7 @@ export function reviewMessage(comments) {
     .toSorted((a, b) => a.path.localeCompare(b.path) || number(a) - number(b))
     .map(
       ({ path, line, text }) =>
-        `${path}, ${lineName(line)}:\n> ${line.text.slice(1, 300).trim()}\n${text.trim()}`,
+        `${path}, ${lineName(line)}:\n> ${line.text.slice(1, 300).trim()}\n\n${text.trim()}`,
     );
   return ["I have reviewed your changes. Please address these comments.", ...parts].join("\n\n");
 }

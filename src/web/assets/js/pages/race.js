@@ -19,6 +19,7 @@ import {
 import { icon } from "../icons.js";
 import { Markdown } from "../markdown.js";
 import { filePatch, fileSummary, LINES_AT_ONCE } from "../review/file.js";
+import { partialMark } from "../task/answer.js";
 import { Actions, agentTag, codeBox, diffStat, fold, loading, statusPill } from "../widgets.js";
 import { raceStatus, raceTitle } from "./races.js";
 
@@ -73,7 +74,11 @@ export function racePage(store, signal) {
     refill(state, raceStatus(race));
     refill(lead, PICKS[race.pick]);
     stop.hidden = isFinished(race) || store.grant.read_only;
-    for (const row of rows) row(race.entries);
+    // A phone has room for only two.
+    const entries = race.entries.toSorted(
+      (a, b) => Number(b.task_id === winner) - Number(a.task_id === winner),
+    );
+    for (const row of rows) row(entries);
     for (const lineup of [figures, work]) styled(lineup, { entries: race.entries.length });
   };
   const { status, refresh } = poll(path, 2000, show, signal);
@@ -115,7 +120,7 @@ function standing(entry, isWinner) {
       null,
       ...Object.entries(figures).flatMap(([name, value]) => [h("dt", name), h("dd", value || "–")]),
     ),
-    h("p.gist", { title: doing(entry) }, isMerged(entry) ? "Merged" : doing(entry)),
+    h("p.outlook", isMerged(entry) ? "Merged" : doing(entry)),
     isWinner
       ? h("a.button.primary", { href: `${href}?tab=changes` }, "Review and merge")
       : h("a.button", { href }, status === "waiting" ? "Answer" : "Open"),
@@ -129,7 +134,7 @@ async function workOf({ task_id, agent, final_turn, finished_at }, signal) {
     return [title, h("small", "Its work appears here when its turn ends.")];
   const path = `v1/tasks/${task_id}`;
   /** @type {[Task, { files: FileChange[] }, { protocol: string }]} */
-  const [{ final }, { files }, { protocol }] = await Promise.all([
+  const [{ final, truncated, seq }, { files }, { protocol }] = await Promise.all([
     get(`${path}?max_bytes=4096`, signal),
     get(`${path}/changes`, signal),
     get(`${path}/files/session.json`, signal),
@@ -153,6 +158,9 @@ async function workOf({ task_id, agent, final_turn, finished_at }, signal) {
   return [
     title,
     h("div.said", { tabindex: 0 }, answer),
+    truncated.includes("final") &&
+      h("a", { href: `#/tasks/${task_id}?tab=answer` }, "This is only part. Read the whole answer"),
+    !!final?.trim() && (await partialMark(path, seq, signal)),
     ...patches,
     !files.length && h("small", "No changes."),
     rest > 0 && h("a", { href: `#/tasks/${task_id}?tab=changes` }, `${count(rest, "more file")}`),

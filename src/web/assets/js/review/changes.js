@@ -42,7 +42,13 @@ class Changes {
       opened: /** @type {Record<string, boolean>} */ ({}),
     });
     this.#review = store.grant.read_only || open.plain ? null : new Review(open);
-    const top = [landing(open), this.#actions.alert, this.#body, this.#list, this.#review?.loose];
+    const top = [
+      landing(open, this.#review),
+      this.#actions.alert,
+      this.#body,
+      this.#list,
+      this.#review?.loose,
+    ];
     this.element = h(
       "div.panel.changes",
       { onshown: () => this.#load() },

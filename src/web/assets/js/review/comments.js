@@ -24,10 +24,9 @@ export class Review {
   constructor(open) {
     const { store, signal } = open;
     this.#draft = store.draft(`review ${open.id}`, { comments: /** @type {Comment[]} */ ([]) });
-    const written = () => this.#draft.value.comments.filter(({ text }) => text.trim());
     const actions = new Actions();
     const onclick = actions.run(async () => {
-      const sent = written();
+      const sent = this.unsent;
       await this.#draft.post(`${open.path}/send`, { message: reviewMessage(sent), when: "steer" });
       this.#change((all) => all.filter((it) => it.text.trim() && !sent.includes(it)));
       if (!signal.aborted) store.setQuery({ tab: "" });
@@ -40,13 +39,17 @@ export class Review {
       signal,
     );
     store.watch(
-      () => written().length,
+      () => this.unsent.length,
       (number) => {
         this.bar.hidden = !number;
         refill(send, icon("send"), `Send ${count(number, "comment")} to ${open.now.agent}`);
       },
       signal,
     );
+  }
+
+  get unsent() {
+    return this.#draft.value.comments.filter(({ text }) => text.trim());
   }
 
   /** Notes the row that comments with this key go under. @param {string} key @param {HTMLElement} row */

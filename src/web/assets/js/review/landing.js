@@ -2,27 +2,31 @@
 
 /** @import { OpenTask } from "../state/open-task.js" */
 /** @import { Merged, Task } from "../types.js" */
+/** @import { Review } from "./comments.js" */
 import { isRefusal, post } from "../api.js";
 import { binder } from "../controls.js";
 import { fill, h, refill } from "../dom.js";
 import { count, isFinished, isMerged } from "../format.js";
 import { icon } from "../icons.js";
-import { Actions, callout, codeBox, failure, field, fold, revealed } from "../widgets.js";
+import { Actions, callout, failure, field, fold, revealed, tailBox } from "../widgets.js";
 
-/** @param {OpenTask} open */
-export function landing(open) {
+/** @typedef {{ branch: string, remote: string, url: string? }} Pushed */
+
+/** @param {OpenTask} open @param {Review?} review */
+export function landing(open, review) {
   const { read_only, no_merge } = open.store.grant;
-  return !!open.now.worktree && !read_only && !no_merge && new Landing(open).element;
+  return !!open.now.worktree && !read_only && !no_merge && new Landing(open, review).element;
 }
 
 class Landing {
   #actions = new Actions((error) => this.#explain(error));
   #outcome = h("div.alert", { role: "status" });
   #draft;
+  #lastPush;
   #open;
 
-  /** @param {OpenTask} open */
-  constructor(open) {
+  /** @param {OpenTask} open @param {Review?} review */
+  constructor(open, review) {
     const { store, signal } = open;
     this.#open = open;
     this.#draft = store.draft(`landing ${open.id}`, {
@@ -32,16 +36,28 @@ class Landing {
       remote: "",
       pull_request: false,
     });
+    this.#lastPush = store.draft(`pushed ${open.id}`, {
+      turn: 0,
+      pushed: /** @type {Pushed?} */ (null),
+    });
+    this.#showPush();
+    /** @param {string} verb @param {() => Promise<void>} work */
+    const unlessInReview = (verb, work) =>
+      this.#actions.run(async () => {
+        const unsent = review?.unsent.length;
+        if (!unsent || confirm(`${verb} without sending your ${count(unsent, "comment")}?`))
+          await work();
+      });
     const state = h("p");
     const merge = h(
       "button.primary",
-      { onclick: this.#actions.run(() => this.#merge(false)) },
+      { onclick: unlessInReview("Merge", () => this.#merge(false)) },
       icon("merge"),
       "Merge",
     );
     const push = h(
       "button",
-      { hidden: store.grant.no_answer, onclick: this.#actions.run(() => this.#push()) },
+      { hidden: store.grant.no_answer, onclick: unlessInReview("Push", () => this.#push()) },
       icon("send"),
       "Push",
     );
@@ -61,7 +77,12 @@ class Landing {
       "section.card.landing",
       { "aria-label": "Merge or push" },
       h("div.toolbar", state, push, merge),
-      fold("options", ["Options"], () => this.#options()),
+      fold(
+        "options",
+        ["Options"],
+        () => this.#options(),
+        Object.values(this.#draft.value).some(Boolean),
+      ),
       this.#outcome,
       this.#actions.alert,
     );
@@ -136,8 +157,15 @@ class Landing {
   async #push() {
     const { remote, pull_request } = this.#draft.value;
     const body = { remote: remote.trim() || null, pull_request };
-    /** @type {{ branch: string, remote: string, url: string? }} */
+    /** @type {Pushed} */
     const pushed = await this.#showing("Pushing…", () => post(`${this.#open.path}/push`, body));
+    this.#lastPush.set({ turn: this.#open.now.turn, pushed });
+    this.#showPush();
+  }
+
+  #showPush() {
+    const { turn, pushed } = this.#lastPush.value;
+    if (!pushed || turn !== this.#open.now.turn) return;
     const href = pushed.url?.match(/^https?:\/\/.*/)?.[0];
     const link =
       href &&
@@ -182,7 +210,7 @@ class Landing {
       "error",
       `${cause}.`,
       "Nothing was merged.",
-      output.join("").trim() && codeBox(output.join("\n")),
+      output.join("").trim() && tailBox(output.join("\n")),
       handOver(`Send this to ${now.agent}`, async () => {
         await this.#draft.post(`${path}/send`, { message, when: "steer" });
         this.#watchAgent();

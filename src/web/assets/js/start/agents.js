@@ -64,7 +64,8 @@ function addEntry({ draft, offer }) {
 
 /** @param {StartForm} form @param {number} index */
 function entry({ draft, offer, isRace }, index) {
-  const oninput = () => void draft.set({ agents: draft.value.agents.with(index, select.value) });
+  const oninput = () =>
+    void draft.set({ agents: draft.value.agents.with(index, select.value), areAgentsChosen: true });
   const onclick = () => draft.set({ agents: draft.value.agents.toSpliced(index, 1) });
   const options = offer.agents.map(({ name }) => option(name));
   const select = h(

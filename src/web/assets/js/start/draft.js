@@ -14,6 +14,9 @@ export const BLANK = {
   mode: null,
   /** A person has chosen the mode; it is not a default. */
   isChosen: false,
+  /** The same for the agents and for the worktree, which another project's defaults then leave alone. */
+  areAgentsChosen: false,
+  isWorktreeChosen: false,
   worktree: false,
   setup: "",
   check: "",

@@ -25,8 +25,8 @@ function projectField(form) {
   const { offer, draft, store } = form;
   const onchange = () => {
     const agent = offer.agents.find(({ name }) => name === form.project?.agent);
-    draft.set({ worktree: !!form.project?.worktree });
-    if (agent && !form.isRace) draft.set({ agents: [agent.name] });
+    if (!draft.value.isWorktreeChosen) draft.set({ worktree: !!form.project?.worktree });
+    if (agent && !form.isRace && !draft.value.areAgentsChosen) draft.set({ agents: [agent.name] });
   };
   const options = offer.projects.map(({ name }) => option(name));
   const elsewhere = !store.grant.project && option("", "Another directory");
@@ -77,7 +77,8 @@ function nodeField({ draft, bind, signal }) {
 
 /** @param {StartForm} form */
 export function workFields(form) {
-  const worktree = form.bind("worktree", h("input", { type: "checkbox" }));
+  const onchange = () => form.draft.set({ isWorktreeChosen: true });
+  const worktree = form.bind("worktree", h("input", { type: "checkbox", onchange }));
   const setup = form.bind("setup", h("input", VERBATIM));
   const check = form.bind("check", h("input", VERBATIM));
   form.watch(

@@ -28,6 +28,13 @@ export function answerTab(open) {
   );
 }
 
+/** Says so if the last turn up to `seq` was cut short. @param {string} path @param {number} seq @param {AbortSignal} signal */
+export async function partialMark(path, seq, signal) {
+  const end = (await readBack(path, seq, signal)).findLast((event) => event.type === "turn_end");
+  const cutBy = CUT_BY[end?.outcome ?? ""];
+  return cutBy && callout("waiting", `This answer is partial: its turn ${cutBy}.`);
+}
+
 /** @param {OpenTask} open */
 async function answer({ store, path, plain, signal }) {
   /** @type {Task} */
@@ -45,9 +52,6 @@ async function answer({ store, path, plain, signal }) {
         h("p", "The conversation shows what happened."),
       ),
     ];
-  const end = (await readBack(path, seq, signal)).findLast((event) => event.type === "turn_end");
-  const cutBy = CUT_BY[end?.outcome ?? ""];
-
   const [body, source] = [h("div.answer"), codeBox(final)];
   const choices = { rendered: "Rendered", source: "Source" };
   const isProse = !plain && output === null;
@@ -59,7 +63,7 @@ async function answer({ store, path, plain, signal }) {
   else fill(body, source);
   return [
     h("div.toolbar", h("span", `Turn ${final_turn}`), views && views.element),
-    cutBy && callout("waiting", `This answer is partial: its turn ${cutBy}.`),
+    await partialMark(path, seq, signal),
     truncated.includes("final") &&
       callout(
         "info",

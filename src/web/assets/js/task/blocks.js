@@ -7,7 +7,7 @@ import { fill, h, keyed } from "../dom.js";
 import { capital, headline, joined, limits, moment, spent } from "../format.js";
 import { icon } from "../icons.js";
 import { Markdown } from "../markdown.js";
-import { callout, codeBox, fold, revealed } from "../widgets.js";
+import { callout, codeBox, fold, revealed, tailBox } from "../widgets.js";
 import { verdict } from "./reply.js";
 import { subject } from "./requests.js";
 
@@ -58,7 +58,9 @@ function redrawn(kind) {
     if (fields.length === drawn.length && fields.every((it, index) => it === drawn[index])) return;
     drawn = fields;
     const [before, hadFocus] = [element.querySelector("details"), element.matches(":focus-within")];
+    const scrolled = element.querySelector(".box")?.scrollTop;
     const after = fill(element, draw(block)).querySelector("details");
+    if (scrolled) element.querySelector(".box")?.scrollTo({ top: scrolled });
     if (before && after && isTouched) after.open = before.open;
     if (hadFocus) element.querySelector("summary")?.focus({ preventScroll: true });
   };
@@ -108,7 +110,7 @@ export function problem(error, reason) {
   // A script's own block has its output.
   const isScript = reason === "setup" || reason === "check_failed";
   const output = !isScript && error.message.split("\n").slice(1).join("\n").trim();
-  return callout("error", headline(error), error.hint, output && codeBox(output));
+  return callout("error", headline(error), error.hint, output && tailBox(output));
 }
 
 /** @param {EventOf<"message">} event */
@@ -157,13 +159,15 @@ function settled({ request, answer, endedBy }) {
 
 /** @param {BlockOf<"script">} block */
 function script({ name, state, command, output }) {
+  // Nothing else skips a setup.
+  const word = name === "setup" && state === "skipped" ? "stopped" : state;
   const summary = [
     h("span.outcome", { "data-tone": state }, icon(SCRIPT_ICONS[state])),
-    h("strong", `${capital(name)} ${state}`),
+    h("strong", `${capital(name)} ${word}`),
     h("code", command),
   ];
   const isRunning = state === "running";
-  const body = () => [output.trim() ? codeBox(output) : !isRunning && h("small", "No output.")];
+  const body = () => [output.trim() ? tailBox(output) : !isRunning && h("small", "No output.")];
   return fold("call.script", summary, body, isRunning || state === "failed");
 }
 

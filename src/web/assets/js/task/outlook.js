@@ -6,7 +6,7 @@ import { request } from "../api.js";
 import { fill, h, refill } from "../dom.js";
 import { doing, isFinished, total } from "../format.js";
 import { icon } from "../icons.js";
-import { Actions, callout, codeBox, field } from "../widgets.js";
+import { Actions, callout, tailBox, field } from "../widgets.js";
 import { problem } from "./blocks.js";
 
 /** @param {OpenTask} open */
@@ -28,7 +28,7 @@ export function outlook(open) {
 function otherOutput(task, { protocol, plain }) {
   /** @param {string} caption @param {string} text */
   const figure = (caption, text) =>
-    !!text.trim() && h("figure", h("figcaption", caption), codeBox(text));
+    !!text.trim() && h("figure", h("figcaption", caption), tailBox(text));
   return [
     protocol === "pty" && figure("Screen", task.stdout_tail),
     (plain || task.status === "error") && figure("Standard error", task.stderr_tail),
@@ -47,7 +47,7 @@ function progress(task) {
     );
   if (status !== "running" && status !== "queued") return null;
   const awaited = status === "queued" ? after : [];
-  const links = awaited.map((id) => h("a", { href: `#/tasks/${id}` }, id.slice(0, 8)));
+  const links = awaited.map((id) => h("a.id", { href: `#/tasks/${id}` }, id.slice(0, 8)));
   return h("p.progress", { "data-tone": status }, icon(status), h("span", doing(task)), ...links);
 }
 

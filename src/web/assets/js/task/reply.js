@@ -6,6 +6,7 @@
 import { isRefusal, post } from "../api.js";
 import { binder } from "../controls.js";
 import { h } from "../dom.js";
+import { isScratch } from "../model/places.js";
 import { Actions, revealed } from "../widgets.js";
 
 /** @type {Record<string, string | undefined>} */
@@ -25,7 +26,11 @@ export function verdict({ decision, answer, remember, scope, actor, by }, endedB
 
 /** @param {OpenTask} open @param {Request} request */
 export const replyDraft = (open, { request_id, rules = [] }) =>
-  open.store.draft(`request ${open.id} ${request_id}`, { text: "", rule: rules[0] ?? "" });
+  open.store.draft(`request ${open.id} ${request_id}`, {
+    text: "",
+    rule: rules[0] ?? "",
+    ticked: /** @type {string[]} */ ([]),
+  });
 
 /** @param {OpenTask} open @param {Request} request @param {Composer} composer */
 export function replyForm(open, request, composer) {
@@ -85,13 +90,14 @@ class Reply {
     const label = tool === "network" ? "Host to allow" : "Prefix to allow";
     const attributes = { "aria-label": label, autocapitalize: "off", spellcheck: "false" };
     const rule = rules.length === 1 && this.bind("rule", h("input", attributes));
-    const scopes = this.open.store.grant.name === "main" ? ["task", "project"] : ["task"];
+    const hasProject = this.open.store.grant.name === "main" && !isScratch(this.open.now);
+    const scopes = hasProject ? ["task", "project"] : ["task"];
+    const edited = () => {
+      if (rule && !rule.value.trim()) throw new Error(`Fill in “${label}”, or press Allow.`);
+      return rule ? rule.value : null;
+    };
     const buttons = scopes.map((scope) =>
-      h(
-        "button",
-        { onclick: this.#allow(() => ({ scope, rule: rule ? rule.value : null })) },
-        `for this ${scope}`,
-      ),
+      h("button", { onclick: this.#allow(() => ({ scope, rule: edited() })) }, `for this ${scope}`),
     );
     const shown = rule ? [rule] : rules.map((it) => h("code", revealed(it)));
     return h("div.rules", h("div", "Allow", ...shown), ...buttons);
@@ -101,12 +107,21 @@ class Reply {
     const { options, multiple } = this.request;
     const placeholder = options.length ? "Another answer" : "Your answer";
     const text = this.bind("text", h("input", { placeholder, "aria-label": "Your answer" }));
-    const boxes = multiple ? options.map((value) => h("input", { type: "checkbox", value })) : [];
+    const onchange = () =>
+      void this.draft.set({ ticked: boxes.filter((box) => box.checked).map((box) => box.value) });
+    const boxes = (multiple ? options : []).map((value) =>
+      h("input", {
+        type: "checkbox",
+        value,
+        checked: this.draft.value.ticked.includes(value),
+        onchange,
+      }),
+    );
     /** @param {...string} chosen */
     const send = (...chosen) =>
       this.#answer((typed) => ({ answer: [...chosen, typed].filter(Boolean).join(", ") }));
     const onsubmit = this.actions.run(async () => {
-      const chosen = boxes.filter((box) => box.checked).map((box) => box.value);
+      const chosen = this.draft.value.ticked;
       if (!chosen.length && !text.value.trim()) throw new Error("Choose an answer, or type one.");
       await send(...chosen);
     });
@@ -121,17 +136,22 @@ class Reply {
   /** @param {() => object} more */
   #allow(more) {
     return this.actions.run(async () => {
+      const [message, extras] = [this.draft.value.text.trim(), more()];
+      const isTaken = await this.#answer((note) => ({
+        decision: "allow",
+        note: note || null,
+        ...extras,
+      }));
+      if (!isTaken || !message || this.open.plain) return;
       // An agent is told only the note of a denial, so this one goes to it as a message.
-      const message = this.draft.value.text.trim();
-      if (message && !this.open.plain) {
-        await this.draft.post(`${this.open.path}/send`, { message, when: "steer" });
-        this.draft.set({ text: "" });
-      }
-      await this.#answer((note) => ({ decision: "allow", note: note || null, ...more() }));
+      await this.draft.post(`${this.open.path}/send`, { message, when: "steer" }).catch((error) => {
+        this.composer.adopt(message, false);
+        throw error;
+      });
     });
   }
 
-  /** @param {(typed: string) => object} bodyWith */
+  /** Returns whether it came in time. @param {(typed: string) => object} bodyWith */
   async #answer(bodyWith) {
     const { path, store, refresh } = this.open;
     const { text } = this.draft.value;
@@ -139,6 +159,7 @@ class Reply {
     this.draft.set({ text: "" });
     try {
       await post(`${path}/requests/${this.request.request_id}`, bodyWith(text.trim()));
+      return true;
     } catch (error) {
       if (this.actions.alert.isConnected) this.draft.set({ text });
       else this.composer.adopt(text, false);
@@ -147,6 +168,7 @@ class Reply {
         tone: "waiting",
         text: `Your answer came too late. ${verdict(error.answer)}: ${this.request.summary}`,
       });
+      return false;
     } finally {
       refresh();
     }
