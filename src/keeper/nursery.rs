@@ -14,6 +14,8 @@ use crate::{
 pub const ROLE: &str = "nursery";
 /// That of guard and keeper. Their task's directory follows it.
 pub(super) const SUBCOMMAND: &str = "keep";
+/// How many are tried for one task, since a new one can be killed too.
+const NEW_NURSERIES: u32 = 3;
 
 /// Its process is started for the first task, and again if it has died.
 #[derive(Debug, Default)]
@@ -32,13 +34,14 @@ impl Nursery {
         let (path, files) = (dir.path().as_os_str(), [&lock, &fifo, &log].map(AsFd::as_fd));
         // A socket carries it, since a profile may hold secrets and the disk must not.
         let brief = serde_json::to_vec(&(path, launch))?;
-        if self.0.as_ref().is_some_and(|running| running.fork(&brief, &files).is_ok()) {
-            return Ok(());
+        let mut forked = self.0.as_ref().map_or(Err(os::try_again()), |it| it.fork(&brief, &files));
+        for _ in 0..NEW_NURSERIES {
+            // The paths of one home's tasks are all of one length.
+            forked = forked.or_else(|_| {
+                self.0.insert(os::Nursery::start(ROLE, path.len())?).fork(&brief, &files)
+            });
         }
-        // The paths of one home's tasks are all of one length.
-        os::Nursery::start(ROLE, path.len())
-            .and_then(|new| self.0.insert(new).fork(&brief, &files))
-            .map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))
+        forked.map_err(|error| io::Error::other(format!("cannot run its keeper: {error}")))
     }
 }
 

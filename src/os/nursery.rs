@@ -5,11 +5,15 @@
 
 use std::{
     ffi::{OsStr, c_char},
-    io::{self, Read, Write},
+    io::{
+        self,
+        ErrorKind::{Interrupted, WouldBlock},
+        Read, Write,
+    },
     net::Shutdown,
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
-        unix::{ffi::OsStrExt, net::UnixStream},
+        unix::{ffi::OsStrExt, net::UnixStream, process::CommandExt},
     },
     process::Stdio,
     time::{Duration, Instant},
@@ -18,15 +22,16 @@ use std::{
 use nix::{
     sys::{
         prctl,
-        signal::{SigHandler, Signal, signal},
+        signal::{SigHandler, Signal, killpg, signal},
     },
-    unistd::{ForkResult, fork},
+    unistd::{ForkResult, Pid, fork},
 };
 
 use super::{
     Channel, Process, close_standard_streams, environment, own_binary, try_again, wait_for,
 };
 
+const PATIENCE: Duration = Duration::from_millis(100);
 const EXIT_TIME: Duration = Duration::from_secs(1);
 
 /// The daemon's end. The process leaves when this is dropped, or the daemon dies. Its children
@@ -43,7 +48,7 @@ impl Nursery {
     pub fn start(role: &str, room: usize) -> io::Result<Self> {
         let ((orders, theirs), mut command) = (Channel::pair()?, own_binary());
         environment::clean(&mut command);
-        command.arg(role).arg(" ".repeat(room)).current_dir("/");
+        command.arg(role).arg(" ".repeat(room)).current_dir("/").process_group(0);
         // Not the daemon's stderr: whoever reads that must see it end when the daemon does.
         command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null());
         // The runtime reaps it once this handle is dropped.
@@ -52,20 +57,34 @@ impl Nursery {
     }
 
     /// Has a child forked, which gets `brief` and `files`. After an error none is at work, since
-    /// the child replies before it does anything else.
-    pub fn fork(&self, brief: &[u8], files: &[BorrowedFd<'_>]) -> io::Result<()> {
+    /// the child replies before it does anything with them.
+    pub fn fork(&self, mut brief: &[u8], files: &[BorrowedFd<'_>]) -> io::Result<()> {
         let (mut ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(PATIENCE)).and(ours.set_write_timeout(Some(PATIENCE)))?;
         self.orders.send(&(), &[files, &[theirs.as_fd()]].concat())?;
         drop(theirs);
-        // Under SIGSTOP it would keep us waiting for ever.
-        self.process.resume();
         // If nobody reads it, the reply says why.
-        let _ = ours.write_all(brief).and_then(|()| ours.shutdown(Shutdown::Write));
-        let mut errno = [0; 4];
-        ours.read_exact(&mut errno)?;
-        match i32::from_ne_bytes(errno) {
-            0 => Ok(()),
-            errno => Err(io::Error::from_raw_os_error(errno)),
+        self.insist(|| {
+            while !brief.is_empty() {
+                brief = &brief[ours.write(brief)?..];
+            }
+            ours.shutdown(Shutdown::Write)
+        });
+        // The end comes once the nursery has let go of its copies of the files.
+        let mut reply = Vec::new();
+        self.insist(|| ours.read_to_end(&mut reply).map(drop));
+        match reply.try_into().map(i32::from_ne_bytes) {
+            Ok(0) => Ok(()),
+            Ok(errno) => Err(io::Error::from_raw_os_error(errno)),
+            Err(_) => Err(io::Error::other("the nursery has died")),
+        }
+    }
+
+    /// Repeats `call` while it times out, which it does if the nursery or its newest child is under
+    /// SIGSTOP. Giving up could start a task twice.
+    fn insist(&self, mut call: impl FnMut() -> io::Result<()>) {
+        while call().is_err_and(|error| matches!(error.kind(), WouldBlock | Interrupted)) {
+            let _ = killpg(Pid::from_raw(self.process.pid.cast_signed()), Signal::SIGCONT);
         }
     }
 }
@@ -98,13 +117,14 @@ pub fn serve_forks() -> io::Result<Option<Birth>> {
         let Some(mut daemon) = files.pop().map(UnixStream::from) else { continue };
         // SAFETY: the process has one thread, so the child inherits no lock that is held.
         match unsafe { fork() } {
-            Ok(ForkResult::Parent { .. }) => {}
+            // Before the stream, whose end says that they are closed.
+            Ok(ForkResult::Parent { .. }) => drop(files),
             Ok(ForkResult::Child) => {
                 leave_zombies(true)?;
-                // The task is to run even if the daemon has died since it sent all of this.
-                let _ = daemon.write_all(&0i32.to_ne_bytes());
                 let mut brief = Vec::new();
                 daemon.read_to_end(&mut brief)?;
+                // The task is to run even if the daemon has died since it sent all of this.
+                let _ = daemon.write_all(&0i32.to_ne_bytes());
                 return Ok(Some(Birth { brief, files }));
             }
             Err(errno) => _ = daemon.write_all(&(errno as i32).to_ne_bytes()),

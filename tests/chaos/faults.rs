@@ -71,7 +71,7 @@ impl Faults {
         for target in [Daemon, Guard, Keeper, GuardAndKeeper, Cli] {
             kinds.extend([SIGKILL, SIGTERM, SIGSTOP].map(|signal| Fault::Signal(target, signal)));
         }
-        kinds.push(Fault::Signal(Nursery, SIGKILL));
+        kinds.extend([SIGKILL, SIGSTOP].map(|signal| Fault::Signal(Nursery, signal)));
         if small_disk {
             // Several times, so that the disk is full for a good part of the storm.
             kinds.extend([Fault::NoSpace, Fault::NoInodes].repeat(3));
