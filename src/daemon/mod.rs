@@ -178,7 +178,7 @@ impl Daemon {
                 merge_locks: Keyed::new(1),
                 inquiries: Keyed::new(2),
             });
-            daemon.take_over(&copies)?;
+            daemon.take_over(&copies, duties)?;
             daemon.load_races()?;
             // A copy of the home must not touch a landing of the original's.
             if copies.is_empty() {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{ChangeLock, Daemon, lock, stop::KEEPER_PATIENCE};
+use super::{ChangeLock, Daemon, Duties, lock, stop::KEEPER_PATIENCE};
 use crate::{
     keeper,
     life::recovery::Order,
@@ -22,6 +22,7 @@ impl Daemon {
     pub(super) fn take_over(
         self: &Arc<Self>,
         origins: &HashMap<TaskId, TaskDir>,
+        duties: Duties,
     ) -> io::Result<()> {
         let keepers = keeper::all_keepers(&self.home);
         let mut entries = self.registry.held();
@@ -49,7 +50,9 @@ impl Daemon {
             }
             let order = origins.get(&entry.id).and_then(|origin| change.yield_to_original(origin));
             // Ending a lost run's strays may take the whole grace period, which others need not wait.
-            if record.status().is_live() || change.settle(None, order.clone()).is_err() {
+            // But a daemon that is opened for one command has no later.
+            let can_wait = record.status().is_live() && duties != Duties::None;
+            if can_wait || change.settle(None, order.clone()).is_err() {
                 lock(&self.queue).set_live(&record);
                 tokio::spawn(self.clone().settle(entry.clone(), None, order));
             }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     body, daemon, fails, machine,
-    support::{Client, Daemon, Machine, PUPPET, assert_has, id, pluck, signal, until},
+    support::{Client, Daemon, Machine, PUPPET, assert_has, id, parent_of, pluck, signal, until},
 };
 
 fn rows(client: &Client, query: &str, field: &str) -> Value {
@@ -81,6 +81,26 @@ fn what_a_killed_keepers_turn_had_spent_is_counted() {
 }
 
 #[test]
+fn a_turn_that_died_with_its_daemon_is_counted_with_no_daemon_running() {
+    let mut daemon = daemon("");
+    let task = daemon.puppet("spend 100 5; gate never", json!({}));
+    let live = daemon.wait_until(&task, "its spending", |it| it["turn_usage"]["cost_usd"] == 0.05);
+    let keeper = live["keeper_pid"].as_u64().unwrap();
+    let guard = parent_of(keeper);
+    daemon.end(Signal::SIGKILL);
+    // As after a power cut, the command itself must close the turn.
+    signal(guard, Signal::SIGKILL);
+    signal(keeper, Signal::SIGKILL);
+    let machine = &daemon.machine;
+    until("both are gone", || {
+        machine.processes().iter().all(|it| ![guard, keeper].contains(&it.0))
+    });
+    let report: Value = serde_json::from_str(&machine.cli_ok(&["usage", "--json"])).unwrap();
+    assert_has(&report["total"], json!({"turns": 1, "cost_usd": 0.05}));
+    assert_eq!(machine.processes(), []);
+}
+
+#[test]
 fn the_tasks_of_the_last_release_are_counted_with_no_daemon_running() {
     let machine = Machine::new(PUPPET);
     machine.run_script(concat!(
@@ -88,14 +108,12 @@ fn the_tasks_of_the_last_release_are_counted_with_no_daemon_running() {
         env!("CARGO_MANIFEST_DIR"),
         "/tests/fixtures/format-1 ../home"
     ));
-    let turns =
-        || machine.run_script("cat ../home/tasks/*/events.jsonl | grep -c '\"type\":\"turn_end\"'");
-    assert_ne!(turns(), "0");
     for _ in 0..2 {
         let report: Value =
             serde_json::from_str(&machine.cli_ok(&["usage", "--json", "--by", "owner"])).unwrap();
         assert_has(&report["rows"][0], json!({"key": "bot"}));
-        assert_eq!(report["total"]["turns"].to_string(), turns());
+        // Four had ended, and one was open when the home was stored.
+        assert_eq!(report["total"]["turns"], 5);
     }
 }
 
