@@ -5,7 +5,7 @@
 //!
 //! | Need | How | Module |
 //! |---|---|---|
-//! | Who is there, with what | entries on the [board](board), and pulses that expire | [`session`] |
+//! | Who is there, with what | entries on the [board](board), and pulses that expire | [`member`], [`pulse`] |
 //! | One list of all tasks | each node writes its summaries there, and watches the others' | [`publisher`], [`view`] |
 //! | A call for another node's task | request and reply, in pieces | [`front`], [`relay`] |
 //! | One owner for a key or a conversation | create-if-absent | [`claims`] |
@@ -17,15 +17,18 @@ mod asks;
 mod begin;
 mod board;
 mod claims;
+mod connection;
 mod front;
 mod gather;
 mod locate;
 mod mcp;
+mod member;
 mod memory;
 mod nodes;
 mod offers;
 mod placement;
 mod publisher;
+mod pulse;
 mod relay;
 mod session;
 mod tokens;
