@@ -168,3 +168,7 @@ def test_usage_shows_a_user_the_task_and_an_admin_the_ledger(gateway, chat):
 def test_slack_has_one_slash_command_for_all(gateway, chat):
     chat.slash("whoami", ADMIN)
     chat.shows("an admin")
+    chat.slash("/status", ADMIN)
+    chat.shows("Nothing has been started")
+    chat.slash("fix the failing test", ADMIN)
+    chat.shows("\nfix the failing test")

@@ -66,6 +66,8 @@ class Message:
     pressed: bool = False
     #: By the platform's clock, in seconds.
     sent_at: float | None = None
+    #: It followed a slash command of the platform's, so a command of ours needs no slash.
+    is_slashed: bool = False
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def parse(message: Message) -> tuple[str, str] | None:
     # The buttons of the example bot, which may still stand in a chat.
     if message.pressed and re.fullmatch(r"[0-9a-f-]{36}:\d+:\d+", text):
         return "answer", text.replace(":", " ")
-    found = _SHAPE.fullmatch(text)
+    found = _SHAPE.fullmatch(text) or (_SHAPE.fullmatch(f"/{text}") if message.is_slashed else None)
     return found and (narrow(found[1]).lower(), (found[2] or "").strip())
 
 

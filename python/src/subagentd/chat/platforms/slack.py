@@ -132,8 +132,9 @@ class Slack(Platform):
                 return Message(name, place, payload["user"]["id"], content, pressed=True)
             case "slash_commands", {"channel_id": channel, "user_id": user}:
                 # Slack keeps `/status` and others for itself, so ours follow `/subagentd`.
-                content = Content("/" + (_as_markdown(payload["text"]).lstrip("/ ") or "help"))
-                return Message(payload["trigger_id"], _place(channel, ""), user, content)
+                place = _place(channel, "")
+                content = Content(_as_markdown(payload["text"]) or "help")
+                return Message(payload["trigger_id"], place, user, content, is_slashed=True)
         return None
 
     def _said(self, event: Json) -> Message | None:
