@@ -21,8 +21,6 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
     row.__name__: row
     for row in (
         status,
-        history,
-        archive,
         tail,
         start,
         line,
@@ -30,7 +28,6 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         capture,
         memory,
         sandbox,
-        merge,
         ledger,
         turn,
         crowd,
@@ -39,5 +36,9 @@ ROWS: dict[str, Callable[[Lab], Iterator[Line]]] = {
         spread,
         orphans,
         crash,
+        # Last: once these have deleted their many files, making files is slow for minutes.
+        history,
+        merge,
+        archive,
     )
 }
