@@ -47,6 +47,8 @@ def test_a_secret_may_be_a_variable(load, monkeypatch):
         (CLEAN.replace('["42"]', '"42, 43"'), "more than one id"),
         (CLEAN.replace('"42"', '"@someone"'), "is no Telegram id"),
         (CLEAN.replace("5", '"soon"'), "'soon' is no duration"),
+        (CLEAN.replace("5", "true"), "`progress`: Input should be a valid number"),
+        (CLEAN.replace("5", "inf"), "`progress`: Input should be a finite number"),
         (CLEAN + 'api = "http://localhost:port"', "`telegram.api`: .* is no URL"),
         ('[wecom]\nbot_id = "a"\nsecret = "b"\nca_file = "ca.pem"', "there is no /.*/ca.pem"),
         ('mode = "yolo"', "`mode`: Input should be 'read-only'"),

@@ -73,7 +73,7 @@ def _choice(given: object) -> object:
     return narrow(given).lower() if isinstance(given, str) else given
 
 
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False), BeforeValidator(_seconds)]
 Name = Annotated[str, AfterValidator(narrow)]
 Users = Annotated[list[Annotated[Name, AfterValidator(_user)]], BeforeValidator(_as_list)]
 Url = Annotated[Name, AfterValidator(_url)]
