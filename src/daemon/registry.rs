@@ -8,7 +8,8 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     io,
     ops::Bound,
-    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, atomic::Ordering},
+    sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, atomic::Ordering, mpsc},
+    thread,
 };
 
 use super::{
@@ -27,6 +28,8 @@ use crate::{
 const KEPT_AT_HAND: usize = 500;
 /// Others are shelved once there may be so many.
 const SHELVED_AT_ONCE: usize = 100;
+/// Records go from thread to thread in batches, since each handover may cost a wake-up.
+const READ_AT_ONCE: usize = 32;
 
 /// A task's place in the list.
 pub type Position = (Time, TaskId);
@@ -111,6 +114,25 @@ fn related(pairs: &BTreeSet<(TaskId, TaskId)>, first: TaskId) -> Vec<TaskId> {
     pairs.map(|(_, second)| *second).collect()
 }
 
+/// Hands every record to `take`. A thread reads ahead, since shelving takes as long as reading.
+fn read_records(
+    home: &Home,
+    mut take: impl FnMut(TaskId, Result<(Record, Option<TaskDir>), RecordError>) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut ids = Vec::new();
+    for found in fs_err::read_dir(home.tasks())? {
+        ids.extend(found?.file_name().to_str().and_then(TaskId::parse));
+    }
+    let read = |&id| (id, home.task(id).read_record_and_origin());
+    let mut batches = ids.chunks(READ_AT_ONCE).map(|ids| Vec::from_iter(ids.iter().map(read)));
+    thread::scope(|scope| {
+        let (sender, receiver) = mpsc::sync_channel(1);
+        thread::Builder::new()
+            .spawn_scoped(scope, move || batches.try_for_each(|it| sender.send(it)))?;
+        receiver.into_iter().flatten().try_for_each(|(id, read)| take(id, read))
+    })
+}
+
 impl Registry {
     /// Shows each record to `note`. Also returns the directories that unfinished tasks were copied
     /// or moved from.
@@ -131,10 +153,8 @@ impl Registry {
             guests,
             damaged,
         };
-        for found in fs_err::read_dir(home.tasks())? {
-            let name = found?.file_name();
-            let Some(id) = name.to_str().and_then(TaskId::parse) else { continue };
-            let problem = match home.task(id).read_record_and_origin() {
+        read_records(home, |id, read| {
+            let problem = match read {
                 Ok((record, origin)) if record.id() == id => {
                     note(&record);
                     let entry = Entry::new(home, record);
@@ -149,7 +169,7 @@ impl Registry {
                         indexes.by_age.insert(position(&entry));
                         indexes.by_id.insert(id, entry);
                     }
-                    continue;
+                    return Ok(());
                 }
                 Ok((record, _)) => format!("session.json is that of task {}", record.id()),
                 Err(RecordError::Unreadable(error)) if os::is_shortage(&error) => {
@@ -159,7 +179,8 @@ impl Registry {
             };
             tracing::warn!(task = %id, "left alone: {problem}");
             indexes.damaged.insert(id, problem);
-        }
+            Ok(())
+        })?;
         Ok((Self { home: home.clone(), indexes: RwLock::new(indexes) }, origins))
     }
 
@@ -305,10 +326,11 @@ impl Registry {
         let (indexes, before) = (self.read(), cursor.map_or(Bound::Unbounded, Bound::Excluded));
         let held = indexes.by_age.range((Bound::Unbounded, before)).rev().copied();
         let held = held.filter(|(_, id)| indexes.by_id.get(id).is_some_and(|entry| wanted(entry)));
-        let shelved = indexes.shelf.search(clues, cursor, limit).into_iter();
-        let shelved =
-            shelved.filter_map(|label| Some((Time::from_micros(label.created_at)?, label.id)));
-        let mut places: Vec<_> = held.take(limit).chain(shelved).collect();
+        let mut places: Vec<_> = held.take(limit).collect();
+        // If those fill the page, as they do most first pages, nothing older can get on it.
+        let floor = places.last().copied().filter(|_| places.len() == limit);
+        let shelved = indexes.shelf.search(clues, (cursor, floor), limit).into_iter();
+        places.extend(shelved.filter_map(|it| Some((Time::from_micros(it.created_at)?, it.id))));
         places.sort_by_key(|place| Reverse(*place));
         places.truncate(limit);
         places

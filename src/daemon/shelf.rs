@@ -205,8 +205,15 @@ impl Shelf {
         self.by_id.range(range).map(|(id, _)| *id)
     }
 
-    /// Up to `limit` that may match, newest first, from just after `cursor`.
-    pub fn search(&self, clues: &Clues, cursor: Option<Position>, limit: usize) -> Vec<&Label> {
+    /// Up to `limit` that may match, newest first, from just after `cursor`. Those that are older
+    /// than `floor` may be left out.
+    pub fn search(
+        &self,
+        clues: &Clues,
+        (cursor, floor): (Option<Position>, Option<Position>),
+        limit: usize,
+    ) -> Vec<&Label> {
+        let floor = floor.map(|(time, id)| (time.micros(), id));
         let before =
             ByAge::at(cursor.map_or((i64::MAX, TaskId::LOWEST), |(time, id)| (time.micros(), id)));
         let since = clues.seen_since.map_or(i64::MIN, Time::micros);
@@ -233,6 +240,7 @@ impl Shelf {
                 let all = std::iter::successors(self.next_with(&tags, &before), |last| {
                     self.next_with(&tags, last)
                 });
+                let all = all.take_while(|task| Some(task.place()) > floor);
                 found.extend(all.filter(|task| task.0.label.seen_at >= since).take(limit));
             }
         }
