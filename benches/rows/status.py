@@ -31,4 +31,4 @@ def status(lab: Lab) -> Iterator[Line]:
     verdict = compare(bare[OURS], "≥", 1.25, bare.get(RIVAL), RIVAL)
     yield Line("Status of a live task, ours with its tail, requests/s", bare, verdict)
     if lab.with_peers:
-        yield Line("Its tail, requests/s", {OURS: rates[0], RIVAL: rates[2]})
+        yield Line("Reading the end of its output, requests/s", {OURS: rates[0], RIVAL: rates[2]})
