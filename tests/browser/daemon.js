@@ -55,7 +55,9 @@ export class Daemon {
       scripted.includes(name)
         ? `[agents.${name}]\nprotocol = "claude"\ncommand = ["scripted"]\nreports_cost = true\nenv = { ANTHROPIC_API_KEY = "dummy", ROLE = "${name}" }\n`
         : `[agents.${name}]\ncommand = ["absent-${name}"]\n`;
-    const sandbox = `[sandbox]\nread = ["${process.execPath}"]\n`;
+    // Some builds of Node keep their libraries beside it.
+    const node = [process.execPath, join(process.execPath, "../../lib")];
+    const sandbox = `[sandbox]\nread = ${JSON.stringify(node)}\n`;
     this.write("config.toml", BUILT_IN.map(profile).join("") + TERMINAL + sandbox);
   }
 
