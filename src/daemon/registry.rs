@@ -114,7 +114,7 @@ fn related(pairs: &BTreeSet<(TaskId, TaskId)>, first: TaskId) -> Vec<TaskId> {
     pairs.map(|(_, second)| *second).collect()
 }
 
-/// Hands every record to `take`. A thread reads ahead, since shelving takes as long as reading.
+/// Hands every record to `take`. A thread reads ahead, so that reading and shelving overlap.
 fn read_records(
     home: &Home,
     mut take: impl FnMut(TaskId, Result<(Record, Option<TaskDir>), RecordError>) -> io::Result<()>,
